@@ -1,0 +1,71 @@
+"""An exact, fast data loader for masked and multimodal pre-training, on NVIDIA DALI."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from daliload.draws import Random
+    from daliload.errors import DataError
+    from daliload.fourm_data import fourm_loaders
+    from daliload.loader import Loader
+    from daliload.packing import pack
+    from daliload.pipeline.decoder import Decoder
+    from daliload.planning.mixture import Mixture, Part
+    from daliload.recipes.base import Recipe
+    from daliload.recipes.crops import center_crop, random_resized_crop
+    from daliload.recipes.presets import preset
+    from daliload.recipes.samples import Samples
+    from daliload.sources.fields import Field
+    from daliload.sources.source import Source
+    from daliload.views import Color, Crops, View
+
+__version__ = "0.1.0"
+__all__ = [
+    "Color",
+    "Crops",
+    "DataError",
+    "Decoder",
+    "Field",
+    "Loader",
+    "Mixture",
+    "Part",
+    "Random",
+    "Recipe",
+    "Samples",
+    "Source",
+    "View",
+    "center_crop",
+    "fourm_loaders",
+    "pack",
+    "preset",
+    "random_resized_crop",
+]
+
+# Names load on first use, so that `daliload --help` does not wait for torch and DALI.
+_HOMES = {
+    "draws": ("Random",),
+    "errors": ("DataError",),
+    "fourm_data": ("fourm_loaders",),
+    "loader": ("Loader",),
+    "packing": ("pack",),
+    "pipeline.decoder": ("Decoder",),
+    "planning.mixture": ("Mixture", "Part"),
+    "recipes.base": ("Recipe",),
+    "recipes.crops": ("center_crop", "random_resized_crop"),
+    "recipes.presets": ("preset",),
+    "recipes.samples": ("Samples",),
+    "sources.fields": ("Field",),
+    "sources.source": ("Source",),
+    "views": ("Color", "Crops", "View"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"daliload.{module}"), name)
+        raise AttributeError(f"module 'daliload' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

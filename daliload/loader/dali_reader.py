@@ -1,0 +1,78 @@
+"""`reader="dali"`: images from `fn.readers.webdataset`, in lockstep with the external source."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from daliload.errors import DataError
+from daliload.loader.stream import Stream, Work
+from daliload.order.schedule import Step
+from daliload.pipeline.runner import Runner
+from daliload.planning.parts import OpenPart
+from daliload.planning.reader_indexes import write_indexes
+from daliload.planning.workers import Result
+from daliload.plans import Plan
+from daliload.sources.webdataset import WebDataset
+
+_FIX = 'Use reader="indexed".'
+
+
+def check_reader(parts: Sequence[OpenPart], *, mixture: bool, window: int, lanes: int, skip: bool) -> None:
+    dataset, views = parts[0].dataset, parts[0].recipe.views.values()
+    cannot = {
+        "read a Mixture": mixture,
+        "read anything but local WebDataset tars": not isinstance(dataset, WebDataset) or dataset.remote,
+        "serve a recipe without images": not views,
+        "pick one of a sample's several images": any(dataset.fields[view.field].parts for view in views),
+        "read label maps, whose palette has to be rewritten": any(view.channels == "index" for view in views),
+        "mix shards, as shuffle_window above 1 asks": window > 1,
+        "read several shards side by side, as lanes above 1 asks": lanes > 1,
+        'replace a bad sample, as on_error="skip" asks': skip,
+    }
+    for what, asked in cannot.items():
+        if asked:
+            raise ValueError(f'reader="dali" cannot {what}. {_FIX}')
+    for file in (file for shard in dataset.shards for file in shard.files):
+        if file.url.lower().endswith("gz"):
+            raise ValueError(f'reader="dali" cannot read the compressed shard {file.url}. {_FIX}')
+
+
+class ReaderStream(Stream):
+    """DALI's reader cannot seek, so each epoch and each seek has a pipeline of its own."""
+
+    def _seek(self, step: Step) -> None:
+        self._stop_runner()
+        self._fed.clear()
+        self._cross_epochs, self._start = False, step
+        super()._seek(step)
+
+    def _start_runner(self) -> Runner:
+        with tempfile.TemporaryDirectory(prefix="daliload-") as folder:  # DALI reads its indexes as it is built.
+            return Runner(self._setup, write_indexes(self._planner, self._schedule, self._start, Path(folder)))
+
+    def _blank_rows(self) -> int:
+        return self._schedule.batch_size
+
+    def _read(self, result: Result) -> Work:
+        if result.plan and any((members.file < 0).any() for members in result.plan.images.values()):
+            cause = "an image that is gzipped, left out, or of a format that needs Pillow"
+            return Work(Result(result.ticket, error=DataError(f'reader="dali" cannot serve {cause}. {_FIX}')))
+        return Work(result)
+
+    def _advance(self, step: Step) -> dict[str, Any] | None:
+        outputs = super()._advance(step)
+        if outputs and self._last and self._last.result.plan:
+            _check_lockstep(self._last.result.plan, outputs)
+        return outputs
+
+
+def _check_lockstep(plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
+    for number, members in enumerate(plan.images.values()):
+        for row, origin in enumerate(outputs[f"origin {number}"].numpy()):
+            read = origin.tobytes().rstrip(b"\0").decode(errors="surrogateescape")
+            planned = f"{members.files.paths[members.file[row]]}:{members.offset[row]}:"
+            if not read.startswith(planned):
+                raise DataError(f"DALI's reader is out of step: it read {read}, and the plan has {planned} {_FIX}")

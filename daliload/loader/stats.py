@@ -1,0 +1,77 @@
+"""What a loader has handed out and skipped, and where the time went."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from daliload.errors import BadSample, DataError
+from daliload.plans import Plan
+
+_log = logging.getLogger("daliload")
+STAGES = ("reading", "planning", "decoding")
+_FREE_FAILURES = 20
+_REMEMBERED = 100_000  # bad samples, so that each is logged once
+_NOTICEABLE = 0.05
+
+
+class Skips:
+    def __init__(self, max_error_rate: float) -> None:
+        self._rate = max_error_rate
+        self.count = self._read = 0
+        self._seen: dict[tuple[str, str], BadSample] = {}
+
+    def add(self, plan: Plan) -> None:
+        for bad in plan.bad:
+            if (bad.shard, bad.key) not in self._seen:
+                _log.warning("Skipping %s", bad)
+                self._seen[bad.shard, bad.key] = bad
+                if len(self._seen) > _REMEMBERED:
+                    del self._seen[next(iter(self._seen))]
+        count, read = self.count + plan.skipped, self._read + plan.size
+        if count > _FREE_FAILURES + self._rate * read:
+            raise DataError(
+                f"{count} of {read} samples are bad, more than max_error_rate={self._rate} allows. "
+                + BadSample.summary(self._seen.values())
+            )
+        self.count, self._read = count, read
+
+
+class Clock:
+    """Counts the time from one batch to the next within an epoch. Its first batch is start-up, and kept apart."""
+
+    def __init__(self) -> None:
+        self._samples = self._batches = self._timed_samples = 0
+        self._seconds = self._waited = self._startup = 0.0
+        self._worked, self._blamed = dict.fromkeys(STAGES, 0.0), dict.fromkeys(STAGES, 0.0)
+        self._handed_out = 0.0
+
+    def add(self, plan: Plan, asked: float, waits: Mapping[str, float], *, first: bool) -> None:
+        now = time.perf_counter()
+        self._samples, self._batches = self._samples + plan.size, self._batches + 1
+        for stage, seconds in zip(STAGES, (plan.read_seconds, plan.plan_seconds, waits["decoding"]), strict=True):
+            self._worked[stage] += seconds
+        if first:
+            self._startup += now - asked
+        else:
+            self._timed_samples += plan.size
+            self._seconds += now - self._handed_out
+            self._waited += now - asked
+            for stage in STAGES:
+                self._blamed[stage] += waits[stage]
+        self._handed_out = now
+
+    def report(self, advice: Mapping[str, str]) -> dict[str, Any]:
+        share = self._waited / self._seconds if self._seconds else 0.0
+        stage = max(STAGES, key=self._blamed.__getitem__) if share >= _NOTICEABLE else None
+        return {
+            "samples": self._samples,
+            "batches": self._batches,
+            "samples_per_second": self._timed_samples / self._seconds if self._seconds else 0.0,
+            "startup_seconds": self._startup,
+            "wait_seconds": self._waited,
+            "wait_share": share,
+            "stage_seconds": dict(self._worked),
+            "bottleneck": stage,
+            "advice": advice[stage] if stage else None,
+        }

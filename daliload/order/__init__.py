@@ -1,0 +1,1 @@
+"""Which sample stands at which position, and which positions a step takes. Arithmetic only."""

@@ -1,0 +1,1 @@
+"""From plans to tensors on the device. The only package that imports DALI or CuPy."""

@@ -1,0 +1,40 @@
+"""The settings of the pixel pipeline."""
+
+from dataclasses import dataclass
+
+from daliload.errors import check_choice, check_count, check_flags, check_fraction
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoder:
+    """How images are decoded and resized. All but `cpu_resize` apply to a GPU alone, and are DALI's own settings.
+
+    Args:
+        hw_decoder_load: The share of JPEGs that go to the hardware decoder. `daliload bench sweep=true` tunes it.
+        jpeg_fancy_upsampling: Upsample colour as libjpeg does, which keeps GPU pixels close to the CPU's.
+        preallocate_height_hint, preallocate_width_hint: The largest image to expect. Saves stalls; 0 grows as needed.
+        device_memory_padding, host_memory_padding: The bytes that each thread reserves for decoding.
+        affine: Pin the decoder's threads to cores. Ranks that share a node would pin theirs to the same ones.
+        cpu_resize: On the CPU, "fused" is one compiled kernel, and "dali" is the operators that a GPU runs.
+    """
+
+    hw_decoder_load: float = 0.65
+    jpeg_fancy_upsampling: bool = True
+    preallocate_height_hint: int = 0
+    preallocate_width_hint: int = 0
+    device_memory_padding: int = 16 * 2**20
+    host_memory_padding: int = 8 * 2**20
+    affine: bool = False
+    cpu_resize: str = "fused"
+
+    def __post_init__(self) -> None:
+        check_fraction("hw_decoder_load", self.hw_decoder_load)
+        check_flags(jpeg_fancy_upsampling=self.jpeg_fancy_upsampling, affine=self.affine)
+        check_choice("cpu_resize", self.cpu_resize, ("fused", "dali"))
+        for name in (
+            "preallocate_height_hint",
+            "preallocate_width_hint",
+            "device_memory_padding",
+            "host_memory_padding",
+        ):
+            check_count(name, getattr(self, name), 0)

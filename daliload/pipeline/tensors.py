@@ -1,0 +1,54 @@
+"""From the iterator's outputs to the batch that the recipe described."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.dlpack import from_dlpack, to_dlpack
+
+from daliload.arrays import Path, nested
+from daliload.errors import require
+from daliload.pipeline.graph import stored_layout
+from daliload.plans import ABSENT, Columns, Plan
+from daliload.views import View
+
+
+def assemble(plan: Plan, outputs: Mapping[str, torch.Tensor], columns: Columns) -> dict[str, Any]:
+    flat = outputs["packed"].view(-1)
+    found: dict[Path, Any] = dict(plan.lists)
+    for path, slot in plan.slots.items():
+        # DLPack gives each slice a storage of its own: `torch.save` refuses views of one storage that differ in dtype.
+        found[path] = from_dlpack(
+            to_dlpack(flat[slot.start : slot.end].view(getattr(torch, slot.dtype)).view(slot.shape))
+        )
+    for number, (name, view) in enumerate(columns.views.items()):
+        pixels = _finished(outputs[f"view {number}"], view)
+        if (absent := found.get((ABSENT, name))) is not None:
+            pixels.masked_fill_(absent.view(-1, *[1] * (pixels.ndim - 1)), 0)
+        found[tuple(name.split("/"))] = pixels
+    return nested({path: found[path] for path in plan.order})
+
+
+def _finished(pixels: torch.Tensor, view: View) -> torch.Tensor:
+    if stored_layout(view) != view.layout:
+        pixels = pixels.permute(0, 3, 1, 2)
+    if view.finish:
+        pixels = apply_array_function(view.finish, pixels)
+        formatted = view.channels_last and view.layout == "CHW" and pixels.ndim == 4
+        pixels = pixels.contiguous(memory_format=torch.channels_last if formatted else torch.contiguous_format)
+    if pixels.is_floating_point() and view.dtype != "uint8":
+        pixels = pixels.to(getattr(torch, view.dtype))
+    return pixels
+
+
+def apply_array_function(function: Any, tensor: torch.Tensor) -> torch.Tensor:
+    """`function(array, xp)` with NumPy on the CPU and CuPy on a GPU, without a copy."""
+    if not tensor.is_cuda:
+        return torch.from_numpy(function(tensor.numpy(), np))
+    cupy = require("cupy", "gpu", "On a GPU, this recipe")
+    # On torch's own stream, CuPy's kernels run after DALI's output is ready and before the model reads their result.
+    stream = torch.cuda.current_stream(tensor.device).cuda_stream
+    with cupy.cuda.Device(tensor.device.index), torch.cuda.device(tensor.device), cupy.cuda.ExternalStream(stream):
+        # The copy moves the result into torch's memory pool, and lets CuPy reuse its own at once.
+        return torch.from_dlpack(function(cupy.from_dlpack(tensor), cupy)).clone()

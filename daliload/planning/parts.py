@@ -1,0 +1,124 @@
+"""One source with its recipe, and the draft of a batch's rows from it."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from daliload.arrays import Array, Path, leaves
+from daliload.draws import Random
+from daliload.errors import BadSample, DataError, RejectedError, listed
+from daliload.order.passes import Passes
+from daliload.planning.mixture import Part
+from daliload.planning.survey import SourceSurveyor
+from daliload.recipes.base import Adaptive, Recipe
+from daliload.recipes.samples import Samples
+from daliload.sources.dataset import Dataset
+from daliload.sources.formats import open_dataset, select
+from daliload.sources.images import Images
+from daliload.sources.rows import Rows
+from daliload.sources.source import Source
+from daliload.views import Crops
+
+ATTEMPTS = 100
+# Samples that only the decoder found bad: (row, attempt), with the field and the cause.
+Banned = Mapping[tuple[int, int], tuple[str, str]]
+
+
+@dataclass
+class Draft:
+    """What a recipe made of some rows."""
+
+    rows: Rows
+    values: dict[Path, Any]  # arrays, lists and Crops
+    images: dict[str, Images]
+    read_seconds: float
+    attempts: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    bad: list[BadSample] = field(default_factory=list)
+
+
+def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False) -> tuple[Dataset, Recipe]:
+    source, recipe = Source.of(part.source), part.recipe or recipe
+    if not isinstance(recipe, Recipe):
+        hint = f"daliload.preset({recipe!r})" if isinstance(recipe, str) else "daliload.preset(NAME)"
+        raise ValueError(f"recipe must be a daliload.Recipe, such as {hint}, not {recipe!r}.")
+    if isinstance(recipe, Adaptive):
+        recipe = recipe.adapted(SourceSurveyor(source))
+    if not recipe.fields:
+        raise ValueError(f"{type(recipe).__name__} has no `fields`. Declare what it reads of a sample.")
+    inputs = {view.input for view in recipe.views.values()}
+    for wanted in inputs:
+        if wanted.field not in recipe.fields:
+            raise ValueError(f"A view shows {wanted.field!r}, which is not among the fields {listed(recipe.fields)}.")
+        if sum(other.field == wanted.field for other in inputs) > 1:
+            raise ValueError(f"The views of {wanted.field!r} differ in channels or exif_transpose. Use two fields.")
+    dataset = open_dataset(source, recipe.fields, strict=strict)
+    dataset.count(scan_all=scan_all)
+    return dataset, recipe
+
+
+def draft_rows(rows: Rows, recipe: Recipe, random: Random, refused: Mapping[int, tuple[str, str]]) -> Draft:
+    """Raises `RejectedError` if any of the rows is bad."""
+    started = time.perf_counter()
+    if faults := rows.faults() | {row: rows.bad(row, *reason) for row, reason in refused.items()}:
+        raise RejectedError(faults)
+    samples, opening = Samples(rows, recipe.views.values()), time.perf_counter() - started
+    values = dict(leaves(recipe.plan(samples, random)))
+    _check_values(values, recipe, len(rows))
+    images = {view.field: samples._inspect(view.field) for view in recipe.views.values()}
+    for name, view in recipe.views.items():
+        extents = values[tuple(name.split("/"))].box[:, 2:]
+        absurd = (extents < 1).any(axis=1) | (extents.prod(axis=1, dtype=float) > rows.dataset.source.max_pixels)
+        samples.reject(view.field, absurd, "its crop is empty, or has more than max_pixels")
+    return Draft(rows, values, images, opening + samples._read_seconds)
+
+
+def _check_values(values: dict[Path, Any], recipe: Recipe, count: int) -> None:
+    owner = f"{type(recipe).__name__}.plan"
+    cropped = {"/".join(path) for path, value in values.items() if isinstance(value, Crops)}
+    if cropped != set(recipe.views):
+        raise ValueError(
+            f"{owner} must return a Crops for each view ({listed(recipe.views)}), not [{listed(cropped)}]."
+        )
+    for path, value in values.items():
+        if isinstance(value, Crops):
+            value.box = np.asarray(value.box)
+            if value.box.shape != (count, 4) or value.box.dtype.kind not in "iu":
+                raise ValueError(f"{owner}: the box of {'/'.join(path)!r} must be an integer array [batch, 4].")
+            continue
+        numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim
+        if not (numeric or isinstance(value, list)) or len(value) != count:
+            raise ValueError(
+                f"{owner}: {'/'.join(path)!r} must be a numeric array or a list, with a row for each sample."
+            )
+
+
+@dataclass
+class OpenPart:
+    dataset: Dataset
+    recipe: Recipe
+    passes: Passes
+
+    def draft(self, seed: int, positions: Array, inner: Array, banned: Banned, *, skip: bool) -> Draft:
+        """Plan the samples at `inner` positions of this part, with stand-ins for bad ones."""
+        attempts, bad, random = np.zeros_like(inner), [], Random(seed, positions)
+        while True:
+            rows = select(self.dataset, *self.passes.locate(inner, attempts))
+            refused = {row: reason for (row, attempt), reason in banned.items() if attempts[row] == attempt}
+            try:
+                draft = draft_rows(rows, self.recipe, random, refused)
+            except RejectedError as error:
+                if not skip:
+                    raise DataError(
+                        f"{error.rows[min(error.rows)]}.\n"
+                        'Run `daliload check` to list all such samples, or pass on_error="skip".'
+                    ) from None
+                bad += error.rows.values()
+                attempts[list(error.rows)] += 1
+            else:
+                draft.attempts, draft.bad = attempts, bad
+                return draft
+            if attempts.max() >= ATTEMPTS:
+                raise DataError(f"{ATTEMPTS} samples in a row are bad. {BadSample.summary(bad)}")

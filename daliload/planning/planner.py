@@ -1,0 +1,132 @@
+"""The plan of a step, as a pure function that any process can compute."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from daliload.arrays import Array, Path
+from daliload.order.blend import BLOCK, Blend
+from daliload.order.schedule import Schedule, Step
+from daliload.planning.parts import Banned, Draft, OpenPart
+from daliload.planning.pixels import describe_pixels
+from daliload.plans import ABSENT, Columns, Plan, pack_arrays
+from daliload.sources.members import Members
+from daliload.views import Crops, View
+
+
+class Planner:
+    def __init__(self, parts: Sequence[OpenPart], blend: Blend, *, seed: int, skip: bool, with_info: bool) -> None:
+        self.parts, self.blend = parts, blend
+        self._seed, self._skip, self._with_info = seed, skip, with_info
+        self.columns = Columns(_shared_views(parts))
+        self.remote = any(part.dataset.remote for part in parts)
+        self._template: dict[Path, Any] = {}  # for a mixture: each key's value where a part lacks it
+
+    def prepare(self, schedule: Schedule, step: Step, *, local_only: bool = False) -> None:
+        """Look for the recipes' fields, and learn a mixture's keys. Reads only shards that this rank needs soon."""
+        if self._template or (local_only and self.remote):
+            return
+        soon = schedule.positions(step)[0][0] + schedule.lanes * np.arange(BLOCK if len(self.parts) > 1 else 1)
+        owners, inner = self.blend.locate(soon)
+        template: dict[Path, Any] = {}
+        for number, part in enumerate(self.parts):
+            first = np.append(inner[owners == number], soon[0] % schedule.lanes)[:1]
+            part.dataset.check_fields(int(part.passes.locate(first, np.zeros(1, np.int64))[0][0]))
+            if len(self.parts) > 1:
+                for path, value in part.draft(self._seed, soon[:1], first, {}, skip=True).values.items():
+                    _add_to_template(template, path, value, part.recipe.absent("/".join(path)))
+        self._template = template
+
+    def plan(self, schedule: Schedule, step: Step, banned: Banned | None = None) -> Plan:
+        started = time.perf_counter()
+        positions, padding = schedule.positions(step)
+        owners, inner = self.blend.locate(positions)
+        drafts, attempts = [], np.zeros_like(positions)
+        for number, part in enumerate(self.parts):
+            if len(rows := (owners == number).nonzero()[0]):
+                own = {(int(rows.searchsorted(r)), n): why for (r, n), why in (banned or {}).items() if r in rows}
+                drafts.append((rows, part.draft(self._seed, positions[rows], inner[rows], own, skip=self._skip)))
+                attempts[rows] = drafts[-1][1].attempts
+        values = self._merged(drafts, len(positions)) if self._template else dict(drafts[0][1].values)
+        if self._with_info:
+            keys = np.empty(len(positions), object)
+            for rows, draft in drafts:
+                keys[rows] = draft.rows.keys
+            values |= {("__key__",): keys.tolist(), ("__filler__",): padding | (attempts > 0)}
+        plan = build_plan(values, drafts, self.columns, len(positions))
+        plan.attempts, plan.skipped = attempts.tolist(), int(((attempts > 0) & ~padding).sum())
+        plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
+        return plan
+
+    def _merged(self, drafts: list[tuple[Array, Draft]], count: int) -> dict[Path, Any]:
+        values: dict[Path, Any] = {}
+        for path, filler in self._template.items():
+            if isinstance(filler, Crops):
+                values[path] = filler
+            elif isinstance(filler, list):
+                values[path] = filler * count
+                for rows, draft in drafts:
+                    for row, value in zip(rows, draft.values.get(path, ()), strict=False):
+                        values[path][row] = value
+            else:
+                values[path] = np.empty((count, *filler.shape[1:]), filler.dtype)
+                for rows, draft in drafts:
+                    values[path][rows] = draft.values.get(path, filler)
+        return values
+
+
+def build_plan(values: dict[Path, Any], drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int) -> Plan:
+    table, images, present = describe_pixels(drafts, columns, count)
+    arrays = {path: value for path, value in values.items() if isinstance(value, np.ndarray)}
+    arrays |= {(ABSENT, name): ~shown for name, shown in present.items() if not shown.all()}
+    return Plan(
+        count,
+        table,
+        images,
+        *pack_arrays(arrays, count),
+        lists={path: value for path, value in values.items() if isinstance(value, list)},
+        order=list(values),
+        bad=[bad for _, draft in drafts for bad in draft.bad],
+        read_seconds=sum(draft.read_seconds for _, draft in drafts),
+    )
+
+
+def for_another_process(plan: Plan, *, inline: bool) -> Plan:
+    """Image bytes travel as (file, offset, size), or `inline` where the receiver may not find that file."""
+    plan.images = {
+        wanted: Members.in_memory(members.read()) if inline else members.portable()
+        for wanted, members in plan.images.items()
+    }
+    return plan
+
+
+def _shared_views(parts: Sequence[OpenPart]) -> dict[str, View]:
+    views: dict[str, View] = {}
+    for part in parts:
+        for name, view in part.recipe.views.items():
+            if views.setdefault(name, view) != view:
+                raise ValueError(
+                    f"The mixture's recipes differ in their view {name!r}: {views[name]} and {view}. "
+                    "Give them the same size, interpolation and normalisation."
+                )
+    return views
+
+
+def _add_to_template(template: dict[Path, Any], path: Path, value: Any, absent: Any) -> None:
+    def form(filler: Any) -> str:
+        return f"{filler.dtype}{list(filler.shape[1:])}" if isinstance(filler, np.ndarray) else type(filler).__name__
+
+    filler = (
+        np.full_like(value, absent)
+        if isinstance(value, np.ndarray)
+        else [absent or ""]
+        if isinstance(value, list)
+        else value
+    )
+    if form(template.setdefault(path, filler)) != form(filler):
+        raise ValueError(
+            f"The mixture's recipes differ in {'/'.join(path)!r}: {form(template[path])} and {form(filler)}. "
+            "Give them the same lengths and sizes."
+        )

@@ -1,0 +1,90 @@
+"""Download the shards of this rank's current and next shuffle window before a worker asks for them."""
+
+import logging
+import queue
+import threading
+from contextlib import suppress
+
+from daliload.order.schedule import Schedule, Step
+from daliload.planning.parts import OpenPart
+from daliload.planning.planner import Planner
+from daliload.sources.dataset import Dataset
+
+_log = logging.getLogger("daliload")
+_THREADS = 4
+
+
+class Prefetcher:
+    def __init__(self, planner: Planner, schedule: Schedule) -> None:
+        self._planner, self._schedule = planner, schedule
+        self._jobs: queue.SimpleQueue[tuple[Dataset, int] | None] = queue.SimpleQueue()
+        self._windows: dict[tuple[int, int], tuple[int, list[int]]] = {}  # (part, lane): its end, the wanted shards
+        self._keep: frozenset[str] = frozenset()
+        self._threads: list[threading.Thread] = []
+        self._closed = self._warned = False
+
+    def advance(self, step: Step) -> None:
+        """Note where the stream stands. Returns at once."""
+        if not self._planner.remote:
+            return
+        lanes, positions = self._schedule.lanes, self._schedule.positions(step)[0]
+        owners, inner = self._planner.blend.locate(positions)
+        latest = {(int(number), int(at % lanes)): int(at) for number, at in zip(owners, inner, strict=True)}
+        for (number, lane), at in latest.items():
+            part = self._planner.parts[number]
+            shards, end = part.passes.window_at(at)
+            if part.dataset.remote and self._windows.get((number, lane), (None,))[0] != end:
+                # The next pass deals the shards out anew, so it is fetched only if this epoch reaches it.
+                left = (self._schedule.epoch_size - step.offset) * self._planner.blend.share(number)
+                reached = (
+                    end // part.passes.size == at // part.passes.size or end - at < left - self._schedule.global_batch
+                )
+                self._request(number, lane, end, shards, part.passes.window_at(end)[0] if reached else [])
+
+    def close(self) -> None:
+        self._closed = True
+        for _ in self._threads:
+            self._jobs.put(None)
+
+    def _request(self, number: int, lane: int, end: int, current: list[int], following: list[int]) -> None:
+        part = self._planner.parts[number]
+        self._windows[number, lane] = (end, current)
+        limit = part.dataset.storage.downloads.limit
+        if self._size() > limit:
+            self._warn(part)
+            return
+        self._windows[number, lane] = (end, current + following)
+        if self._size() > limit:
+            self._windows[number, lane] = (end, current)
+        self._keep = frozenset(name for dataset, shard in self._wanted() for name in dataset.cached_names(shard))
+        for shard in self._windows[number, lane][1]:
+            self._jobs.put((part.dataset, shard))
+        while len(self._threads) < _THREADS:
+            self._threads.append(threading.Thread(target=self._download, name="daliload-prefetch", daemon=True))
+            self._threads[-1].start()
+
+    def _wanted(self) -> set[tuple[Dataset, int]]:
+        parts = self._planner.parts
+        return {
+            (parts[number].dataset, shard) for (number, _), (_, shards) in self._windows.items() for shard in shards
+        }
+
+    def _size(self) -> int:
+        return sum(file.size or 0 for dataset, shard in self._wanted() for file in dataset.shards[shard].files)
+
+    def _warn(self, part: OpenPart) -> None:
+        if not self._warned:
+            self._warned = True
+            _log.warning(
+                "The shards of one shuffle window take %s bytes, and cache_size is %s, so they are downloaded again "
+                "and again. Raise the source's cache_size, or lower shuffle_window.",
+                *(f"{self._size():,}", f"{part.dataset.storage.downloads.limit:,}"),
+            )
+
+    def _download(self) -> None:
+        while (job := self._jobs.get()) and not self._closed:
+            dataset, shard = job
+            # Whatever fails here fails again in the worker that needs the shard, and is raised at that step.
+            with suppress(Exception):
+                if self._keep.issuperset(dataset.cached_names(shard)):
+                    dataset.fetch_ahead(shard, self._keep)

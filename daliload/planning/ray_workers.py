@@ -1,0 +1,49 @@
+"""Planning workers as Ray actors, which may run on other machines."""
+
+from collections import deque
+from typing import Any
+
+from daliload.cluster import connect
+from daliload.order.schedule import Schedule
+from daliload.planning.planner import Planner
+from daliload.planning.prefetch import Prefetcher
+from daliload.planning.workers import Result, Ticket, Workers, serve
+
+_RETRIES = 5  # for one step, so that a step that kills every actor ends in an error
+
+
+class _Actor:
+    def __init__(self, planner: Planner, schedule: Schedule) -> None:
+        self._planner, self._schedule = planner, schedule
+        self._prefetcher = Prefetcher(planner, schedule)
+
+    def serve(self, ticket: Ticket) -> Result:
+        if ticket.step:
+            self._prefetcher.advance(ticket.step)
+        return serve(self._planner, self._schedule, ticket, inline=True)
+
+
+class RayWorkers(Workers):
+    """A plan depends on its step alone, so Ray can run it again on a restarted actor."""
+
+    def __init__(self, planner: Planner, schedule: Schedule, count: int, options: dict[str, Any]) -> None:
+        super().__init__(planner, schedule)
+        self._ray = connect()
+        defaults = {"num_cpus": 0, "scheduling_strategy": "SPREAD", "max_restarts": -1, "max_task_retries": _RETRIES}
+        actor = self._ray.remote(**defaults | options)(_Actor)
+        self._actors = deque(actor.remote(planner, schedule) for _ in range(count))
+        self._pending: deque[Any] = deque()
+
+    def _receive(self) -> Result:
+        while len(self._pending) <= 2 * len(self._actors):
+            self._pending.append(self._actors[0].serve.remote(next(self.tickets)))
+            self._actors.rotate()
+        result: Result = self._ray.get(self._pending.popleft())
+        if result.plan:
+            # Ray's arrays are read-only views of its object store, which DALI refuses.
+            result.plan.packed, result.plan.table = result.plan.packed.copy(), result.plan.table.copy()
+        return result
+
+    def close(self) -> None:
+        while self._actors and self._ray.is_initialized():
+            self._ray.kill(self._actors.pop())

@@ -1,0 +1,58 @@
+"""A look at a source's content, for recipes that pick their own fields."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from daliload.errors import RejectedError
+from daliload.recipes.base import Survey
+from daliload.recipes.samples import Samples
+from daliload.sources.dataset import Dataset
+from daliload.sources.fields import Field
+from daliload.sources.formats import open_dataset, select
+from daliload.sources.source import Source
+from daliload.sources.text_tables import kind_of
+
+
+class SourceSurveyor:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def survey(self) -> Survey:
+        dataset = open_dataset(self._source, {}, strict=False)
+        notes = dataset.first_notes()
+        kinds = notes.kinds or {name: kind_of(self._first_values(name)) for name in notes.stored}
+        return Survey(dataset.label(0), {dataset.names.resolve(name): kind for name, kind in kinds.items()})
+
+    def distinct(self, field: Field) -> Iterator[Any]:
+        dataset, seen = self._open(field), set()
+        for shard, count in enumerate(dataset.counts.tolist()):
+            for start in range(0, count, 8192):
+                values = _values(dataset, shard, np.arange(start, min(count, start + 8192)))
+                found = {value for value in values if isinstance(value, str | int | float)}
+                yield from found - seen
+                seen |= found
+
+    def _first_values(self, name: str) -> list[Any]:
+        dataset = self._open(Field(name, required=False))
+        shard = int(dataset.counts.argmax())
+        return _values(dataset, shard, np.arange(min(dataset.counts[shard], 200)))
+
+    def _open(self, field: Field) -> Dataset:
+        dataset = open_dataset(self._source, {"value": field}, strict=False)
+        dataset.count()
+        return dataset
+
+
+def _values(dataset: Dataset, shard: int, rows: Any) -> list[Any]:
+    """Those that can be read. The loader reports the others when it meets them."""
+    while len(rows):
+        selected = select(dataset, np.full(len(rows), shard), rows)
+        try:
+            if faults := selected.faults():
+                raise RejectedError(faults)
+            return Samples(selected, ()).values("value")
+        except RejectedError as error:
+            rows = np.delete(rows, list(error.rows))
+    return []

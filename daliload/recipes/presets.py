@@ -1,0 +1,60 @@
+"""Recipes whose defaults stand in conf/recipe/."""
+
+import dataclasses
+import pydoc
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+from daliload.config import CONF, names_in, plain, read_yaml
+from daliload.errors import check_choice, suggestion
+from daliload.recipes.base import Recipe
+
+
+class _FromConf:
+    def __repr__(self) -> str:
+        return "<as in conf/>"
+
+
+PRESET: Any = _FromConf()
+_REQUIRED = "???"
+
+
+def _settings(name: str) -> dict[str, Any]:
+    return read_yaml(CONF / "recipe" / f"{name}.yaml")
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class Preset(Recipe):
+    """A setting that is left at `PRESET` takes its value from conf/recipe/, the one home of those numbers."""
+
+    defaults: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        stored = _settings(self.defaults)
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            value = stored[field.name] if value is PRESET else plain(value)
+            if isinstance(value, str) and value == _REQUIRED:
+                raise ValueError(f"This recipe needs `{field.name}`: pass {field.name}=... to it.")
+            setattr(self, field.name, value)
+        self._build()
+
+    @abstractmethod
+    def _build(self) -> None:
+        """Check the settings, and set `fields` and `views`."""
+
+
+def preset(name: str, **overrides: Any) -> Recipe:
+    """The recipe in conf/recipe/NAME.yaml. An override replaces that file's value as a whole.
+
+    The names are classification, image_text, fourm7, fourm21, fourm_tokenizer, fourm_transfer, layoutlmv3,
+    bert_pretraining, bert_classification and loca.
+    """
+    check_choice("preset", name, names_in("recipe"))
+    stored = _settings(name)
+    settings = {key: value for key, value in stored.items() if not key.startswith("_")}
+    for key in overrides:
+        if key not in settings:
+            raise ValueError(f"The preset {name!r} has no setting {key!r}. {suggestion(key, settings)}")
+    recipe: Any = pydoc.locate(stored["_target_"])
+    return recipe(**settings | overrides)

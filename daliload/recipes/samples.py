@@ -1,0 +1,192 @@
+"""A batch of stored samples, as a recipe reads it."""
+
+import builtins
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from daliload.arrays import Array, Ragged
+from daliload.errors import RejectedError, suggestion
+from daliload.sources import values as stored
+from daliload.sources.images import Images, inspect_images
+from daliload.sources.members import GZIPPED, Encoding, Members
+from daliload.sources.npy import read_alike, read_archive
+from daliload.sources.rows import Rows
+from daliload.views import Input, View
+
+_Result = TypeVar("_Result")
+_Parts = Sequence[str] | None
+_decoder = cache(msgspec.json.Decoder)
+
+
+class Samples:
+    """Reads a field for all samples of a batch at once. Each method returns one entry for each sample.
+
+    If a field is missing or unreadable, the method does not return: the loader replaces the bad samples and calls
+    the recipe again. `parts` names, for each sample, the part to read of a `Field(parts=True)`.
+    """
+
+    def __init__(self, rows: Rows, views: Iterable[View]) -> None:
+        self._rows, self._source = rows, rows.dataset.source
+        self._inputs = {view.field: view.input for view in views}
+        self._images: dict[str, Images] = {}
+        self._read_seconds = 0.0
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def keys(self) -> list[str]:
+        """Each sample's key."""
+        return self._rows.keys
+
+    @property
+    def numbers(self) -> Array:
+        """int64 [batch]: each sample's place in the unshuffled data."""
+        return self._rows.row_numbers()
+
+    def has(self, field: str) -> Array:
+        """bool [batch]: which samples have the field."""
+        return self._members(field, None).encoding != Encoding.MISSING
+
+    def bytes(self, field: str, parts: _Parts = None) -> list[builtins.bytes]:
+        """The members as they are stored, gunzipped if they are named `.gz`."""
+        return self._read(field, parts)[1].as_bytes()
+
+    def texts(self, field: str, parts: _Parts = None) -> list[str]:
+        """UTF-8 text, without a byte order mark, carriage returns or a final newline."""
+        members, contents = self._read(field, parts)
+        if (members.encoding == Encoding.RAW).all():
+            return self.map(field, stored.as_text, contents.as_bytes())
+        return list(map(str, self.map(field, stored.as_scalar, contents.rows(), members.encoding.tolist())))
+
+    def json(self, field: str, type: Any = Any, parts: _Parts = None) -> list[Any]:
+        """Parsed JSON. `type` is what `msgspec` takes, such as `list[int]`; a sample of another form is bad."""
+        return self.map(field, stored.as_json, self.bytes(field, parts), [_decoder(type)] * len(self))
+
+    def values(self, field: str) -> list[Any]:
+        """Parsed JSON for a `.json` member, an array for a `.npy` member, and otherwise a str or a number."""
+
+        def value(content: Array, encoding: int) -> Any:
+            if encoding == Encoding.JSON:
+                return stored.as_json(content.tobytes())
+            return (stored.as_array if encoding == Encoding.NPY else stored.as_scalar)(content, encoding)
+
+        members, contents = self._read(field, None)
+        if (members.encoding == Encoding.RAW).all():
+            return self.map(field, stored.as_text, contents.as_bytes())
+        return self.map(field, value, contents.rows(), members.encoding.tolist())
+
+    def integers(self, field: str) -> Array:
+        """int64 [batch], from one whole number a sample, in any format."""
+        return np.array(self.map(field, _whole, self.values(field)), np.int64)
+
+    def arrays(self, field: str, parts: _Parts = None) -> Sequence[Array] | Array:
+        """An array a sample, from `.npy`, JSON or a list column. If all are alike, they come as one [batch, ...]."""
+        return self._arrays(field, *self._read(field, parts))
+
+    def archives(self, field: str, *names: str) -> list[list[Array]]:
+        """The named arrays of `.npz` members."""
+        limit = self._source.max_member_bytes
+        return self.map(field, lambda data: list(read_archive(data, names, limit)), self._read(field, None)[1].rows())
+
+    def sizes(self, field: str, parts: _Parts = None) -> Array:
+        """int64 [batch, 2]: the height and width of images."""
+        return self._inspect(field, parts).sizes
+
+    def map(self, field: str, function: Callable[..., _Result], *columns: Iterable[Any]) -> list[_Result]:
+        """`function` on each sample's entries of `columns`. A ValueError from it makes that sample bad."""
+        results, causes = [], {}
+        for row, entries in enumerate(zip(*columns, strict=True)):
+            try:
+                results.append(function(*entries))
+            except ValueError as error:
+                causes[row] = str(error)
+        self._reject(field, causes)
+        return results
+
+    def reject(self, field: str, bad: Array, cause: str) -> None:
+        """Make the samples bad for which `bad`, a bool [batch], is True. Returns only if there are none."""
+        if bad.any():
+            self._reject(field, dict.fromkeys(bad.nonzero()[0].tolist(), cause))
+
+    def _reject(self, field: str, causes: Mapping[int, str]) -> None:
+        if causes:
+            raise RejectedError({row: self._rows.bad(row, field, cause) for row, cause in causes.items()})
+
+    def _arrays(self, field: str, members: Members, contents: Ragged) -> Sequence[Array] | Array:
+        if (alike := read_alike(contents)) is not None:
+            return alike
+        return self.map(
+            field,
+            lambda content, encoding: stored.as_array(content, encoding, allow_pickle=self._source.allow_pickle),
+            contents.rows(),
+            members.encoding.tolist(),
+        )
+
+    def sequences(self, field: str) -> Ragged:
+        """Token ids of any length, as `(values, bounds)`: sample i has the int64 `values[bounds[i]:bounds[i + 1]]`."""
+        members, contents = self._read(field, None)
+        if (members.encoding >= Encoding.VARINTS).all():
+            return stored.read_varints(contents, members.encoding == Encoding.TAGGED_VARINTS)
+        arrays = self.map(field, _flat_integers, self._arrays(field, members, contents))
+        return Ragged(np.concatenate(arrays, dtype=np.int64, casting="unsafe"), np.cumsum([0, *map(len, arrays)]))
+
+    def _inspect(self, field: str, parts: _Parts = None) -> Images:
+        if field not in self._images:
+            wanted = self._inputs.get(field, Input(field, "rgb", False))
+            images = inspect_images(
+                *self._read(field, parts),
+                indices=wanted.channels == "index",
+                upright=wanted.exif_transpose,
+                max_pixels=self._source.max_pixels,
+            )
+            self._reject(field, images.faults)
+            self._images[field] = images
+        return self._images[field]
+
+    def _members(self, field: str, parts: _Parts) -> Members:
+        declared = self._rows.dataset.fields
+        if field not in declared:
+            raise ValueError(f"The recipe reads {field!r}, which is not in its `fields`. {suggestion(field, declared)}")
+        return self._rows.members(field, parts)
+
+    def _read(self, field: str, parts: _Parts) -> tuple[Members, Ragged]:
+        if parts is None and getattr(self._rows.dataset.fields.get(field), "parts", False):
+            raise ValueError(f"The field {field!r} has parts: pass `parts` to name each sample's.")
+        started, members, limit = time.perf_counter(), self._members(field, parts), self._source.max_member_bytes
+        if not members.encoding.all():
+            missing = (members.encoding == Encoding.MISSING).nonzero()[0].tolist()
+            self._reject(field, {row: f"it has no part {parts[row]!r}" for row in missing} if parts else {})
+            raise RejectedError({row: self._rows.missing(row, field) for row in missing})
+        self.reject(field, members.size > limit, f"it is larger than max_member_bytes={limit:,}")
+        contents = members.read()
+        self._read_seconds += time.perf_counter() - started
+        gzipped = members.encoding >= GZIPPED
+        if gzipped.any():
+            unpacked = self.map(
+                field, lambda data, wanted: stored.gunzip(data, limit) if wanted else data, contents.as_bytes(), gzipped
+            )
+            contents = Ragged.of_bytes(unpacked)
+            members = replace(Members.in_memory(contents), encoding=members.encoding & ~GZIPPED)
+        return members, contents
+
+
+def _whole(value: Any) -> int:
+    number = stored.as_number(value) if isinstance(value, str) else value
+    if isinstance(number, np.ndarray) and number.size == 1:
+        number = number.item()
+    if not isinstance(number, int | float) or not abs(number) < 2**63 or number != int(number):
+        raise ValueError(f"{str(value)[:40]!r} is not a whole number")
+    return int(number)
+
+
+def _flat_integers(array: Array) -> Array:
+    if array.dtype.kind not in "iu" and array.size:
+        raise ValueError(f"it holds {array.dtype} values, and token ids are integers")
+    return array.reshape(-1)

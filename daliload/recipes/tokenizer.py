@@ -1,0 +1,65 @@
+"""Text tokenizers, however the user names them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from daliload.arrays import Array, Ragged
+from daliload.errors import listed
+
+
+def load_tokenizer(tokenizer: Any) -> tokenizers.Tokenizer:
+    """A private copy, without padding or truncation, from a file, a folder, a model name or a tokenizer object."""
+    # Workers are the parallelism here, and the library's own threads do not survive their fork.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    if isinstance(tokenizer, str | os.PathLike):
+        loaded = _from_name(os.fspath(tokenizer))
+    elif isinstance(backend := getattr(tokenizer, "backend_tokenizer", tokenizer), tokenizers.Tokenizer):
+        loaded = tokenizers.Tokenizer.from_str(backend.to_str())
+    else:
+        raise ValueError(
+            "tokenizer must be the path of a tokenizer.json, a Hugging Face model name, a tokenizers.Tokenizer "
+            f"or a fast tokenizer of transformers, not {tokenizer!r}."
+        )
+    loaded.no_padding()
+    loaded.no_truncation()
+    return loaded
+
+
+def _from_name(name: str) -> tokenizers.Tokenizer:
+    path = Path(name).expanduser()
+    path = path / "tokenizer.json" if path.is_dir() else path
+    is_path = path.exists() or path.suffix == ".json" or name.startswith(("/", ".", "~"))
+    try:
+        if is_path:
+            return tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
+        return tokenizers.Tokenizer.from_pretrained(name)
+    except Exception as error:  # The library raises bare Exceptions.
+        cause = str(error).strip().partition("\n")[0]
+        raise ValueError(
+            f"tokenizer={name!r} cannot be loaded ({cause}). "
+            "Give the path of a tokenizer.json, or the name of a Hugging Face model that has one."
+        ) from None
+
+
+def ids_of(tokenizer: tokenizers.Tokenizer, tokens: Sequence[str], purpose: str) -> Array:
+    ids = [tokenizer.token_to_id(token) for token in tokens]
+    if missing := [token for token, found in zip(tokens, ids, strict=True) if found is None]:
+        raise ValueError(f"The tokenizer lacks {listed(missing, 4)}, {purpose}. Use one that has them.")
+    return np.array(ids, np.int64)
+
+
+def special_id(tokenizer: tokenizers.Tokenizer, *spellings: str) -> int:
+    """The id of a token that BERT's and RoBERTa's families spell differently."""
+    for spelling in spellings:
+        if (found := tokenizer.token_to_id(spelling)) is not None:
+            return int(found)
+    raise ValueError(f"The tokenizer has no {' or '.join(spellings)} token, which this recipe needs. Use one that has.")
+
+
+def encode(tokenizer: tokenizers.Tokenizer, texts: Sequence[Any], *, special_tokens: bool = True) -> Ragged:
+    return Ragged.of([found.ids for found in tokenizer.encode_batch_fast(texts, add_special_tokens=special_tokens)])

@@ -1,0 +1,1 @@
+"""From sample numbers to bytes. Sources know nothing of recipes: they are handed fields as data."""

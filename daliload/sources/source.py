@@ -1,0 +1,81 @@
+"""The user's description of where data is and how it is stored."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from daliload.errors import check_choice, check_count, check_flags
+
+FORMATS = ("auto", "webdataset", "tfrecord", "table", "folders")
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+def parse_bytes(setting: str, value: int | float | str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d*)?(?:e\+?\d+)?)\s*((?:[kmgt]i?)?)b?", str(value).strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError(f"{setting}={value!r} is not a size. Give bytes, or a text such as '200GB'.")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+@dataclass(frozen=True)
+class Source:
+    """Data with the options of its storage. Wherever a `Source` is taken, its `path` alone will do.
+
+    Args:
+        path: A path, brace or bracket pattern, glob, folder or URL; a list of them; or a `datasets.Dataset`.
+        format: "webdataset", "tfrecord", "table" or "folders". "auto" goes by the file names.
+        split: The split to read from a folder or Hub data set that holds several.
+        modality_name_map: Renames stored folders, member names and columns to the recipe's fields.
+        samples_per_shard: Declares every shard's sample count, which saves the scan.
+        max_samples: Keeps a fixed random subset of a set of loose files.
+        skip_missing: Go on without the shards of a pattern that do not exist.
+        cache_dir: Holds indexes and downloads. Default: `$DALILOAD_CACHE`, else `~/.cache/daliload`.
+        cache_size: The most that downloads may take there, in bytes or as in "200GB".
+        storage_options: Passed to fsspec, as in `{"endpoint_url": ...}`.
+        retries: How often a failed download is tried again.
+        max_pixels: A larger image is a bad sample.
+        max_member_bytes: A larger member is a bad sample, also if it is only larger after gunzip.
+        allow_pickle: Read pickled `.npy` members. A pickle can run any code, so only for data that you trust.
+    """
+
+    path: Any = field(repr=False)
+    _: KW_ONLY
+    format: str = "auto"
+    split: str | None = None
+    modality_name_map: Mapping[str, str] | None = None
+    samples_per_shard: int | None = None
+    max_samples: int | None = None
+    skip_missing: bool = False
+    cache_dir: str | os.PathLike[str] | None = None
+    cache_size: int | str = "100GB"
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    retries: int = 6
+    max_pixels: int = 178_956_970
+    max_member_bytes: int = 2**30
+    allow_pickle: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("format", self.format, FORMATS)
+        check_flags(skip_missing=self.skip_missing, allow_pickle=self.allow_pickle)
+        parse_bytes("cache_size", self.cache_size)
+        check_count("retries", self.retries, 0)
+        for setting in ("samples_per_shard", "max_samples", "max_pixels", "max_member_bytes"):
+            if getattr(self, setting) is not None:
+                check_count(setting, getattr(self, setting))
+
+    @classmethod
+    def of(cls, source: Any) -> "Source":
+        return source if isinstance(source, Source) else cls(source)
+
+    @property
+    def patterns(self) -> list[str]:
+        single = isinstance(self.path, str | os.PathLike)
+        paths = [self.path] if single else self.path
+        if not isinstance(paths, Sequence) or not paths or not all(isinstance(p, str | os.PathLike) for p in paths):
+            raise ValueError(
+                f"source must be a path, pattern, URL or a list of them, not a {type(self.path).__name__} like this. "
+                "A bare iterable cannot be shuffled or resumed exactly: write it to shards with `daliload pack`."
+            )
+        return [os.fspath(path) for path in paths]
