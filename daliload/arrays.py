@@ -51,6 +51,11 @@ class Ragged(NamedTuple):
         return cls(np.fromiter(chain.from_iterable(rows), dtype, bounds[-1]), bounds)
 
     @classmethod
+    def of_arrays(cls, rows: Sequence[Array]) -> "Ragged":
+        """Of int64."""
+        return cls(np.concatenate(rows, dtype=np.int64, casting="unsafe"), np.cumsum([0, *map(len, rows)]))
+
+    @classmethod
     def of_bytes(cls, rows: Sequence[Any]) -> "Ragged":
         return cls(np.frombuffer(bytearray().join(rows), np.uint8), np.cumsum([0, *map(len, rows)]))
 
@@ -65,9 +70,24 @@ class Ragged(NamedTuple):
         data = self.values.data
         return [bytes(data[start:end]) for start, end in pairwise(self.bounds.tolist())]
 
+    @property
+    def owners(self) -> Array:
+        """The row of each value."""
+        return np.arange(len(self.bounds) - 1).repeat(self.lengths)
+
+    def rows_with(self, flags: Array) -> Array:
+        """bool [rows]: which have a value whose flag is set."""
+        found = np.zeros(len(self.bounds) - 1, bool)
+        found[self.bounds.searchsorted(flags.nonzero()[0], "right") - 1] = True
+        return found
+
+    def filled(self, width: int) -> Array:
+        """bool [rows, width]: where `padded` holds a value."""
+        return np.arange(width) < self.lengths[:, None]
+
     def padded(self, width: int, fill: int) -> Array:
         """[rows, width], with longer rows cut."""
-        inside = np.arange(width) < self.lengths[:, None]
+        inside = self.filled(width)
         out = np.full(inside.shape, fill, self.values.dtype)
         out[inside] = self.values[(self.bounds[:-1, None] + np.arange(width))[inside]]
         return out

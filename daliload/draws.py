@@ -42,11 +42,15 @@ def choose(items: Array, count: int, key: int) -> None:
 
 
 @kernel
-def fold_each(key: int, counters: Array) -> Array:
+def fold_pairs(keys: Array, counters: Array) -> Array:
     out = np.empty(len(counters), np.int64)
     for i in range(len(counters)):
-        out[i] = fold(key, counters[i])
+        out[i] = fold(keys[i], counters[i])
     return out
+
+
+def fold_each(key: int, counters: Array) -> Array:
+    return fold_pairs(np.full(len(counters), key, np.int64), counters)
 
 
 @kernel

@@ -98,5 +98,5 @@ class ImageText(_OneImage):
         return {
             "image": self._crops(samples.sizes("image"), random),
             "input_ids": ids.padded(self.max_length, self._pad),
-            "attention_mask": (np.arange(self.max_length) < ids.lengths[:, None]).astype(np.int64),
+            "attention_mask": ids.filled(self.max_length).astype(np.int64),
         }

@@ -19,7 +19,7 @@ PRESET: Any = _FromConf()
 _REQUIRED = "???"
 
 
-def _settings(name: str) -> dict[str, Any]:
+def preset_settings(name: str) -> dict[str, Any]:
     return read_yaml(CONF / "recipe" / f"{name}.yaml")
 
 
@@ -30,7 +30,7 @@ class Preset(Recipe):
     defaults: ClassVar[str]
 
     def __post_init__(self) -> None:
-        stored = _settings(self.defaults)
+        stored = preset_settings(self.defaults)
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             value = stored[field.name] if value is PRESET else plain(value)
@@ -51,7 +51,7 @@ def preset(name: str, **overrides: Any) -> Recipe:
     bert_pretraining, bert_classification and loca.
     """
     check_choice("preset", name, names_in("recipe"))
-    stored = _settings(name)
+    stored = preset_settings(name)
     settings = {key: value for key, value in stored.items() if not key.startswith("_")}
     for key in overrides:
         if key not in settings:

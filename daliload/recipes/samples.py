@@ -95,8 +95,9 @@ class Samples:
         limit = self._source.max_member_bytes
         return self.map(field, lambda data: list(read_archive(data, names, limit)), self._read(field, None)[1].rows())
 
-    def sizes(self, field: str, parts: _Parts = None) -> Array:
-        """int64 [batch, 2]: the height and width of images."""
+    def sizes(self, field: str, parts: _Parts = None, *, exif_transpose: bool = False) -> Array:
+        """int64 [batch, 2]: the height and width of images. If the field has views, their `exif_transpose` holds."""
+        self._inputs.setdefault(field, Input(field, "rgb", exif_transpose))
         return self._inspect(field, parts).sizes
 
     def map(self, field: str, function: Callable[..., _Result], *columns: Iterable[Any]) -> list[_Result]:
@@ -134,12 +135,11 @@ class Samples:
         members, contents = self._read(field, None)
         if (members.encoding >= Encoding.VARINTS).all():
             return stored.read_varints(contents, members.encoding == Encoding.TAGGED_VARINTS)
-        arrays = self.map(field, _flat_integers, self._arrays(field, members, contents))
-        return Ragged(np.concatenate(arrays, dtype=np.int64, casting="unsafe"), np.cumsum([0, *map(len, arrays)]))
+        return Ragged.of_arrays(self.map(field, _flat_integers, self._arrays(field, members, contents)))
 
     def _inspect(self, field: str, parts: _Parts = None) -> Images:
         if field not in self._images:
-            wanted = self._inputs.get(field, Input(field, "rgb", False))
+            wanted = self._inputs[field]
             images = inspect_images(
                 *self._read(field, parts),
                 indices=wanted.channels == "index",

@@ -1,0 +1,8 @@
+_target_: daliload.recipes.bert.BertClassification
+tokenizer: google-bert/bert-base-uncased
+max_length: 128
+# What is null is found from the data.
+text_fields: null
+label_field: null
+label_names: null # in the order of their ids; null: sorted
+regression: null

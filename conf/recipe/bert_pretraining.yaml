@@ -1,0 +1,6 @@
+_target_: daliload.recipes.bert.BertPretraining
+tokenizer: google-bert/bert-base-uncased
+max_length: 128
+max_predictions: 20
+mask_rate: 0.15
+transformers_format: false # true: `labels` and `attention_mask`, as BertForPreTraining takes them

@@ -1,0 +1,18 @@
+_target_: daliload.recipes.fourm.FourMTransfer
+tokenizer: ???
+inputs: [rgb@224]
+targets: [caption]
+mask_valid: false
+size: 224 # of the images whose names have no @N
+modality_info: null # changes and additions to conf/modalities/fourm.yaml
+augment: true # false: the evaluation crop
+augmenter: auto # pretokenized, random, center, padding, scale_jitter or none
+main_modality: null # the image in whose pixels crops are given; null: rgb, else the first image
+scale: [0.2, 1.0]
+ratio: [0.75, 1.3333]
+jitter_scale: [0.1, 2.0]
+flip: null # 0.5 for the random augmenter, else 0
+aligned_captions: true
+dtype: float32 # float16, bfloat16, or uint8, which is not normalised
+channels_last: false
+exif_transpose: false

@@ -1,0 +1,147 @@
+"""Modalities of pixels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, ClassVar
+
+import numpy as np
+
+from daliload.errors import check_count, check_flags
+from daliload.recipes.fourm.modality import Batch, Modality
+from daliload.sources.fields import IMAGE_EXTENSIONS, Field
+from daliload.views import Color, Crops, View
+
+_JITTER, _JITTER_CHANCE, _GRAY_CHANCE = (0.4, 0.4, 0.4, 0.1), 0.8, 0.2
+
+
+def standardize_depth(depth: Any, xp: ModuleType) -> Any:
+    """Standardise each image of [batch, 1, H, W] by the mean and variance of its middle 80% of values."""
+    ordered = xp.sort(depth.reshape(len(depth), -1), axis=1)
+    middle = ordered[:, int(0.1 * ordered.shape[1]) : int(0.9 * ordered.shape[1])]
+    mean, deviation = middle.mean(axis=1), xp.sqrt(middle.var(axis=1, ddof=1) + 1e-6)
+    return (depth - mean.reshape(-1, 1, 1, 1)) / deviation.reshape(-1, 1, 1, 1)
+
+
+def as_labels(levels: Any, xp: ModuleType) -> Any:
+    return levels[:, 0].astype(xp.int64)
+
+
+@dataclass(frozen=True)
+class ValidBlocks:
+    """True where a level is 255; with a `side` above 1, only for blocks in which all are."""
+
+    side: int
+
+    def __call__(self, levels: Any, xp: ModuleType) -> Any:
+        count, _, height, width = levels.shape
+        blocks = (levels == 255).reshape(count, 1, height // self.side, self.side, width // self.side, self.side)
+        return blocks.all(axis=(3, 5)).repeat(self.side, axis=2).repeat(self.side, axis=3)
+
+
+@dataclass(kw_only=True)
+class Dense(Modality):
+    type: ClassVar[str | None] = "img"
+    needs_crop = True
+    size: int = 0
+    patch_size: int = 16
+
+    def __post_init__(self) -> None:
+        check_count(f"size of {self.name}", self.size)
+        check_count(f"patch_size of {self.name}", self.patch_size)
+        self.max_tokens = self.max_tokens or max(self.size // self.patch_size, 1) ** 2
+        super().__post_init__()
+
+    @property
+    def field(self) -> str:
+        return self.path or self.name.partition("@")[0]
+
+    def stored_as(self) -> Field:
+        return image_field(self.field)
+
+    def read(self, batch: Batch) -> Crops:
+        geometry = batch.geometry
+        return Crops(geometry.boxes, flip=geometry.flips, color=self._color(batch))
+
+    def _color(self, batch: Batch) -> Color | None:
+        return None
+
+    def _view(self, shared: Mapping[str, Any], **settings: Any) -> View:
+        return View(self.field, **{"size": self.size, "interpolation": "bicubic", **shared, **settings})
+
+
+def image_field(name: str) -> Field:
+    """A bare KEY.jpg is a sample's photo, and no other modality."""
+    return Field("rgb", "image", extensions=IMAGE_EXTENSIONS) if name == "rgb" else Field(name)
+
+
+@dataclass(kw_only=True)
+class Rgb(Dense):
+    mean: float | Sequence[float] = 0.5
+    std: float | Sequence[float] = 0.5
+    color_jitter: bool = False
+
+    def view(self, shared: Mapping[str, Any]) -> View:
+        check_flags(color_jitter=self.color_jitter)
+        return self._view(shared, mean=self.mean, std=self.std, color=("jitter", "gray") if self.color_jitter else ())
+
+    def _color(self, batch: Batch) -> Color | None:
+        if not self.color_jitter:
+            return None
+        draws = batch.random.uniform(f"{self.field} color", shape=(6,)).T
+        gain, contrast, saturation, hue = (2 * draws[:4] - 1) * np.array(_JITTER)[:, None] * (draws[4] < _JITTER_CHANCE)
+        return Color(
+            gain=1 + gain,
+            contrast=1 + contrast,
+            contrast_about_gray=True,
+            saturation=1 + saturation,
+            hue=hue,
+            gray=draws[5] < _GRAY_CHANCE,
+        )
+
+
+@dataclass(kw_only=True)
+class Normals(Dense):
+    def view(self, shared: Mapping[str, Any]) -> View:
+        return self._view(shared, mean=0.5, std=0.5, color=("jitter",))
+
+    def _color(self, batch: Batch) -> Color:
+        """A mirrored surface points the other way along x."""
+        inverted = batch.geometry.flips[:, None] * np.array([1, 0, 0])
+        return Color(gain=1 - 2 * inverted, offset=inverted)
+
+
+@dataclass(kw_only=True)
+class Depth(Dense):
+    standardize: bool = True
+
+    def view(self, shared: Mapping[str, Any]) -> View:
+        dtype = "float32" if str(shared["dtype"]).endswith("uint8") else shared["dtype"]
+        return self._view(shared, channels="depth", dtype=dtype, finish=standardize_depth if self.standardize else None)
+
+
+@dataclass(kw_only=True)
+class Labels(Dense):
+    channel: int = 0
+    id_map: Mapping[int, int] | None = None
+    shift: int = 0
+
+    def view(self, shared: Mapping[str, Any]) -> View:
+        renamed = {int(old): new for old, new in (self.id_map or {}).items()}
+        lookup = tuple((renamed.get(level, level) + self.shift) % 256 for level in range(256))
+        settings = {"channels": "index", "channel": self.channel, "lookup": lookup, "finish": as_labels}
+        return self._view(shared, interpolation="nearest", dtype="uint8", channels_last=False, **settings)
+
+
+@dataclass(kw_only=True)
+class ValidMask(Dense):
+    type = None
+    pool: int = 1
+
+    def view(self, shared: Mapping[str, Any]) -> View:
+        check_count(f"pool of {self.name}", self.pool)
+        if self.size % self.pool:
+            raise ValueError(f"size={self.size} must be a multiple of {self.name}'s pool={self.pool}.")
+        return self._view(
+            shared, interpolation="nearest", dtype="uint8", channels="gray", finish=ValidBlocks(self.pool)
+        )

@@ -1,0 +1,93 @@
+"""4M's unified masking."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daliload.arrays import Array
+from daliload.draws import Random
+from daliload.errors import check_count, check_flags
+from daliload.masking.budgets import draw_budgets
+from daliload.recipes.fourm.alphas import make_alphas
+from daliload.recipes.fourm.base import FourMPreset, make_modalities
+from daliload.recipes.fourm.masks import with_masks
+from daliload.recipes.presets import PRESET
+from daliload.recipes.samples import Samples
+from daliload.views import Crops
+
+
+@dataclass(kw_only=True, eq=False)
+class FourM(FourMPreset):
+    """Gives each modality as `{"tensor", "input_mask", "target_mask", "decoder_attention_mask"}`.
+
+    The two masks are bool, and False means used; the attention mask is int32. They are [B,max_tokens] for images and
+    embeddings. For a sequence they are [B,2 * (max_tokens + 1)], as is its int32 tensor.
+    """
+
+    defaults = "fourm7"
+    tokenizer: Any = PRESET
+    alphas: Mapping[str, Any] | str | os.PathLike[str] = PRESET
+    sampling_weights: Sequence[float] | None = PRESET
+    input_tokens: int | Sequence[int] = PRESET
+    target_tokens: int | Sequence[int] | None = PRESET
+    skip_unseen_images: bool = PRESET
+
+    def _build(self) -> None:
+        check_flags(skip_unseen_images=self.skip_unseen_images)
+        self._alphas = make_alphas(self.alphas, self.sampling_weights)
+        self._input_range = _token_range("input_tokens", self.input_tokens)
+        self._target_range = None if self.target_tokens is None else _token_range("target_tokens", self.target_tokens)
+        modalities = make_modalities(self._alphas.names, "fourm", self.modality_info, None)
+        for modality in modalities:
+            if not modality.type:
+                raise ValueError(f"{modality.name} has no tokens to mask. Leave it out of the alphas.")
+        self._set_up(modalities, self.tokenizer, masked=True)
+        self._least, self._most = np.array(
+            [(modality.min_tokens, modality.max_tokens) for modality in modalities]
+        ).T.copy()
+        self._is_image = np.array([modality.type == "img" for modality in modalities])
+
+    def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
+        source = self._batch(samples, random)
+        values = [modality.read(source) for modality in self._modalities]
+        components = self._alphas.edges.searchsorted(random.uniform("component"), "right").clip(
+            max=len(self._alphas.edges) - 1
+        )
+        most = np.tile(self._most, (len(samples), 1))
+        inputs = self._budgets(random, "input", self._alphas.inputs[components], self._input_range, most)
+        targets = np.full_like(inputs, -1)
+        if self._target_range:
+            most -= inputs * self._is_image
+            targets = self._budgets(random, "target", self._alphas.targets[components], self._target_range, most)
+        draws, schemes = random.uniform("keep", shape=(len(values),)), self._alphas.keep[components]
+        keeps = np.select([schemes == 0, schemes == 1], [draws, 1.0], draws < 0.5)
+        batch = {}
+        for modality, value, keep, seen, wanted in zip(
+            self._modalities, values, keeps.T.copy(), inputs.T.copy(), targets.T.copy(), strict=True
+        ):
+            if self.skip_unseen_images and isinstance(value, Crops):
+                value.present = (seen > 0) | (wanted != 0)
+            batch[modality.name] = with_masks(
+                modality, value, self._vocabulary, keep, seen, wanted, random.keys(modality.name)
+            )
+        return batch
+
+    def _budgets(self, random: Random, purpose: str, alphas: Array, limits: tuple[int, int], most: Array) -> Array:
+        totals = limits[0] + random.integers(f"{purpose} total", limits[1] - limits[0] + 1)
+        return draw_budgets(np.ascontiguousarray(alphas), totals, self._least, most, random.keys(f"{purpose} budgets"))
+
+
+class FourM21(FourM):
+    """As `FourM`, with the defaults of 4M-21."""
+
+    defaults = "fourm21"
+
+
+def _token_range(setting: str, value: Any) -> tuple[int, int]:
+    low, high = value if isinstance(value, list | tuple) and len(value) == 2 else (value, value)
+    check_count(setting, low, 0)
+    check_count(f"The upper end of {setting}", high, low)
+    return int(low), int(high)

@@ -1,0 +1,86 @@
+"""4M's recipes without random masks: transfer, and the training of tokenizers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daliload.draws import Random
+from daliload.errors import check_count, check_flags
+from daliload.recipes.fourm.base import FourMPreset, make_modalities
+from daliload.recipes.fourm.masks import with_masks
+from daliload.recipes.presets import PRESET
+from daliload.recipes.samples import Samples
+
+
+def _names(value: str | Sequence[str]) -> list[str]:
+    """4M's configs join names with hyphens."""
+    return value.split("-") if isinstance(value, str) else list(value)
+
+
+@dataclass(kw_only=True, eq=False)
+class FourMTransfer(FourMPreset):
+    """As `FourM`, but each modality is wholly input or wholly target. `mask_valid` is a bare bool [B,1,S,S]."""
+
+    defaults = "fourm_transfer"
+    tokenizer: Any = PRESET
+    inputs: str | Sequence[str] = PRESET
+    targets: str | Sequence[str] = PRESET
+    mask_valid: bool = PRESET
+    size: int = PRESET
+
+    def _build(self) -> None:
+        check_flags(mask_valid=self.mask_valid)
+        self.inputs, self.targets = _names(self.inputs), _names(self.targets)
+        names = [*self.inputs, *self.targets]
+        names += ["mask_valid"] * (self.mask_valid and "mask_valid" not in names)
+        modalities = make_modalities(names, "fourm", self.modality_info, self.size)
+        for modality in modalities:
+            if modality.type == "seq_emb" and modality.name in self.targets:
+                raise ValueError(f"{modality.name} is an embedding, which can only be an input.")
+        self._set_up(modalities, self.tokenizer, masked=True)
+
+    def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
+        source, batch = self._batch(samples, random), {}
+        for modality in self._modalities:
+            value, is_input, count = modality.read(source), modality.name in self.inputs, len(samples)
+            if modality.type:
+                budgets = np.full(count, modality.max_tokens * is_input), np.full(count, -1)
+                value = with_masks(
+                    modality, value, self._vocabulary, np.ones(count), *budgets, random.keys(modality.name)
+                )
+                if modality.type != "img" and not is_input:
+                    value = {key: np.roll(array, modality.max_tokens, axis=1) for key, array in value.items()}
+            batch[modality.name] = value
+        return batch
+
+
+@dataclass(kw_only=True, eq=False)
+class FourMTokenizer(FourMPreset):
+    """Gives each of `modalities` as a tensor at `size`; `add_sizes` adds int64 `crop_coords` [B,4] and `orig_size` [B,2]."""
+
+    defaults = "fourm_tokenizer"
+    modalities: str | Sequence[str] = PRESET
+    size: int = PRESET
+    color_jitter: bool = PRESET
+    add_sizes: bool = PRESET
+    tokenizer: Any = PRESET
+
+    def _build(self) -> None:
+        check_count("size", self.size)
+        check_flags(add_sizes=self.add_sizes, color_jitter=self.color_jitter)
+        changes = dict(self.modality_info or {})
+        changes["rgb"] = {"color_jitter": self.color_jitter, **changes.get("rgb", {})}
+        modalities = make_modalities(_names(self.modalities), "fourm_tokenizer", changes, self.size)
+        for modality in modalities:
+            if modality.type not in (None, "img"):
+                raise ValueError(f"{modality.name} is a sequence to be masked, which fourm_tokenizer does not do.")
+        self._set_up(modalities, None, masked=False, with_sizes=self.add_sizes)
+
+    def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
+        source = self._batch(samples, random)
+        batch = {modality.name: modality.read(source) for modality in self._modalities}
+        if self.add_sizes:
+            batch |= {"crop_coords": source.geometry.boxes, "orig_size": source.geometry.sizes}
+        return batch

@@ -1,0 +1,197 @@
+"""LOCA: a reference view and query views of an image, with the reference patch that each query patch shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daliload.arrays import Array, kernel
+from daliload.draws import Random, below, uniform
+from daliload.errors import check_count, check_flags, check_fraction, suggestion
+from daliload.recipes.crops import check_range
+from daliload.recipes.images import ImagePreset
+from daliload.recipes.presets import PRESET, preset_settings
+from daliload.recipes.samples import Samples
+from daliload.sources.fields import Field
+from daliload.views import Color, Crops
+
+_TRIES = 100
+_LEAST_OVERLAP = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Kind:
+    """The settings that the views of one kind share."""
+
+    size: int
+    grid: int
+    area: Sequence[float]
+    flip: float
+    blur: float
+    solarize: float
+
+    def __post_init__(self) -> None:
+        check_count("grid", self.grid)
+        check_count("size", self.size)
+        check_range("area", self.area, 1)
+        for name in ("flip", "blur", "solarize"):
+            check_fraction(name, getattr(self, name))
+
+
+@dataclass(kw_only=True, eq=False)
+class Loca(ImagePreset):
+    """Gives `reference` and `query0`.. float32 [B,3,S,S], `queryN_mask` int32 [B,g,g,1] and `queryN_box` float32 [B,5]."""
+
+    defaults = "loca"
+    reference: Mapping[str, Any] = PRESET
+    query0: Mapping[str, Any] = PRESET
+    focal: Mapping[str, Any] = PRESET
+    focal_queries: int = PRESET
+    ratio: Sequence[float] = PRESET
+    antialias: bool = PRESET
+    color_jitter: float = PRESET
+    jitter_strength: Sequence[float] = PRESET
+    grayscale: float = PRESET
+    blur: bool = PRESET
+    blur_sigma: Sequence[float] = PRESET
+    solarize: bool = PRESET
+    mean: float | Sequence[float] = PRESET
+    std: float | Sequence[float] = PRESET
+    layout: str = PRESET
+    devices: int | None = PRESET
+
+    def _build(self) -> None:
+        stored = preset_settings(self.defaults)
+        for name in ("color_jitter", "grayscale"):
+            if getattr(self, name) is True:
+                setattr(self, name, stored[name])
+            check_fraction(name, getattr(self, name))
+        check_flags(blur=self.blur, solarize=self.solarize)
+        check_count("focal_queries", self.focal_queries, 0)
+        check_range("ratio", self.ratio)
+        check_range("blur_sigma", self.blur_sigma)
+        if np.shape(self.jitter_strength) != (4,):
+            raise ValueError("jitter_strength must be four numbers: brightness, contrast, saturation and hue.")
+        if self.devices is not None:
+            check_count("devices", self.devices)
+        reference, first, focal = (
+            _kind(name, getattr(self, name), stored[name]) for name in ("reference", "query0", "focal")
+        )
+        if reference.flip:
+            raise ValueError("The reference cannot be flipped, since the masks name its patches. Leave its flip at 0.")
+        self.kinds = {"reference": reference, "query0": first} | {
+            f"query{n + 1}": focal for n in range(self.focal_queries)
+        }
+        self.fields = {"image": Field.image()}
+        shared = {"antialias": self.antialias, "mean": self.mean, "std": self.std, "layout": self.layout}
+        self.views = {
+            name: self._view("image", size=kind.size, color=self._steps(kind), **shared)
+            for name, kind in self.kinds.items()
+        }
+
+    def _steps(self, kind: _Kind) -> tuple[str, ...]:
+        chances = (self.color_jitter, self.grayscale, self.blur * kind.blur, self.solarize * kind.solarize)
+        return tuple(
+            step for step, chance in zip(("jitter", "gray", "blur", "solarize"), chances, strict=True) if chance
+        )
+
+    def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
+        sizes, batch = samples.sizes("image"), {}
+        for name, kind in self.kinds.items():
+            limits = np.array([*kind.area, *self.ratio], float)
+            boxes, flips = (
+                draw_crops(sizes, limits, random.keys(f"{name} crop")),
+                random.chance(f"{name} flip", kind.flip),
+            )
+            batch[name] = Crops(
+                boxes, flip=flips, color=self._color(random.uniform(f"{name} color", shape=(9,)).T, kind)
+            )
+            if name != "reference":
+                reference, grid = batch["reference"].box, self.kinds["reference"].grid
+                batch[f"{name}_mask"] = patch_correspondence(reference, grid, boxes, flips, kind.size, kind.grid)[
+                    ..., None
+                ]
+                batch[f"{name}_box"] = overlap(reference, boxes)
+        return batch
+
+    def _color(self, draws: Array, kind: _Kind) -> Color:
+        changes = (2 * draws[:4] - 1) * np.array(self.jitter_strength)[:, None] * (draws[4] < self.color_jitter)
+        low, high = self.blur_sigma
+        return Color(
+            offset=changes[0],
+            contrast=1 + changes[1],
+            saturation=1 + changes[2],
+            hue=changes[3],
+            gray=draws[5] < self.grayscale,
+            blur=(low + draws[6] * (high - low)) * (draws[7] < self.blur * kind.blur),
+            solarize=draws[8] < self.solarize * kind.solarize,
+        )
+
+    def absent(self, key: str) -> Any:
+        return -1 if key.endswith("_mask") else 0
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        if self.devices is None:
+            return batch
+        if len(batch["reference"]) % self.devices:
+            raise ValueError(
+                f"A batch of {len(batch['reference'])} does not split over devices={self.devices}. "
+                "Make batch_size a multiple of it, and pass drop_last=True."
+            )
+        return {
+            key: value if key.startswith("__") else value.unflatten(0, (self.devices, -1))
+            for key, value in batch.items()
+        }
+
+
+def _kind(name: str, given: Mapping[str, Any], stored: dict[str, Any]) -> _Kind:
+    for key in given.keys() - stored.keys():
+        raise ValueError(f"{name} has no setting {key!r}. {suggestion(key, stored)}")
+    return _Kind(**{**stored, **given})
+
+
+@kernel
+def draw_crops(sizes: Array, limits: Array, keys: Array) -> Array:
+    """Boxes as TensorFlow's `sample_distorted_bounding_box` draws them. `limits` are the area's and the ratio's ranges."""
+    boxes = np.zeros((len(keys), 4), np.int64)
+    for row in range(len(keys)):
+        rows, columns, key = sizes[row, 0], sizes[row, 1], keys[row]
+        least, most = limits[0] * rows * columns, limits[1] * rows * columns
+        boxes[row, 2], boxes[row, 3] = rows, columns
+        for counter in range(0, 4 * _TRIES, 4):
+            ratio = limits[2] + uniform(key, counter) * (limits[3] - limits[2])
+            tallest = min(int(np.rint(np.sqrt(most / ratio))), int((columns + 0.499) / ratio), rows)
+            shortest = min(int(np.rint(np.sqrt(least / ratio))), tallest)
+            height = shortest + below(key, counter + 1, tallest - shortest + 1)
+            width = int(np.rint(height * ratio))
+            if least <= height * width <= most and 0 < width <= columns:
+                boxes[row, 0] = below(key, counter + 2, rows - height + 1)
+                boxes[row, 1] = below(key, counter + 3, columns - width + 1)
+                boxes[row, 2], boxes[row, 3] = height, width
+                break
+    return boxes
+
+
+def _near(index: Any, source: Any, target: Any) -> Array:
+    """The source element that nearest-neighbour resizing puts at `index` of `target` elements."""
+    return np.minimum((2 * index + 1) * source // (2 * target), source - 1)
+
+
+def patch_correspondence(
+    reference: Array, reference_grid: int, query: Array, flips: Array, size: int, grid: int
+) -> Array:
+    """int32 [batch, grid, grid]: the reference patch under each query patch's centre, or -1."""
+    pixels = query[:, :2, None] + _near(_near(np.arange(grid), size, grid), query[:, 2:, None], size)
+    inside, extents = pixels - reference[:, :2, None], reference[:, 2:, None]
+    cells = np.where((inside >= 0) & (inside < extents), _near(inside, reference_grid, extents), -1)
+    rows, columns = cells[:, 0, :, None], np.where(flips[:, None], cells[:, 1, ::-1], cells[:, 1])[:, None]
+    return np.where((rows < 0) | (columns < 0), -1, reference_grid * rows + columns).astype(np.int32)
+
+
+def overlap(reference: Array, query: Array) -> Array:
+    """float32 [batch, 5]: whether the overlap is valid, and its y, x, h and w in units of the reference crop."""
+    start = np.maximum(query[:, :2] - reference[:, :2], 0)
+    end = np.minimum(query[:, :2] + query[:, 2:] - reference[:, :2], reference[:, 2:])
+    extent = np.maximum(end - start, 0) / reference[:, 2:]
+    return np.column_stack([(extent > _LEAST_OVERLAP).all(axis=1), start / reference[:, 2:], extent]).astype(np.float32)
