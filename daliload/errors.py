@@ -23,7 +23,7 @@ class BadSample:
     cause: str
 
     def __str__(self) -> str:
-        return f"{self.shard}, sample {self.key!r}, field {self.field!r}: {self.cause}"
+        return printable(f"{self.shard}, sample {self.key!r}, field {self.field!r}: {self.cause}")
 
     @staticmethod
     def summary(samples: Iterable["BadSample"]) -> str:
@@ -88,3 +88,8 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         raise ImportError(
             f"{purpose} needs {module} ({error}). In daliload's checkout, run: pip install '.[{extra}]'"
         ) from None
+
+
+def printable(text: str) -> str:
+    """Text from users' files, with the characters that would steer a terminal spelt out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -3,6 +3,7 @@
 rgb@224: &rgb {kind: rgb, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
 rgb@448: *rgb
 mask_valid: {kind: valid_mask, pool: 1}
+class_idx: {kind: class}
 
 caption: {kind: caption, max_tokens: 256}
 t5_caption: {kind: embedding, max_tokens: 77, dim: 4096}

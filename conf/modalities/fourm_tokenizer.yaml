@@ -8,3 +8,4 @@ mask_valid: {kind: valid_mask, pool: 1}
 human_poses: {kind: pose_vector}
 sam_mask: {kind: polygon_masks, mask_size: 64, max_instances: 1}
 caption: {kind: text}
+class_idx: {kind: class}

@@ -143,6 +143,7 @@ class Loader:
         weights = [float(part.weight) for part in parts]
         blend = Blend(weights, seed=int(seed), lanes=int(lanes))
         self._planner = Planner(opened, blend, seed=int(seed), skip=on_error == "skip", with_info=with_info)
+        self._recipe = recipe if recipe and all(part.recipe for part in parts) else opened[0].recipe
         self._epoch_size = int(epoch_size or opened[0].passes.size)
         identity = fingerprint(
             [part.dataset.identity() for part in opened],
@@ -170,8 +171,8 @@ class Loader:
 
     @property
     def recipe(self) -> Recipe:
-        """The recipe as it reads this data; of a mixture, the first part's."""
-        return self._planner.parts[0].recipe
+        """The recipe as it reads this data. Of a mixture: the loader's own, else the first part's."""
+        return self._recipe
 
     @property
     def num_samples(self) -> int:

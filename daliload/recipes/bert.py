@@ -55,9 +55,10 @@ class BertPretraining(Preset):
         check_count("max_predictions", self.max_predictions)
         check_fraction("mask_rate", self.mask_rate)
         check_flags(transformers_format=self.transformers_format)
-        tokenizer = load_tokenizer(self.tokenizer)
+        self.text_tokenizer = tokenizer = load_tokenizer(self.tokenizer)
         self._special = np.array([special_id(tokenizer, name) for name in ("[CLS]", "[SEP]", "[PAD]")])
         self._mask, self.vocab_size = special_id(tokenizer, "[MASK]"), tokenizer.get_vocab_size()
+        self.pad_id = int(self._special[2])
         self.fields = {"input_ids": Field("input_ids")}
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
@@ -116,9 +117,12 @@ class BertClassification(Preset, Adaptive):
             self.text_fields = [self.text_fields]
         if self.text_fields is not None and len(self.text_fields) not in (1, 2):
             raise ValueError(f"text_fields must name one or two columns, not {self.text_fields!r}.")
-        self._tokenizer = load_tokenizer(self.tokenizer)
-        self._tokenizer.enable_truncation(self.max_length)
-        self._pad, self.vocab_size = special_id(self._tokenizer, "[PAD]", "<pad>"), self._tokenizer.get_vocab_size()
+        self.text_tokenizer = load_tokenizer(self.tokenizer)
+        self.text_tokenizer.enable_truncation(self.max_length)
+        self._pad, self.vocab_size = (
+            special_id(self.text_tokenizer, "[PAD]", "<pad>"),
+            self.text_tokenizer.get_vocab_size(),
+        )
 
     def adapted(self, data: Surveyor) -> Recipe:
         survey, recipe = data.survey(), copy.copy(self)
@@ -151,7 +155,7 @@ class BertClassification(Preset, Adaptive):
         if "text_pair" in self.fields:
             texts = list(zip(texts, samples.texts("text_pair"), strict=True))
         labels, numbers = self._labels(samples), samples.integers("idx") if "idx" in self.fields else samples.numbers
-        encoded = self._tokenizer.encode_batch_fast(texts)
+        encoded = self.text_tokenizer.encode_batch_fast(texts)
         ids = Ragged.of([found.ids for found in encoded])
         return {
             "input_ids": ids.padded(self.max_length, self._pad),

@@ -86,15 +86,18 @@ class ImageText(_OneImage):
 
     def _build(self) -> None:
         super()._build()
-        self._tokenizer = load_tokenizer(self.tokenizer)
-        check_count("max_length", self.max_length, self._tokenizer.num_special_tokens_to_add(False) + 1)
-        self._tokenizer.enable_truncation(self.max_length)
+        self.text_tokenizer = load_tokenizer(self.tokenizer)
+        check_count("max_length", self.max_length, self.text_tokenizer.num_special_tokens_to_add(False) + 1)
+        self.text_tokenizer.enable_truncation(self.max_length)
         named = self.pad_token or getattr(self.tokenizer, "pad_token", None)
-        self._pad = special_id(self._tokenizer, *[named] if named else ["[PAD]", "<pad>", "<|endoftext|>"])
+        self._pad = special_id(self.text_tokenizer, *[named] if named else ["[PAD]", "<pad>", "<|endoftext|>"])
+        self.vocab_size = self.text_tokenizer.get_vocab_size()
         self.fields = {"image": Field.image(), "caption": Field("caption", "text", extensions=("txt", "json"))}
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
-        ids = encode(self._tokenizer, read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True))
+        ids = encode(
+            self.text_tokenizer, read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True)
+        )
         return {
             "image": self._crops(samples.sizes("image"), random),
             "input_ids": ids.padded(self.max_length, self._pad),

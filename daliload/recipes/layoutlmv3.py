@@ -57,12 +57,14 @@ class LayoutLMv3(ImagePreset):
         if not self.min_aspect or not isinstance(self.span_length, int | float) or not 0 < self.span_length < 500:
             raise ValueError("min_aspect must be above 0, and span_length between 0 and 500.")
         check_flags(boxes_in_pixels=self.boxes_in_pixels)
-        self._tokenizer = load_tokenizer(self.tokenizer)
-        if isinstance(self._tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
-            self._tokenizer.pre_tokenizer.add_prefix_space = True
+        self.text_tokenizer = load_tokenizer(self.tokenizer)
+        if isinstance(self.text_tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
+            self.text_tokenizer.pre_tokenizer.add_prefix_space = True
         spellings = (("<s>", "[CLS]"), ("</s>", "[SEP]"), ("<pad>", "[PAD]"), ("<mask>", "[MASK]"))
-        self._start, self._end, self._pad, self._mask = (special_id(self._tokenizer, *names) for names in spellings)
-        self.vocab_size = self._tokenizer.get_vocab_size()
+        self._start, self._end, self.pad_id, self._mask = (
+            special_id(self.text_tokenizer, *names) for names in spellings
+        )
+        self.vocab_size = self.text_tokenizer.get_vocab_size()
         self._pieces: dict[str, list[int]] = {}
         self.fields = {
             "page_ids": Field("page_ids"),
@@ -119,11 +121,11 @@ class LayoutLMv3(ImagePreset):
             known.update(
                 zip(
                     new,
-                    (row.tolist() for row in encode(self._tokenizer, new, special_tokens=False).rows()),
+                    (row.tolist() for row in encode(self.text_tokenizer, new, special_tokens=False).rows()),
                     strict=True,
                 )
             )
-        ids = np.full((len(tables), self.max_length), self._pad)
+        ids = np.full((len(tables), self.max_length), self.pad_id)
         boxes, lengths = np.zeros((*ids.shape, 4), np.int64), np.empty(len(tables), np.int64)
         for row, (words, corners) in enumerate(tables):
             pieces = Ragged.of([known[word] for word in words])

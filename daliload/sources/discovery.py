@@ -21,7 +21,7 @@ _KINDS = (
     ("table", re.compile(r"\.(parquet|arrow)$", re.IGNORECASE)),
     ("table", re.compile(r"(\.(jsonl|ndjson|csv|tsv)(\.gz)?|-of-\d+\.json(\.gz)?)$", re.IGNORECASE)),
 )
-_SPLITS = ("train", "validation", "val", "valid", "dev", "test")
+SPLITS = ("train", "validation", "val", "valid", "dev", "test")
 
 
 class Shard(NamedTuple):
@@ -50,6 +50,7 @@ class _Discovery:
         self._source, self._storage, self._names = source, storage, names
         self._groups: list[tuple[list[str], list[str]]] = []  # folder names, and a file in each
         self._roots: list[tuple[list[str], list[str]]] = []
+        self._split_is_optional = (source.split or "").endswith("?")
 
     def run(self) -> Found:
         for pattern in self._source.patterns:
@@ -103,7 +104,7 @@ class _Discovery:
         listings = [self._storage.entries(path) for path in paths]
         files, subfolders = listings[0]
         inner = {base_name(subfolder): subfolder for subfolder in subfolders}
-        split = None if split_chosen else self._source.split
+        split = None if split_chosen else self._source.split and self._source.split.removesuffix("?")
         if split in inner:
             self._add_folder(folders, [f"{path.rstrip('/')}/{split}" for path in paths], split_chosen=True)
         elif self._holds_shards(files, subfolders):
@@ -117,7 +118,11 @@ class _Discovery:
         elif len(inner) == 1 and self._leads_to_shards(subfolders[0]):
             # TensorFlow Datasets' NAME/CONFIG/VERSION, and the Hub's data/.
             self._add_folder(folders, [f"{path.rstrip('/')}/{next(iter(inner))}" for path in paths], split_chosen)
-        elif split or "train" in inner or (subfolders and self._leads_to_shards(subfolders[0])):
+        elif (
+            (split and not self._split_is_optional)
+            or "train" in inner
+            or (subfolders and self._leads_to_shards(subfolders[0]))
+        ):
             raise DataError(
                 f"{shown(paths[0])} has the folders {listed(inner)}"
                 + (f", and no split {split!r}." if split else f", and the recipe reads {self._wanted()}.")
@@ -137,7 +142,7 @@ class _Discovery:
         covered = {number for name in wanted for number, _ in self._names.matches(name)}
         needed = {n for n, field in enumerate(self._names.fields) if field.required and "cls" not in field.spellings}
         if wanted and self._leads_to_shards(inner[wanted[0]]):
-            return wanted if covered or not set(inner) & set(_SPLITS) else []
+            return wanted if covered or not set(inner) & set(SPLITS) else []
         return wanted if covered and (needed <= covered or len(covered) > 1) else []
 
     def _holds_shards(self, files: list[str], subfolders: list[str]) -> bool:
@@ -165,12 +170,12 @@ class _Discovery:
         def has(name: str, file: str) -> bool:
             return bool(re.search(rf"(^|[-_.]){re.escape(name)}($|[-.]|_\d)", base_name(file)))
 
-        present = [name for name in _SPLITS if any(has(name, file) for file in files)]
-        if split is None:
+        present = [name for name in SPLITS if any(has(name, file) for file in files)]
+        if split is None or (self._split_is_optional and not present):
             if len(present) > 1:
                 raise DataError(
                     f"{shown(folder)} holds the splits {listed(present)}. Choose one: Source(path, split={present[0]!r}), "
-                    f"or split={present[0]} on the command line."
+                    f"or storage.split={present[0]} on the command line."
                 )
             return files
         if chosen := [file for file in files if has(split, file)]:

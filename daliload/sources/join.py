@@ -12,7 +12,7 @@ from daliload.sources.members import GZIPPED, Encoding
 
 _Place = TypeVar("_Place")
 _ENCODINGS = {"json": Encoding.JSON, "jsn": Encoding.JSON, "npy": Encoding.NPY}
-_PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|changelog)\b", re.IGNORECASE)
+PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|changelog)\b", re.IGNORECASE)
 _PAPERWORK_EXTENSIONS = ("txt", "md", "rst")
 _BY_NAME, _BY_FOLDER, _BY_EXTENSION, _BORROWED = range(0, 4000, 1000)
 
@@ -117,7 +117,7 @@ class Join(Generic[_Place]):
         """The samples that have any wanted field, in order of first appearance."""
         kept = {}
         for key, sample in self._samples.items():
-            if sample.paperwork and _PAPERWORK.match(key.rpartition("/")[2]):
+            if sample.paperwork and PAPERWORK.match(key.rpartition("/")[2]):
                 continue
             owner = self._owner(key)
             # KEY.depth.png is a member of KEY, while `Track 2.0.jpg` with `Track 2.0.cls` is a sample.

@@ -31,6 +31,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     samples: int
     shards: list[ShardEntry]
     skipped: list[dict[str, str]] = []  # the inputs that `pack` left out: input and cause
+    job: str = ""  # a digest of the call and the inputs, by which `pack` knows its own finished work
     classes: list[str] = []  # the name of each `cls`, if known
 
 

@@ -26,7 +26,8 @@ class Source:
     Args:
         path: A path, brace or bracket pattern, glob, folder or URL; a list of them; or a `datasets.Dataset`.
         format: "webdataset", "tfrecord", "table" or "folders". "auto" goes by the file names.
-        split: The split to read from a folder or Hub data set that holds several.
+        split: The split to read from a folder or Hub data set that holds several. "train?" also
+            takes a folder that names no splits.
         modality_name_map: Renames stored folders, member names and columns to the recipe's fields.
         samples_per_shard: Declares every shard's sample count, which saves the scan.
         max_samples: Keeps a fixed random subset of a set of loose files.

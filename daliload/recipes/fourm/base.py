@@ -26,6 +26,7 @@ KINDS: dict[str, Any] = {
     "valid_mask": dense.ValidMask,
     "tokens": stored.ImageTokens,
     "token_sequence": stored.TokenSequence,
+    "class": stored.ClassIndex,
     "caption": stored.Caption,
     "text": stored.Text,
     "embedding": stored.Embedding,
@@ -150,6 +151,15 @@ class FourMPreset(ImagePreset):
 
     def absent(self, key: str) -> Any:
         return key.endswith(("/input_mask", "/target_mask"))
+
+    @property
+    def text_tokenizer(self) -> Any:
+        return self._vocabulary and self._vocabulary.tokenizer
+
+    @property
+    def vocab_size(self) -> int:
+        """That of the text tokenizer; 0 without sequences."""
+        return self._vocabulary.tokenizer.get_vocab_size() if self._vocabulary else 0
 
     @property
     def modality_table(self) -> dict[str, Modality]:

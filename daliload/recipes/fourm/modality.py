@@ -59,6 +59,11 @@ class Modality(ABC):
     def field(self) -> str:
         return self.path or self.name
 
+    @property
+    def vector_size(self) -> int:
+        """The numbers of a value that is neither pixels nor tokens; else 0."""
+        return 0
+
     def stored_as(self) -> Field:
         return Field(self.field, extensions=self.extensions)
 

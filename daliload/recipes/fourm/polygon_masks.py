@@ -37,6 +37,10 @@ class PolygonMasks(Modality):
         for setting in ("size", "mask_size", "max_instances"):
             check_count(f"{setting} of {self.name}", getattr(self, setting))
 
+    @property
+    def vector_size(self) -> int:
+        return self.mask_size**2
+
     def read(self, batch: Batch) -> dict[str, Array]:
         samples, geometry = batch.samples, batch.geometry
         chosen = samples.map(

@@ -84,6 +84,10 @@ class Poses(Modality):
 
 @dataclass(kw_only=True)
 class PoseVector(Modality):
+    @property
+    def vector_size(self) -> int:
+        return _BODY_POSE
+
     def read(self, batch: Batch) -> Array:
         members = batch.samples.json(self.field, dict[str, Any] | list[None])
         return np.array(batch.samples.map(self.field, _first_body_pose, members), np.float32)

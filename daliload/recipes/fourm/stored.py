@@ -75,6 +75,17 @@ class TokenSequence(_StoredIds):
         return Tokens(Ragged(ids.values + self.vocab_offset, ids.bounds))
 
 
+@dataclass(kw_only=True)
+class ClassIndex(Modality):
+    """From `cls`, or from the place of a sample's subfolder among the sorted ones."""
+
+    def stored_as(self) -> Field:
+        return Field(self.field, "cls")
+
+    def read(self, batch: Batch) -> Array:
+        return batch.samples.integers(self.field)
+
+
 def _caption_choices(batch: Batch, name: str) -> Array:
     return batch.geometry.choices if batch.aligned_captions else batch.random.integers(f"{name} choice", 2**31)
 

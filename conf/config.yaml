@@ -1,0 +1,58 @@
+defaults:
+  - _self_
+  - recipe: classification
+
+# The arguments of daliload.Loader.
+loader:
+  _target_: daliload.Loader
+  _convert_: all
+  source: ???
+  recipe: ${recipe}
+  batch_size: 64
+  shuffle: true
+  seed: 0
+  shuffle_window: null
+  lanes: 1
+  epoch_size: null
+  drop_last: null
+  repeats: 1
+  device: auto
+  num_workers: null
+  num_threads: null
+  rank: null
+  world_size: null
+  reader: indexed
+  on_error: null
+  max_error_rate: 0.05
+  with_info: false
+  engine: processes
+  ray_options: null
+  decoder:
+    _target_: daliload.Decoder
+    hw_decoder_load: 0.65
+    jpeg_fancy_upsampling: true
+    preallocate_height_hint: 0
+    preallocate_width_hint: 0
+    device_memory_padding: 16777216
+    host_memory_padding: 8388608
+    affine: false
+    cpu_resize: fused
+
+# The options of daliload.Source, which the commands apply to every source. null leaves the default.
+storage:
+  format: null
+  split: null
+  modality_name_map: null
+  samples_per_shard: null
+  max_samples: null
+  skip_missing: null
+  cache_dir: null
+  cache_size: null
+  storage_options: null
+  retries: null
+  max_pixels: null
+  max_member_bytes: null
+  allow_pickle: null
+
+# A 4M data YAML, in place of loader.source. It needs recipe=fourm7 or fourm21.
+data_config: null

@@ -1,0 +1,3 @@
+_target_: daliload.training.models.images.Classifier
+classes: 1000
+width: 64

@@ -1,0 +1,1 @@
+_target_: ??? # any torch.nn.Module; add its arguments as +model.NAME=VALUE

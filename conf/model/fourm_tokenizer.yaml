@@ -1,0 +1,3 @@
+_target_: daliload.training.models.images.Autoencoder
+width: 32
+code: 8

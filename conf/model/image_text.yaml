@@ -1,0 +1,2 @@
+_target_: daliload.training.models.images.Contrastive
+width: 64

@@ -1,0 +1,16 @@
+defaults:
+  - _self_
+  - quiet
+
+source: ??? # the folder of loose files
+out: ??? # shards go to OUT/SPLIT/
+layout: auto # classes (CLASS/IMAGE), files (IMAGE beside KEY.txt) or modalities (MODALITY/SUBFOLDER/KEY.ext)
+split: train # unless the source has folders such as train/ and val/
+add: null # a modality's name: add the files of `source` to the shards in `out`, aligned by key
+shard_size: 1000
+shuffle: true
+max_examples_per_split: null
+on_error: raise # or skip
+overwrite: false
+num_workers: null
+engine: processes # or ray

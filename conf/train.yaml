@@ -1,0 +1,28 @@
+defaults:
+  - config
+  - model: ${recipe}
+  - _self_
+  - quiet
+
+optimizer:
+  _target_: torch.optim.AdamW
+  lr: 0.002
+  weight_decay: 0.01
+
+train:
+  dir: runs/${hydra:runtime.choices.recipe} # holds checkpoint.pt, from which the same command resumes
+  epochs: 1
+  steps: null # in place of epochs
+  warmup_steps: 10 # then a cosine decay
+  clip_norm: 1.0
+  precision: auto # mixed on a GPU; or float32, float16, bfloat16
+  checkpoint_every: 500 # steps
+  log_every: 20
+  seed: 0 # of the weights and dropout
+  keywords: false # call model(**batch), not model(batch)
+  find_unused_parameters: true
+
+# Validated after each epoch, with the evaluation crop.
+val:
+  source: null
+  split: null

@@ -1,0 +1,3 @@
+from daliload.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,32 @@
+"""`daliload check`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from omegaconf import DictConfig
+
+from daliload.cli.loaders import read_data, write_json
+from daliload.cli.overrides import launch
+from daliload.planning.mixture import Mixture, Part
+from daliload.preflight import check_part
+from daliload.processes import usable_cores
+
+
+def main(arguments: Sequence[str]) -> int:
+    return launch("check", arguments, _run)
+
+
+def _run(config: DictConfig) -> int:
+    data, reports = read_data(config), []
+    workers = usable_cores() if config.loader.num_workers is None else config.loader.num_workers
+    for part in (
+        *(data.source.parts if isinstance(data.source, Mixture) else [Part(data.source)]),
+        *data.validation.values(),
+    ):
+        reports.append(check_part(part, data.recipe, workers=workers, seed=config.loader.seed))
+        if config.json != "-":
+            print(reports[-1], flush=True)
+    sound = not any(report.bad or report.damaged_shards for report in reports)
+    if config.json:
+        write_json(config.json, {"version": 1, "ok": sound, "sources": list(map(asdict, reports))})
+    return 0 if sound else 1

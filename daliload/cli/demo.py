@@ -1,0 +1,48 @@
+"""`daliload demo`."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from daliload.cli.overrides import as_override, launch, own_options
+from daliload.cli.train import train
+from daliload.demo import DemoSet, make_demo
+from daliload.training.checkpoints import NAME
+
+_TRAINING = ["loader.batch_size=16", "train.steps=120", "optimizer.lr=0.004"]
+
+
+def overrides_for(demo: DemoSet) -> list[str]:
+    settings = [
+        f"recipe.{key}={value if key == 'tokenizer' else as_override(value)}" for key, value in demo.settings.items()
+    ]
+    return [
+        f"recipe={demo.preset}",
+        f"loader.source={demo.path}",
+        *settings,
+        *["storage.allow_pickle=true"] * demo.pickled,
+    ]
+
+
+def main(arguments: Sequence[str]) -> int:
+    own, rest = own_options(arguments, {"recipe": "fourm7", "dir": "runs/demo", "samples": "256"})
+    if not own["samples"].isdigit() or int(own["samples"]) < 16:
+        raise ValueError(f"samples must be a whole number of at least 16, not {own['samples']!r}.")
+    folder = Path(own["dir"]).expanduser()
+    print(
+        f"Drawing {own['samples']} samples for {own['recipe']} in {folder}. A first run also compiles kernels.",
+        flush=True,
+    )
+    demo = make_demo(own["recipe"], folder, int(own["samples"]))
+    run = folder / f"{demo.preset}-run"
+
+    def task(config: DictConfig) -> int:
+        (run / NAME).unlink(missing_ok=True)  # The demo shows the loss falling from the start, every time.
+        if losses := train(config):
+            print(f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. To see a batch:")
+            print(" ", shlex.join(["daliload", "preview", *overrides_for(demo)]))
+        return 0
+
+    return launch("train", [*overrides_for(demo), f"train.dir={run}", *_TRAINING, *rest], task)

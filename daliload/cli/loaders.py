@@ -1,0 +1,73 @@
+"""From a command's config to its sources, recipe and loaders."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+
+from daliload.cli.overrides import plain_config
+from daliload.fourm_data import read_data_config
+from daliload.loader import Loader
+from daliload.planning.mixture import Mixture, Part
+from daliload.recipes.base import Recipe
+from daliload.sources.source import Source
+
+
+class Data(NamedTuple):
+    source: Any
+    recipe: Recipe
+    validation: dict[str, Part]
+    options: dict[str, Any]  # the loader's other arguments
+
+    def loader(self, **changes: Any) -> Loader:
+        return Loader(self.source, self.recipe, **self.options | changes)
+
+
+def _built(node: Any) -> Any:
+    return instantiate(node, _convert_="all") if OmegaConf.is_config(node) else node
+
+
+def storage_options(config: DictConfig) -> dict[str, Any]:
+    return {key: value for key, value in plain_config(config.storage).items() if value is not None}
+
+
+def stored(node: Any, options: dict[str, Any]) -> Any:
+    """A source of the config, with the options of `storage`."""
+    source = _built(node)
+    if isinstance(source, Mixture):
+        return Mixture([replace(part, source=stored(part.source, options)) for part in source.parts])
+    return replace(Source.of(source), **options)
+
+
+def read_data(config: DictConfig) -> Data:
+    storage = storage_options(config)
+    source = None if config.data_config else stored(config.loader.source, storage)
+    recipe = _built(config.loader.recipe)
+    options = {
+        str(key): _built(config.loader[key])
+        for key in config.loader
+        if key not in ("source", "recipe", "_target_", "_convert_")
+    }
+    if source:
+        return Data(source, recipe, {}, options)
+    if not OmegaConf.is_missing(config.loader, "source"):
+        raise ValueError("Give either loader.source or data_config, not both.")
+    return Data(*read_data_config(config.data_config, recipe, storage), options)
+
+
+def with_any_epoch(data: Data) -> Data:
+    """A mixture needs an epoch size, which a command that only takes some batches should not ask for."""
+    if isinstance(data.source, Mixture) and not data.options["epoch_size"]:
+        data.options["epoch_size"] = 2**40
+    return data
+
+
+def write_json(target: str, content: Any) -> None:
+    text = json.dumps(content, indent=2)
+    if target == "-":
+        print(text)
+    else:
+        Path(target).expanduser().write_text(text + "\n")

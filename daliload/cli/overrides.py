@@ -1,0 +1,161 @@
+"""From a command line to its Hydra config."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, InstantiationException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from daliload.cli.usage import chosen_recipe
+from daliload.config import CONF, names_in, read_yaml
+from daliload.errors import suggestion
+
+_PATHS = (
+    "loader.source",
+    "val.source",
+    "source",
+    "out",
+    "json",
+    "data_config",
+    "train.dir",
+    "storage.cache_dir",
+    "recipe.tokenizer",
+)
+_WITH_VALUE = ("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp", "--cfg", "-c", "--package", "-p")
+_ALONE = ("--multirun", "-m", "--resolve")
+
+
+def as_override(value: Any) -> str:
+    """Any plain value in Hydra's grammar. Text stays text: nothing in it is interpolated."""
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(as_override, value)) + "]"
+    if not isinstance(value, str | os.PathLike):
+        return "null" if value is None else str(value)
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value))
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda match: 2 * match[1] + "\\'" * len(match[2]), text) + "'"
+
+
+def quoted(argument: str) -> str:
+    """Hydra's grammar trips on what paths hold, such as brackets, braces, commas and spaces."""
+    key, _, value = argument.partition("=")
+    name = key.lstrip("+")
+    already = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    if name in _PATHS and not already and value != "null" and not value.startswith("{_target_"):
+        is_list = name.endswith(".source") and re.fullmatch(r"\[.*\]", value) and not re.match(r"\[[^\[\]]*\].", value)
+        items = [item.strip(" '\"") for item in re.findall(r"(?:\{[^{}]*\}|\[[^\[\]]*\]|[^,])+", value[1:-1])]
+        return f"{key}={as_override(items if is_list else value)}"
+    try:
+        OverridesParser.create().parse_overrides([argument])
+    except HydraException:
+        return f"{key}={as_override(value)}"
+    return argument
+
+
+def launch(command: str, arguments: Sequence[str], task: Callable[[DictConfig], int]) -> int:
+    """Run `task` on the command's config, through Hydra's own entry point, so that its flags and launchers work."""
+    flags, overrides, given = [], [], iter(arguments)
+    for argument in given:
+        if argument.partition("=")[0] in _WITH_VALUE + _ALONE:
+            flags += [argument, next(given, "")] if argument in _WITH_VALUE else [argument]
+        elif argument.startswith("-") or ("=" not in argument and not argument.startswith("~")):
+            name = argument.lstrip("-").partition("=")[0].replace("-", "_")
+            hint = (
+                _advice(name, command, arguments) if argument.startswith("-") else f"See `daliload {command} --help`."
+            )
+            raise ValueError(f"Options are written KEY=VALUE, not {argument!r}. {hint}")
+        else:
+            overrides.append(quoted(argument))
+    statuses: list[int] = []
+    with _hydra_errors(command, arguments), _process_arguments([*overrides, *flags]):
+        hydra.main(str(CONF), command, "1.3")(_recording(task, statuses))()
+    return max(statuses, default=0)
+
+
+def _recording(task: Callable[[DictConfig], int], statuses: list[int]) -> Callable[[DictConfig], None]:
+    def run(config: DictConfig) -> None:
+        statuses.append(task(config))
+
+    return run
+
+
+@contextmanager
+def _process_arguments(arguments: list[str]) -> Iterator[None]:
+    """Hydra reads its arguments from the process, and hands errors on only with this variable."""
+    saved, full = sys.argv, os.environ.get("HYDRA_FULL_ERROR", "0")
+    sys.argv, os.environ["HYDRA_FULL_ERROR"] = ["daliload", *arguments], "1"
+    try:
+        yield
+    finally:
+        sys.argv, os.environ["HYDRA_FULL_ERROR"] = saved, full
+
+
+@contextmanager
+def _hydra_errors(command: str, arguments: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except InstantiationException as error:
+        cause: BaseException = error
+        while isinstance(cause, InstantiationException) and cause.__cause__:
+            cause = cause.__cause__
+        if isinstance(cause, MissingMandatoryValue):
+            raise _missing(cause) from None
+        if isinstance(cause, TypeError | ImportError | InstantiationException):
+            raise ValueError(f"{str(error).splitlines()[0].rstrip(':')}: {str(cause).splitlines()[0]}") from None
+        raise cause from None
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        advice = suggestion(name, error.options) if error.options else "Check --config-dir."
+        raise ValueError(f"There is no {group or 'config'} {name!r}. {advice}") from None
+    except MissingMandatoryValue as error:
+        raise _missing(error) from None
+    except (HydraException, OmegaConfBaseException) as error:
+        if unknown := re.match(r"Could not override '([^']*)'", str(error)):
+            raise ValueError(f"There is no option {unknown[1]!r}. {_advice(unknown[1], command, arguments)}") from None
+        raise ValueError(" ".join(str(error).split())) from None
+
+
+def _missing(error: MissingMandatoryValue) -> ValueError:
+    key = str(error.full_key).replace("loader.recipe.", "recipe.")
+    return ValueError(f"{key} is needed. Add {key}=... to the command.")
+
+
+def _advice(name: str, command: str, arguments: Sequence[str]) -> str:
+    tree, recipe = read_yaml(CONF / f"{command}.yaml"), chosen_recipe(arguments)
+    if command != "pack":
+        groups = ("recipe", "model") if command == "train" else ("recipe",)
+        chosen = {group: read_yaml(CONF / group / f"{recipe}.yaml") for group in groups if recipe in names_in(group)}
+        tree = {**tree, **read_yaml(CONF / "config.yaml"), **chosen}
+    keys = [key for key in _keys(tree) if key != "defaults" and "._" not in key]
+    same = [key for key in keys if key.rpartition(".")[2] == name.rpartition(".")[2]]
+    return (
+        f"Did you mean {same[0]!r}?"
+        if same
+        else suggestion(name, keys) + f" To add a key, write +{name}=..." * name.startswith(("model.", "optimizer."))
+    )
+
+
+def _keys(tree: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in tree.items():
+        yield prefix + key
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{key}.")
+
+
+def plain_config(node: Any) -> Any:
+    return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+
+
+def own_options(arguments: Sequence[str], defaults: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+    """For the commands that read a few keys before any config: those, and the other arguments."""
+    pairs = [argument.partition("=") for argument in arguments]
+    own = {key: value for key, equals, value in pairs if equals and key in defaults}
+    return defaults | own, [argument for argument, (key, _, _) in zip(arguments, pairs, strict=True) if key not in own]

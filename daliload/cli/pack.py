@@ -1,0 +1,66 @@
+"""`daliload pack`."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from daliload.cli.overrides import launch, plain_config
+from daliload.errors import check_choice, listed
+from daliload.packing import pack
+from daliload.packing.extend import add_modality
+from daliload.packing.loose import Loose, as_example, find_samples
+from daliload.processes import usable_cores
+
+
+def main(arguments: Sequence[str]) -> int:
+    return launch("pack", arguments, lambda config: _add(config) if config.add else _pack(config))
+
+
+def _pack(config: DictConfig) -> int:
+    options = plain_config(config)
+    source, out, layout, split, _ = (options.pop(key) for key in ("source", "out", "layout", "split", "add"))
+    if Path(out).expanduser().resolve().is_relative_to(Path(source).expanduser().resolve()):
+        raise ValueError(f"out={out} lies inside the source. Choose a folder beside it.")
+    loose = find_samples(source, layout, str(split))
+    manifests = pack(
+        loose.splits, as_example, out, per_modality=loose.layout == "modalities", classes=loose.classes, **options
+    )
+    if loose.left_out:
+        print(f"Left out {len(loose.left_out)} files that belong to no image: {listed(map(repr, loose.left_out), 5)}")
+    for name, manifest in manifests.items():
+        classes = f" of {len(loose.classes)} classes" if loose.layout == "classes" else ""
+        skipped = f", {len(manifest['skipped'])} skipped" if manifest["skipped"] else ""
+        print(f"{Path(out, name)}: {manifest['samples']:,} samples{classes}{skipped}.")
+    print(
+        "Next:",
+        shlex.join(["daliload", "check", *_recipe_for(loose), f"loader.source={Path(out, next(iter(manifests)))}"]),
+    )
+    return 0
+
+
+def _recipe_for(loose: Loose) -> list[str]:
+    members = next(iter(loose.splits.values()))[0].members
+    if loose.layout == "modalities":
+        tokenized = any(name.startswith("crop_settings") for name in members)
+        return ["recipe=fourm7", "recipe.tokenizer=TOKENIZER.json"] if tokenized else ["recipe=fourm_tokenizer"]
+    if "cls" in members:
+        return ["recipe=classification"]
+    return (
+        ["recipe=image_text", "recipe.tokenizer=google-bert/bert-base-uncased"] if "txt" in members else ["recipe=loca"]
+    )
+
+
+def _add(config: DictConfig) -> int:
+    check_choice("on_error", config.on_error, ("raise", "skip"))
+    workers = usable_cores() if config.num_workers is None else config.num_workers
+    skip = config.on_error == "skip"
+    added = add_modality(
+        config.source, config.out, str(config.add), workers=workers, skip=skip, overwrite=config.overwrite
+    )
+    print(
+        f"Added {config.add} to {added.samples - len(added.missing):,} of {added.samples:,} samples; {added.unused:,} files match no key."
+    )
+    print("Read the set as", shlex.quote(f"loader.source={added.source}"))
+    return 0

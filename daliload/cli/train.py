@@ -1,0 +1,82 @@
+"""`daliload train`."""
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from hydra.utils import instantiate
+from omegaconf import DictConfig
+
+from daliload.cli import log_to_terminal
+from daliload.cli.loaders import Data, read_data, storage_options, stored
+from daliload.cli.overrides import launch, plain_config
+from daliload.loader import Loader
+from daliload.planning.mixture import Part
+from daliload.recipes.base import Recipe
+from daliload.training.loop import Settings, Trainer
+from daliload.training.ranks import process_group
+
+_EVALUATION = {"augment": False, "crop": "center"}
+
+
+def main(arguments: Sequence[str]) -> int:
+    return launch("train", arguments, _run)
+
+
+def _run(config: DictConfig) -> int:
+    train(config)
+    return 0
+
+
+def train(config: DictConfig) -> list[float]:
+    """Returns the logged losses."""
+    log_to_terminal()  # A launcher calls this in a process of its own.
+    settings, hydra = Settings(**plain_config(config.train)), HydraConfig.get()
+    if hydra.mode == RunMode.MULTIRUN:
+        settings = dataclasses.replace(settings, dir=f"{settings.dir}/{hydra.job.num}")
+    with process_group(config.loader.device), ExitStack() as stack:
+        data = read_data(config)
+        loader = stack.enter_context(data.loader())
+        options = data.options | {
+            "shuffle": False,
+            "drop_last": False,
+            "epoch_size": None,
+            "repeats": 1,
+            "reader": "indexed",
+        }
+        validation = {
+            name: stack.enter_context(Loader(part.source, part.recipe, **options))
+            for name, part in _validation(config, data, loader.recipe).items()
+        }
+        make_optimizer = instantiate(config.optimizer, _partial_=True, _convert_="all")
+        return Trainer(settings, loader, partial(_model, config.model, loader.recipe), make_optimizer).run(validation)
+
+
+def _model(node: DictConfig, recipe: Recipe) -> Any:
+    make = instantiate(node, _partial_=True, _convert_="all")
+    try:
+        signature = inspect.signature(make)
+        given = {"recipe": recipe} if "recipe" in signature.parameters else {}
+        signature.bind(**given)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{node._target_} cannot be built from the keys under `model` ({error}). "
+            "For a model of your own: model=custom model._target_=... +model.NAME=VALUE"
+        ) from None
+    return make(**given)
+
+
+def _validation(config: DictConfig, data: Data, recipe: Any) -> dict[str, Part]:
+    if not config.val.source and not config.val.split:
+        return data.validation
+    source = stored(config.val.source or config.loader.source, storage_options(config) | {"split": config.val.split})
+    changes = {name: value for name, value in _EVALUATION.items() if getattr(recipe, name, None) in (True, "random")}
+    return {
+        **data.validation,
+        "val": Part(source, recipe=dataclasses.replace(recipe, **changes) if changes else recipe),
+    }

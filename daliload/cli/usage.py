@@ -1,0 +1,53 @@
+"""The help texts."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from daliload.config import CONF, names_in
+
+_SOURCE = "recipe=fourm7 recipe.tokenizer=tokenizer.json loader.source='data/[rgb,caption]/shard-{000..099}.tar'"
+# What each does, and an example.
+COMMANDS = {
+    "demo": ("Draw a small data set and train on it. Needs no download.", "demo recipe=loca"),
+    "train": ("Train a model on a source, alone or under torchrun.", f"train {_SOURCE}"),
+    "check": ("List every bad sample of a source. Exits with 1 if there is any.", "check loader.source=packed/train"),
+    "preview": ("Draw a batch as a picture.", "preview loader.source=packed/train out=batch.png"),
+    "pack": ("Write a folder of loose files as shards.", "pack source=photos out=packed"),
+    "bench": ("Measure a loader's speed and memory; without a source, on demo data.", "bench recipe=fourm7 sweep=true"),
+    "selftest": ("Check the installation, and compare the GPU's batches with the CPU's.", "selftest"),
+}
+_OWN_OPTIONS = {
+    "demo": "recipe: fourm7\ndir: runs/demo # holds the data and the checkpoint\nsamples: 256\n# and any option of train",
+    "selftest": "recipe: null # one preset; null: all",
+}
+
+
+def overview() -> str:
+    lines = [f"  {name:<9} {purpose}" for name, (purpose, _) in COMMANDS.items()]
+    return "\n".join(
+        ["usage: daliload COMMAND [KEY=VALUE ...]", "", *lines, "", "`daliload COMMAND --help` lists a command's keys."]
+    )
+
+
+def chosen_recipe(arguments: Sequence[str], default: str = "classification") -> str:
+    return next((given.partition("=")[2] for given in reversed(arguments) if given.startswith("recipe=")), default)
+
+
+def command_help(command: str, arguments: Sequence[str]) -> str:
+    purpose, example = COMMANDS[command]
+    parts = [f"usage: daliload {command} [KEY=VALUE ...]", purpose, f"  daliload {example}"]
+    parts.append("Its keys, with their defaults. Write a nested one as loader.batch_size=128.")
+    parts.append(_OWN_OPTIONS.get(command) or _options(command))
+    if command in ("train", "check", "preview", "bench"):
+        parts.append(_options("config"))
+        if (recipe := chosen_recipe(arguments)) in names_in("recipe"):
+            parts.append(f"recipe: # {recipe}\n" + textwrap.indent(_options(f"recipe/{recipe}"), "  "))
+    if command != "pack":
+        parts.append(f"recipe=NAME picks one of: {', '.join(names_in('recipe'))}.")
+    return "\n\n".join(parts)
+
+
+def _options(name: str) -> str:
+    text = (CONF / f"{name}.yaml").read_text()
+    return re.sub(r"(?m)^defaults:\n(  - .*\n)*|^ *_(target|convert)_: (daliload.*|all)\n", "", text).strip()

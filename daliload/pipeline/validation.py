@@ -1,0 +1,26 @@
+"""What can be checked of the GPU graph on a machine without one."""
+
+from collections.abc import Mapping
+
+from nvidia.dali import Pipeline, backend
+
+from daliload.pipeline.decoder import Decoder
+from daliload.pipeline.graph import Readers, define
+from daliload.plans import Columns
+from daliload.views import View
+
+
+def gpu_operators(views: Mapping[str, View], readers: Readers | None = None) -> list[tuple[str, str]]:
+    """Define and serialise the GPU graph, and list each operator with its device. Raises if one cannot run there."""
+    with Pipeline(2, 1, None) as pipeline:
+        outputs = define(Columns(views), Decoder(), gpu=True, readers=readers)
+        pipeline.set_outputs(*outputs.values())
+    pipeline.serialize()
+    for name, output in outputs.items():
+        if output.device != "gpu" and not name.startswith("origin"):
+            raise RuntimeError(f"The output {name!r} is not on the GPU.")
+    operators = [(instance._op.schema.Name(), instance._op.device) for instance in pipeline._ops]
+    for name, device in operators:
+        if device not in backend.GetSchema(name).GetSupportedBackends():
+            raise RuntimeError(f"DALI's {name} has no back end for {device!r}.")
+    return operators
