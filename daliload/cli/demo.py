@@ -11,7 +11,7 @@ from daliload.cli.train import train
 from daliload.demo import DemoSet, make_demo
 from daliload.training.checkpoints import NAME
 
-_TRAINING = ["loader.batch_size=16", "train.steps=120", "optimizer.lr=0.004"]
+_TRAINING = ["loader.batch_size=16", "train.steps=100", "optimizer.lr=0.004"]
 
 
 def overrides_for(demo: DemoSet) -> list[str]:

@@ -14,7 +14,7 @@ COLORS = {
     "blue": (50, 90, 220),
     "yellow": (240, 210, 50),
     "purple": (150, 70, 200),
-    "orange": (245, 140, 30),
+    "brown": (150, 95, 40),
 }
 GROUNDS = {"white": (238, 238, 238), "grey": (140, 140, 140), "black": (25, 25, 25)}
 SHAPES = {"circle": (24, 0.0), "square": (4, 0.25), "triangle": (3, -0.5), "hexagon": (6, 0.0)}  # corners, turn
@@ -68,7 +68,9 @@ class Scene:
 
     @cached_property
     def depth(self) -> Image.Image:
-        return self._painted([_FAR // (1 + number) for number in range(1 + len(self.things))], np.uint16)
+        """The ground and the things lean back, so they are nearer further down."""
+        flat = np.asarray(self._painted([_FAR // (1 + number) for number in range(1 + len(self.things))], np.uint16))
+        return Image.fromarray((flat * np.linspace(1, 0.5, len(flat))[:, None]).astype(np.uint16))
 
     @cached_property
     def normal(self) -> Image.Image:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from daliload.arrays import leaves, nested
 from daliload.preview import fourm
@@ -127,16 +127,22 @@ def _queries(sample: Sample, recipe: Loca) -> Card:
     card, step = Card([("reference", reference.copy())]), SIDE / cells
     for name, kind in list(recipe.kinds.items())[1:]:
         query, size = picture(sample[name], recipe.views[name], 12 * kind.grid), 12
+        upright = query
         placed, mask = (
             Image.blend(reference, Image.new("RGB", reference.size, "white"), 0.65),
             sample[f"{name}_mask"][..., 0],
         )
+        if (np.diff(mask)[(mask[:, 1:] >= 0) & (mask[:, :-1] >= 0)] < 0).any():  # The query is flipped.
+            upright, mask = ImageOps.mirror(query), mask[:, ::-1]
         for row, column in np.argwhere(mask >= 0).tolist():
             y, x = divmod(int(mask[row, column]), cells)
-            patch = query.crop((size * column, size * row, size * (column + 1), size * (row + 1)))
+            patch = upright.crop((size * column, size * row, size * (column + 1), size * (row + 1)))
             placed.paste(patch.resize((round(step), round(step))), (round(x * step), round(y * step)))
         valid, y, x, height, width = sample[f"{name}_box"]
         if height and width:
             outline(placed, (x, y, x + width, y + height), GREEN if valid else RED)
-        card.pictures += [(name, query), ("", placed)]
+        pair = Image.new("RGB", (query.width + 4 + SIDE, max(query.height, SIDE)), "white")
+        pair.paste(query)
+        pair.paste(placed, (query.width + 4, 0))
+        card.pictures.append((name, pair))
     return card

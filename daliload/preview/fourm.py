@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageOps
 
-from daliload.preview.sheet import BLUE, INK, ORANGE, RED, SIDE, Card, Words, outline, picture, shaded, token_colors
+from daliload.preview.sheet import BLUE, INK, ORANGE, RED, Card, Words, outline, picture, shaded, token_colors
 from daliload.recipes.base import Recipe
 from daliload.recipes.fourm import FourM
 
@@ -71,7 +71,7 @@ def _image(name: str, tensor: Any, recipe: Recipe) -> Image.Image:
     if view := recipe.views.get(f"{name}/tensor"):
         return picture(tensor, view)
     grid = math.isqrt(len(tensor))
-    return token_colors(tensor[: grid**2].reshape(grid, grid), SIDE)
+    return ImageOps.autocontrast(token_colors(tensor[: grid**2].reshape(grid, grid)).convert("L")).convert("RGB")
 
 
 def _spelt(ids: Any, modality: Any, recipe: Any) -> list[str]:

@@ -69,9 +69,9 @@ def token_colors(ids: Array, side: int = SIDE, *, zero_is_black: bool = False) -
 
 def shaded(image: Image.Image, groups: Sequence[tuple[Array, Color]]) -> Image.Image:
     """Each group's patches (bool [grid, grid]) in its colour, over a faded image."""
-    out, grid = Image.blend(image, Image.new("RGB", image.size, "white"), 0.7), len(groups[0][0])
+    out, grid = Image.blend(image, Image.new("RGB", image.size, "white"), 0.5), len(groups[0][0])
     for patches, color in groups:
-        tinted = Image.blend(image, Image.new("RGB", image.size, color), 0.55)
+        tinted = Image.blend(image.convert("L").convert("RGB"), Image.new("RGB", image.size, color), 0.7)
         for row, column in np.argwhere(patches).tolist():
             box = (
                 column * image.width // grid,

@@ -1,0 +1,36 @@
+# DALI, torch and CuPy each bring their CUDA 12 libraries as wheels, so the base image needs only the driver hooks.
+FROM nvidia/cuda:12.6.3-base-ubuntu24.04
+
+SHELL ["/bin/bash", "-o", "pipefail", "-c"]
+# Ubuntu's archive drops superseded versions, so a pin would break the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH
+
+# PyPI's newest torch is built for CUDA 13, and would hand its NVRTC to a CuPy that is built for 12.
+RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cu126 torch==2.9.1 torchvision==0.24.1
+
+WORKDIR /opt/daliload
+COPY pyproject.toml README.md ./
+COPY conf conf
+COPY daliload daliload
+RUN pip install --no-cache-dir ".[gpu,bench]" torch==2.9.1 nvidia-dali-cuda120==2.4.0 \
+    && rm -r conf daliload \
+    && useradd --create-home --uid 10001 daliload \
+    && install -d -m 1777 /results
+COPY benchmarks benchmarks
+
+USER daliload
+# "video" mounts the library through which DALI finds the hardware JPEG decoder. The caches are in /tmp so that
+# `docker run --user` works with any id.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
+    RESULTS=/results \
+    XDG_CACHE_HOME=/tmp/cache \
+    NUMBA_CACHE_DIR=/tmp/cache/numba \
+    CUPY_CACHE_DIR=/tmp/cache/cupy \
+    MPLCONFIGDIR=/tmp/cache/matplotlib
+VOLUME /results
+ENTRYPOINT ["/bin/bash", "/opt/daliload/benchmarks/entrypoint.sh"]
