@@ -17,7 +17,7 @@ WORKDIR /opt/daliload
 COPY pyproject.toml README.md ./
 COPY conf conf
 COPY daliload daliload
-RUN pip install --no-cache-dir ".[gpu,bench]" torch==2.9.1 nvidia-dali-cuda120==2.4.0 \
+RUN pip install --no-cache-dir ".[gpu,bench]" torch==2.9.1 nvidia-dali-cuda120==2.4.0 cupy-cuda12x==14.3.0 \
     && rm -r conf daliload \
     && useradd --create-home --uid 10001 daliload \
     && install -d -m 1777 /results

@@ -12,7 +12,8 @@ from daliload.arrays import Array
 from daliload.draws import Random
 from daliload.errors import BadSample, RejectedError, printable
 from daliload.pipeline.decoder import Decoder
-from daliload.pipeline.runner import Setup, undecodable
+from daliload.pipeline.probe import undecodable
+from daliload.pipeline.runner import Setup
 from daliload.planning.mixture import Part
 from daliload.planning.parts import draft_rows, open_part
 from daliload.plans import Columns

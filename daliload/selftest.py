@@ -76,7 +76,8 @@ def compare_preset(demo: DemoSet, device: str) -> float:
 
 def _levels(expected: Any, found: Any, view: View) -> float:
     if not expected.is_floating_point():
-        return 255 * float((expected != found).float().mean())
+        # At rounding ties, nearest resizing picks other pixels on a GPU. Each percent of them counts as half a level.
+        return 50 * float((expected != found).float().mean())
     # Standardised depth has no levels; its unit is taken as a quarter of the range.
     return 255 * (0.25 if view.finish else max(np.atleast_1d(view.std))) * float((expected - found).abs().mean())
 

@@ -15,7 +15,8 @@ import torch
 from daliload.arrays import Array
 from daliload.loader.stats import STAGES
 from daliload.order.schedule import Schedule, Step
-from daliload.pipeline.runner import DEPTH, Runner, Setup, undecodable
+from daliload.pipeline.probe import undecodable
+from daliload.pipeline.runner import DEPTH, Runner, Setup
 from daliload.pipeline.tensors import assemble
 from daliload.planning.planner import Planner
 from daliload.planning.prefetch import Prefetcher

@@ -52,14 +52,16 @@ def define(columns: Columns, decoder: Decoder, *, gpu: bool, readers: Readers | 
 
 
 def decode(encoded: Any, table: Any, start: int, wanted: Input, decoder: Decoder, *, gpu: bool) -> Any:
-    """Only the region at column `start` of the table."""
-    settings = {name: value for name, value in asdict(decoder).items() if gpu and name != "cpu_resize"}
-    return fn.decoders.image_slice(
-        encoded,
-        **corner_and_extent(table, start),
-        device="mixed" if gpu else "cpu",
-        output_type=_COLORS[wanted.channels],
-        dtype=dali.UINT16 if wanted.channels == "depth" else dali.UINT8,
-        adjust_orientation=wanted.exif_transpose,
-        **settings,
-    )
+    """The region at column `start` of the table."""
+    settings = {
+        "output_type": _COLORS[wanted.channels],
+        "dtype": dali.UINT16 if wanted.channels == "depth" else dali.UINT8,
+        "adjust_orientation": wanted.exif_transpose,
+    }
+    if not gpu and decoder.cpu_resize == "fused":
+        return fn.decoders.image_slice(encoded, **corner_and_extent(table, start), **settings)
+    # Whole images, since nvImageCodec 0.9 hands a cropped decode with fancy upsampling to the CPU,
+    # and is reported to crash on cropped decodes on Hopper (NVIDIA/nvImageCodec#55).
+    settings |= {name: value for name, value in asdict(decoder).items() if gpu and name != "cpu_resize"}
+    image = fn.decoders.image(encoded, device="mixed" if gpu else "cpu", **settings)
+    return fn.slice(image, **corner_and_extent(table, start))

@@ -48,7 +48,12 @@ def apply_array_function(function: Any, tensor: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(function(tensor.numpy(), np))
     cupy = require("cupy", "gpu", "On a GPU, this recipe")
     # On torch's own stream, CuPy's kernels run after DALI's output is ready and before the model reads their result.
-    stream = torch.cuda.current_stream(tensor.device).cuda_stream
-    with cupy.cuda.Device(tensor.device.index), torch.cuda.device(tensor.device), cupy.cuda.ExternalStream(stream):
+    own = torch.cuda.current_stream(tensor.device)
+    recent = hasattr(cupy.cuda.Stream, "from_external") and hasattr(own, "__cuda_stream__")
+    with (
+        cupy.cuda.Device(tensor.device.index),
+        torch.cuda.device(tensor.device),
+        cupy.cuda.Stream.from_external(own) if recent else cupy.cuda.ExternalStream(own.cuda_stream),
+    ):
         # The copy moves the result into torch's memory pool, and lets CuPy reuse its own at once.
         return torch.from_dlpack(function(cupy.from_dlpack(tensor), cupy)).clone()

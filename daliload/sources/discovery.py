@@ -139,6 +139,8 @@ class _Discovery:
     def _modalities(self, inner: dict[str, str]) -> list[str]:
         """The subfolders that are named after fields, if they are per-modality folders rather than classes."""
         wanted = [name for name in inner if self._names.matches(name)] if self._names.fields else list(inner)
+        # Unshuffled order follows the first folder, so that is the one of the recipe's first field.
+        wanted.sort(key=lambda name: min(self._names.matches(name), default=(0, 0)))
         covered = {number for name in wanted for number, _ in self._names.matches(name)}
         needed = {n for n, field in enumerate(self._names.fields) if field.required and "cls" not in field.spellings}
         if wanted and self._leads_to_shards(inner[wanted[0]]):

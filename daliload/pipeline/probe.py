@@ -1,0 +1,60 @@
+"""Find the images that fail the decoder. DALI fails a whole batch, and does not always say for which."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia.dali import fn
+from nvidia.dali import types as dali
+
+from daliload.arrays import Array
+from daliload.pipeline.graph import decode
+from daliload.pipeline.runner import Setup
+from daliload.views import Input
+
+Failures = dict[int, tuple[str, str]]  # row: field, cause
+_CAUSE = "the image data is damaged: the decoder fails on it"
+
+
+def undecodable(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
+    if not setup.gpu:
+        return _halve(setup, table, encoded)
+    # A GPU's decoder reports its own faults as it does damage. So the CPU judges first, and what fails only on the
+    # GPU is blamed on the data only if most of the batch decodes there.
+    on_cpu = replace(setup, device=torch.device("cpu"), decoder=replace(setup.decoder, cpu_resize="dali"))
+    if found := _halve(on_cpu, table, encoded):
+        return found
+    found = _halve(setup, table, encoded)
+    return found if 2 * len(found) < len(table) else {}
+
+
+def _halve(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
+    found: Failures = {}
+    for wanted, images in encoded.items():
+        pending, probe = [np.arange(len(table))], None
+        while pending:
+            rows, probe = pending.pop(), probe or _probe(setup, wanted)
+            probe.feed_input("encoded", [images[row] for row in rows])
+            probe.feed_input("table", table[rows])
+            try:
+                probe.run()
+            except RuntimeError as error:
+                if "bad_alloc" in str(error) or "allocate" in str(error):
+                    raise
+                probe = None
+                if len(rows) > 1:
+                    pending += np.array_split(rows, 2)
+                else:
+                    found.setdefault(int(rows[0]), (wanted.field, _CAUSE))
+    return found
+
+
+def _probe(setup: Setup, wanted: Input) -> Any:
+    with setup.pipeline(depth=1) as probe:
+        encoded = fn.external_source(name="encoded", dtype=dali.UINT8, ndim=1)
+        table = fn.external_source(name="table", dtype=dali.FLOAT, ndim=1)
+        probe.set_outputs(decode(encoded, table, setup.columns.regions[wanted], wanted, setup.decoder, gpu=setup.gpu))
+    probe.build()
+    return probe

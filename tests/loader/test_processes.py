@@ -1,0 +1,109 @@
+"""Real processes: workers that die, interrupts, torchrun, and long runs."""
+
+import gc
+import json
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from tests.builders import Numbers, joined, load, python, read, run_python, wait_until, write_shards
+
+RANK = """
+import json, sys, torch.distributed as dist
+from tests.builders import load
+loader = load(sys.argv[1], batch_size=2, drop_last=False, num_workers=1)
+dist.init_process_group("gloo")
+steps = []
+for epoch in range(2):
+    for batch in loader:
+        mine = [key for key, filler in zip(batch["__key__"], batch["__filler__"]) if not filler]
+        dist.all_gather_object(everyone := [None] * dist.get_world_size(), (mine, len(loader), loader.state_dict()))
+        steps.append(everyone)
+if dist.get_rank() == 0:
+    open(sys.argv[2], "w").write(json.dumps(steps))
+dist.destroy_process_group()
+"""
+ENDLESS = """
+import sys
+from daliload.demo import make_demo
+from pathlib import Path
+from tests.builders import load
+demo = make_demo("fourm7", Path(sys.argv[1]), 16, 0)
+for batch in load(demo.source(), demo.recipe(), num_workers=2, batch_size=16, epoch_size=10**9):
+    print(flush=True)
+"""
+
+
+def children():
+    return set(psutil.Process().children())
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_torchrun_ranks_stay_in_step_on_fewer_and_uneven_shards(tmp_path):
+    folder = write_shards(tmp_path / "data", [15, 2])
+    (tmp_path / "rank.py").write_text(RANK)
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--standalone", "--local-addr=127.0.0.1"]
+    run_python(*launch, tmp_path / "rank.py", folder, tmp_path / "steps.json", env=os.environ | {"PYTHONPATH": "."})
+    steps = json.loads((tmp_path / "steps.json").read_text())
+    with load(folder, drop_last=False) as alone:
+        assert [key for step in steps for keys, _, _ in step for key in keys] == joined([*alone, *alone])["__key__"]
+    assert len(steps) == 6
+    assert all((length, state) == (3, step[0][2]) for step in steps for _, length, state in step)
+
+
+def test_a_killed_worker_gives_an_error_and_the_stream_can_go_on(shards):
+    before, batches = children(), []
+    with load(shards, Numbers(), num_workers=2, batch_size=1) as loader:
+        epoch = iter(loader)
+        batches.append(next(epoch))
+        with pytest.raises(RuntimeError, match="worker"):
+            (children() - before).pop().kill()
+            batches.extend(epoch)
+        batches.extend(epoch)
+    assert joined(batches)["__key__"] == read(shards, Numbers(), shuffle=True, batch_size=1)["__key__"]
+
+
+@pytest.mark.parametrize("stop", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGKILL)], ids=["Ctrl-C", "kill -9"])
+def test_a_stopped_run_leaves_no_process_or_shared_memory(tmp_path, stop):
+    process = python("-c", ENDLESS, tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+    for _ in range(3):
+        assert process.stdout.readline()
+    workers = psutil.Process(process.pid).children(recursive=True)
+    assert len(workers) >= 2
+    stop(process.pid)
+    process.communicate()
+    wait_until(lambda: not any(map(alive, workers)), 30)
+    assert not [name for name in os.listdir("/dev/shm") if any(f"_{worker.pid}_" in name for worker in workers)]
+
+
+def test_garbage_collection_releases_the_workers(shards):
+    before, loader = children(), load(shards, num_workers=2)
+    next(iter(loader))
+    assert len(children() - before) == 2
+    del loader
+    assert children() == before
+
+
+def test_fifty_alternating_epochs_leave_memory_files_and_threads_flat(demo):
+    source, recipe, before, usage = demo("fourm7").source(), demo("fourm7").recipe(), children(), []
+    with load(source, recipe, num_workers=1, batch_size=16) as train, load(source, recipe, num_workers=1, shuffle=False, batch_size=12) as validation:
+        for epoch in range(50):
+            validation.set_epoch(0)
+            assert sum(1 for loader in (train, validation) for _ in loader) == 5
+            if epoch in (14, 49):
+                gc.collect()
+                everyone = [psutil.Process(), *children() - before]
+                usage.append([sum(map(measure, everyone)) for measure in (lambda p: p.memory_full_info().pss, psutil.Process.num_fds, psutil.Process.num_threads)])
+    (memory, files, threads), (later_memory, later_files, later_threads) = usage
+    assert later_memory - memory < 100 * 2**20  # These epochs hand out 1.3 GiB.
+    assert later_files <= files + 16  # Batches in flight hold one each.
+    assert later_threads <= threads + 2
