@@ -107,7 +107,10 @@ def joined(batches):
     for batch in batches:
         for path, value in leaves(batch):
             columns.setdefault("/".join(path), []).append(value)
-    return {key: [x for part in parts for x in part] if isinstance(parts[0], list) else torch.cat(parts) for key, parts in columns.items()}
+    return {
+        key: [x for part in parts for x in part] if isinstance(parts[0], list) else torch.cat(parts)
+        for key, parts in columns.items()
+    }
 
 
 def read(source, recipe=None, **options):
@@ -120,7 +123,10 @@ def assert_same(found, expected, ignore=()):
     assert found.keys() == expected.keys()
     for key in found.keys() - set(ignore):
         same = found[key] == expected[key] if isinstance(found[key], list) else torch.equal(found[key], expected[key])
-        assert same, (key, [row for row in range(len(found[key])) if not np.array_equal(found[key][row], expected[key][row])])
+        assert same, (
+            key,
+            [row for row in range(len(found[key])) if not np.array_equal(found[key][row], expected[key][row])],
+        )
 
 
 def levels(pixels):

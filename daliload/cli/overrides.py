@@ -74,15 +74,26 @@ def launch(command: str, arguments: Sequence[str], task: Callable[[DictConfig], 
             raise ValueError(f"Options are written KEY=VALUE, not {argument!r}. {hint}")
         else:
             overrides.append(quoted(argument))
-    statuses: list[int] = []
+    outcomes: list[int | Exception] = []
     with _hydra_errors(command, arguments), _process_arguments([*overrides, *flags]):
-        hydra.main(str(CONF), command, "1.3")(_recording(task, statuses))()
-    return max(statuses, default=0)
+        sweep = bool({"--multirun", "-m"} & set(flags))
+        hydra.main(str(CONF), command, "1.3")(_recording(task, outcomes, catch=not sweep))()
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+    return max((outcome for outcome in outcomes if isinstance(outcome, int)), default=0)
 
 
-def _recording(task: Callable[[DictConfig], int], statuses: list[int]) -> Callable[[DictConfig], None]:
+def _recording(task: Callable[[DictConfig], int], outcomes: list[Any], *, catch: bool) -> Callable[[DictConfig], None]:
+    """Hydra drops a task's result, and prints every override before its error."""
+
     def run(config: DictConfig) -> None:
-        statuses.append(task(config))
+        try:
+            outcomes.append(task(config))
+        except Exception as error:
+            if not catch:
+                raise
+            outcomes.append(error)
 
     return run
 

@@ -1,13 +1,13 @@
 """`reader="dali"`: images from `fn.readers.webdataset`, in lockstep with the external source."""
 
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from daliload.errors import DataError
+from daliload.loader.settings import Settings
 from daliload.loader.stream import Stream, Work
 from daliload.order.schedule import Step
 from daliload.pipeline.runner import Runner
@@ -20,17 +20,17 @@ from daliload.sources.webdataset import WebDataset
 _FIX = 'Use reader="indexed".'
 
 
-def check_reader(parts: Sequence[OpenPart], *, mixture: bool, window: int, lanes: int, skip: bool) -> None:
-    dataset, views = parts[0].dataset, parts[0].recipe.views.values()
+def check_reader(part: OpenPart, settings: Settings, *, mixture: bool) -> None:
+    dataset, views = part.dataset, part.recipe.views.values()
     cannot = {
         "read a Mixture": mixture,
         "read anything but local WebDataset tars": not isinstance(dataset, WebDataset) or dataset.remote,
         "serve a recipe without images": not views,
         "pick one of a sample's several images": any(dataset.fields[view.field].parts for view in views),
         "read label maps, whose palette has to be rewritten": any(view.channels == "index" for view in views),
-        "mix shards, as shuffle_window above 1 asks": window > 1,
-        "read several shards side by side, as lanes above 1 asks": lanes > 1,
-        'replace a bad sample, as on_error="skip" asks': skip,
+        "mix shards, as shuffle_window above 1 asks": settings.shuffle_window > 1,
+        "read several shards side by side, as lanes above 1 asks": settings.lanes > 1,
+        'replace a bad sample, as on_error="skip" asks': settings.skip,
     }
     for what, asked in cannot.items():
         if asked:

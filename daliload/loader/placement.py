@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-from typing import NamedTuple
 
 import torch
 import torch.distributed as distributed
@@ -70,16 +69,14 @@ def find_device(device: str | torch.device) -> torch.device:
     return torch.device("cuda", current or (_variable("LOCAL_RANK", "SLURM_LOCALID") or 0) % count)
 
 
-class Resources(NamedTuple):
-    workers: int
-    threads: int
-
-
-def default_resources(world_size: int, *, decodes: bool, gpu: bool) -> Resources:
-    """Decoding on the CPU takes most of the time, and on a GPU planning does."""
-    # A launcher that binds each rank to its own cores has divided them already.
+def cores_of_rank(world_size: int) -> int:
+    # srun binds each rank to cores of its own, unless it starts torchrun.
     bound = _variable("SLURM_CPUS_PER_TASK") is not None and _variable("LOCAL_WORLD_SIZE") is None
-    cores = max(1, usable_cores() // (1 if bound else ranks_on_node(world_size)))
+    return max(1, usable_cores() // (1 if bound else ranks_on_node(world_size)))
+
+
+def default_resources(cores: int, *, decodes: bool, gpu: bool) -> tuple[int, int]:
+    """Workers and threads. On the CPU decoding takes most of the time, and on a GPU planning does."""
     workers = max(1, cores // 8 if decodes and not gpu else cores // 2)
     may_fork = not multiprocessing.current_process().daemon
-    return Resources(min(workers, 8) * may_fork, min(cores, 32) if decodes else 1)
+    return min(workers, 8) * may_fork, min(cores, 32) if decodes else 1

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from daliload.errors import BadSample, DataError
@@ -61,7 +61,7 @@ class Clock:
                 self._blamed[stage] += waits[stage]
         self._handed_out = now
 
-    def report(self, advice: Mapping[str, str]) -> dict[str, Any]:
+    def report(self, advice: Callable[[str], str]) -> dict[str, Any]:
         share = self._waited / self._seconds if self._seconds else 0.0
         stage = max(STAGES, key=self._blamed.__getitem__) if share >= _NOTICEABLE else None
         return {
@@ -73,5 +73,5 @@ class Clock:
             "wait_share": share,
             "stage_seconds": dict(self._worked),
             "bottleneck": stage,
-            "advice": advice[stage] if stage else None,
+            "advice": advice(stage) if stage else None,
         }

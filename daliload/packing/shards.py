@@ -1,5 +1,6 @@
 """The second phase: tars and their manifests."""
 
+import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,11 +19,13 @@ from daliload.sources.manifest import MANIFEST, Manifest
 
 @contextmanager
 def tar_writer(path: Path) -> Iterator[Any]:
-    # DALI's reader knows GNU's long names but not PAX's. A fixed time makes the bytes the same in every run.
+    # A fixed time makes the bytes the same in every run.
     with (
         atomic(path, durable=True) as file,
-        webdataset.TarWriter(file, "", "", 0o644, encoder=False, mtime=0, format="GNU_FORMAT") as writer,
+        webdataset.TarWriter(file, "", "", 0o644, encoder=False, mtime=0) as writer,
     ):
+        # DALI's reader knows GNU's long names but not PAX's, and TarWriter ignores its own `format` argument.
+        writer.tarstream.format = tarfile.GNU_FORMAT
         yield writer
 
 

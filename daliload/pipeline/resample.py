@@ -118,9 +118,10 @@ def resample(
     left = across[0, 0]
     used = 3 * (across[-1, 0] + across[-1, 1] - left)
     rows, resized = np.zeros((ROWS, used + 16), np.float32), np.empty((ROWS, 4 * out_width), np.float32)
-    source, target = np.int64(rows.ctypes.data), np.int64(resized.ctypes.data)
-    weights, step = np.int64(across_weights.ctypes.data), across_weights.strides[0]
     for top in range(0, out_height, ROWS):
+        # Taken inside the loop: Numba frees an array after its last mention, whoever still holds its address.
+        source, target = np.int64(rows.ctypes.data), np.int64(resized.ctypes.data)
+        weights, step = np.int64(across_weights.ctypes.data), across_weights.strides[0]
         block = min(ROWS, out_height - top)
         for r in range(block):
             y = top + r

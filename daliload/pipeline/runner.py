@@ -15,7 +15,7 @@ from daliload.plans import Columns
 DEPTH = 2  # the batches that DALI works on ahead
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Setup:
     columns: Columns
     batch_size: int

@@ -31,7 +31,8 @@ class RayWorkers(Workers):
         self._ray = connect()
         defaults = {"num_cpus": 0, "scheduling_strategy": "SPREAD", "max_restarts": -1, "max_task_retries": _RETRIES}
         actor = self._ray.remote(**defaults | options)(_Actor)
-        self._actors = deque(actor.remote(planner, schedule) for _ in range(count))
+        self._shared = self._ray.put(planner)  # A restart needs it again, and Ray keeps it only while we do.
+        self._actors = deque(actor.remote(self._shared, schedule) for _ in range(count))
         self._pending: deque[Any] = deque()
 
     def _receive(self) -> Result:

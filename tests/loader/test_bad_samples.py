@@ -32,7 +32,10 @@ BAD = {
     "cut PNG": ({"0005.jpg": PNG[:-12]}, "no end chunk"),
     "cut WebP": ({"0005.jpg": encoded(photo(0), "WEBP")[:-50]}, "decoded|not an image|decoder"),
     "HTML": ({"0005.jpg": b"<!DOCTYPE html><title>404"}, "not an image.*DOCTYPE"),
-    "bomb": ({"0005.jpg": with_chunk(PNG, b"IHDR", lambda data: struct.pack(">II", 65000, 65000) + data[8:])}, "max_pixels"),
+    "bomb": (
+        {"0005.jpg": with_chunk(PNG, b"IHDR", lambda data: struct.pack(">II", 65000, 65000) + data[8:])},
+        "max_pixels",
+    ),
     "seen by the decoder alone": ({"0005.jpg": SUBTLE}, "decoder fails"),
     "not a number": ({"0005.cls": "seven"}, "'seven' is not a number"),
     "invalid UTF-8": ({"0005.cls": b"\xff"}, "not UTF-8"),
@@ -66,7 +69,9 @@ def test_a_bad_sample_is_replaced_logged_once_and_changes_no_other(tmp_path, cap
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("case", ["HTML", "seen by the decoder alone"])
 def test_on_error_raise_names_the_sample_at_its_own_step_every_time(tmp_path, case, workers):
-    with load(write(tmp_path / "a.tar", BAD[case][0]), shuffle=False, on_error="raise", batch_size=1, num_workers=workers) as loader:
+    with load(
+        write(tmp_path / "a.tar", BAD[case][0]), shuffle=False, on_error="raise", batch_size=1, num_workers=workers
+    ) as loader:
         batches = iter(loader)
         assert [next(batches)["label"].item() for _ in range(5)] == [0, 1, 2, 3, 4]
         for _ in range(3):

@@ -28,7 +28,9 @@ def test_batches_come_out_of_a_dali_generic_iterator(shards, monkeypatch):
         assert next(iter(loader))["image"].data_ptr() == taken[0][0]["view 0"].data_ptr()
 
 
-@pytest.mark.parametrize(("options", "sizes"), [({}, [8] * 5), ({"drop_last": False}, [8] * 5 + [5]), ({"shuffle": False}, [8] * 5 + [5])])
+@pytest.mark.parametrize(
+    ("options", "sizes"), [({}, [8] * 5), ({"drop_last": False}, [8] * 5 + [5]), ({"shuffle": False}, [8] * 5 + [5])]
+)
 def test_len_is_the_number_of_batches(shards, options, sizes):
     with load(shards, batch_size=8, **options) as loader:
         assert [len(batch["image"]) for batch in loader] == sizes
@@ -36,7 +38,10 @@ def test_len_is_the_number_of_batches(shards, options, sizes):
 
 
 def test_every_sample_appears_once_over_more_ranks_than_shards(shards):
-    found = [read(shards, Numbers(), shuffle=True, drop_last=False, rank=rank, world_size=7, batch_size=3) for rank in range(7)]
+    found = [
+        read(shards, Numbers(), shuffle=True, drop_last=False, rank=rank, world_size=7, batch_size=3)
+        for rank in range(7)
+    ]
     assert [len(rank["label"]) for rank in found] == [7] * 7
     assert sorted(torch.cat([rank["label"][~rank["__filler__"]] for rank in found]).tolist()) == list(range(45))
 
@@ -111,7 +116,10 @@ def test_the_loader_leaves_torchs_generator_alone_and_logs_its_device(shards, ca
 
 def test_describe_costs_no_epoch(shards):
     with load(shards, with_info=False) as loader:
-        assert loader.describe() == {"num_samples": 45, "batch": {"image": ((4, 3, 16, 16), torch.float32), "label": ((4,), torch.int64)}}
+        assert loader.describe() == {
+            "num_samples": 45,
+            "batch": {"image": ((4, 3, 16, 16), torch.float32), "label": ((4,), torch.int64)},
+        }
         assert_same(joined(loader), read(shards, shuffle=True, batch_size=4, with_info=False))
 
 
@@ -133,7 +141,9 @@ def test_stats_blame_the_slow_stage_and_name_its_setting(shards):
 
 def test_hydra_builds_the_same_loader(shards):
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        config = compose("config", [f"loader.source={shards}", "loader.batch_size=4", "recipe.size=16", "loader.device=cpu"])
+        config = compose(
+            "config", [f"loader.source={shards}", "loader.batch_size=4", "recipe.size=16", "loader.device=cpu"]
+        )
     with instantiate(config.loader) as loader:
         assert_same(joined(loader), read(shards, shuffle=True, batch_size=4, with_info=False))
 
@@ -143,7 +153,10 @@ def test_hydra_builds_the_same_loader(shards):
     [
         ({"RANK": 2, "WORLD_SIZE": 4, "SLURM_PROCID": 0, "SLURM_NTASKS": 1}, (2, 4)),
         ({"SLURM_PROCID": 3, "SLURM_NTASKS": 8}, (3, 8)),
-        ({"SLURM_PROCID": 3, "SLURM_NTASKS": 8, "SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 4}, (3, 4)),
+        (
+            {"SLURM_PROCID": 3, "SLURM_NTASKS": 8, "SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 4},
+            (3, 4),
+        ),
         ({"SLURM_PROCID": 0, "SLURM_NTASKS": 8, "SLURM_JOB_ID": 1}, (0, 1)),
     ],
 )

@@ -27,8 +27,13 @@ class Recorder(lightning.LightningModule):
 
 def fit(shards, callbacks=(), checkpoint=None):
     model, quiet = Recorder(), {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = lightning.Trainer(accelerator="cpu", max_epochs=3, callbacks=list(callbacks), enable_checkpointing=bool(callbacks), **quiet)
-    with load(shards, Numbers(), batch_size=10, num_workers=1) as train, load(shards, Numbers(), batch_size=10, shuffle=False) as validation:
+    trainer = lightning.Trainer(
+        accelerator="cpu", max_epochs=3, callbacks=list(callbacks), enable_checkpointing=bool(callbacks), **quiet
+    )
+    with (
+        load(shards, Numbers(), batch_size=10, num_workers=1) as train,
+        load(shards, Numbers(), batch_size=10, shuffle=False) as validation,
+    ):
         trainer.fit(model, train, validation, ckpt_path=checkpoint)
     return model
 
@@ -36,7 +41,9 @@ def fit(shards, callbacks=(), checkpoint=None):
 @pytest.fixture(scope="module")
 def unbroken(shards, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lightning")
-    each_step = ModelCheckpoint(folder, "step{step}", every_n_train_steps=1, save_top_k=-1, auto_insert_metric_name=False)
+    each_step = ModelCheckpoint(
+        folder, "step{step}", every_n_train_steps=1, save_top_k=-1, auto_insert_metric_name=False
+    )
     each_epoch = ModelCheckpoint(folder, "end{step}", save_top_k=-1, auto_insert_metric_name=False)
     return fit(shards, [each_step, each_epoch]), folder
 
@@ -47,7 +54,9 @@ def test_fit_takes_the_loaders_epochs_and_validates_on_every_sample(shards, unbr
     assert unbroken[0].validated[-135:] == list(range(45)) * 3
 
 
-@pytest.mark.parametrize(("name", "done"), [("step1", 1), ("step6", 6), ("step4", 4), ("step8", 8), ("end4", 4), ("end8", 8)])
+@pytest.mark.parametrize(
+    ("name", "done"), [("step1", 1), ("step6", 6), ("step4", 4), ("step8", 8), ("end4", 4), ("end8", 8)]
+)
 def test_a_checkpoint_from_mid_epoch_last_step_or_epoch_end_resumes_exactly(shards, unbroken, name, done):
     model, folder = unbroken
     resumed = fit(shards, checkpoint=folder / f"{name}.ckpt")

@@ -72,7 +72,11 @@ def test_a_killed_worker_gives_an_error_and_the_stream_can_go_on(shards):
     assert joined(batches)["__key__"] == read(shards, Numbers(), shuffle=True, batch_size=1)["__key__"]
 
 
-@pytest.mark.parametrize("stop", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGKILL)], ids=["Ctrl-C", "kill -9"])
+@pytest.mark.parametrize(
+    "stop",
+    [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGKILL)],
+    ids=["Ctrl-C", "kill -9"],
+)
 def test_a_stopped_run_leaves_no_process_or_shared_memory(tmp_path, stop):
     process = python("-c", ENDLESS, tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
     for _ in range(3):
@@ -95,14 +99,26 @@ def test_garbage_collection_releases_the_workers(shards):
 
 def test_fifty_alternating_epochs_leave_memory_files_and_threads_flat(demo):
     source, recipe, before, usage = demo("fourm7").source(), demo("fourm7").recipe(), children(), []
-    with load(source, recipe, num_workers=1, batch_size=16) as train, load(source, recipe, num_workers=1, shuffle=False, batch_size=12) as validation:
+    with (
+        load(source, recipe, num_workers=1, batch_size=16) as train,
+        load(source, recipe, num_workers=1, shuffle=False, batch_size=12) as validation,
+    ):
         for epoch in range(50):
             validation.set_epoch(0)
             assert sum(1 for loader in (train, validation) for _ in loader) == 5
             if epoch in (14, 49):
                 gc.collect()
                 everyone = [psutil.Process(), *children() - before]
-                usage.append([sum(map(measure, everyone)) for measure in (lambda p: p.memory_full_info().pss, psutil.Process.num_fds, psutil.Process.num_threads)])
+                usage.append(
+                    [
+                        sum(map(measure, everyone))
+                        for measure in (
+                            lambda p: p.memory_full_info().pss,
+                            psutil.Process.num_fds,
+                            psutil.Process.num_threads,
+                        )
+                    ]
+                )
     (memory, files, threads), (later_memory, later_files, later_threads) = usage
     assert later_memory - memory < 100 * 2**20  # These epochs hand out 1.3 GiB.
     assert later_files <= files + 16  # Batches in flight hold one each.

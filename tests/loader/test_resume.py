@@ -15,7 +15,9 @@ def interleaved(loaders):
     for batches in zip(*loaders, strict=True):
         assert len({len(batch["label"]) for batch in batches}) == 1
         found = joined(batches)
-        rows += zip(found["label"][~found["__filler__"]].tolist(), found["draw"][~found["__filler__"]].tolist(), strict=True)
+        rows += zip(
+            found["label"][~found["__filler__"]].tolist(), found["draw"][~found["__filler__"]].tolist(), strict=True
+        )
     return rows
 
 
@@ -96,7 +98,9 @@ def test_set_epoch_keeps_a_loaded_position_only_in_that_epoch(shards):
             assert len(list(loader)) == batches
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"lanes": 2}, {"repeats": 2}, {"shuffle_window": 3}, {"epoch_size": 20}, {"shuffle": False}])
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"lanes": 2}, {"repeats": 2}, {"shuffle_window": 3}, {"epoch_size": 20}, {"shuffle": False}]
+)
 def test_a_state_of_another_stream_is_refused_unless_not_strict(shards, change):
     state, other = load(shards).state_dict() | {"offset": 8}, load(shards, **change)
     with pytest.raises(ValueError, match=f"{next(iter(change))} was .*strict=False"):
@@ -112,7 +116,11 @@ def test_a_state_follows_its_data_to_another_folder_but_not_to_other_shards(shar
     (moved / "shard-002.tar").unlink()
     with pytest.raises(ValueError, match="samples was 45 and is 44"):
         load(moved).load_state_dict(state)
-    for wrong, message in (({}, "not a daliload state"), (state | {"version": 2}, "newer"), (state | {"offset": -1}, "offset")):
+    for wrong, message in (
+        ({}, "not a daliload state"),
+        (state | {"version": 2}, "newer"),
+        (state | {"offset": -1}, "offset"),
+    ):
         with pytest.raises(ValueError, match=message):
             load(shards).load_state_dict(wrong)
 
@@ -120,7 +128,11 @@ def test_a_state_follows_its_data_to_another_folder_but_not_to_other_shards(shar
 @pytest.mark.parametrize("case", fixture("version1/states.json"), ids=lambda case: case["name"])
 def test_a_state_of_version_1_resumes_at_the_same_samples(case):
     folder = FIXTURES / "version1/packed"
-    source = Mixture([Part(folder / "train", 3), Part(folder / "val", 1, repeats=2)]) if case["name"] == "mixture" else folder / "train"
+    source = (
+        Mixture([Part(folder / "train", 3), Part(folder / "val", 1, repeats=2)])
+        if case["name"] == "mixture"
+        else folder / "train"
+    )
     with load(source, Numbers(), **case["options"]) as loader:
         loader.load_state_dict(case["state"])
         assert joined([*loader, *loader])["__key__"] == case["keys"]
@@ -130,7 +142,10 @@ def test_a_mixture_resumes_exactly_after_a_small_part_has_wrapped_around(tmp_pat
     large = write_shards(tmp_path / "large", [30, 30], numbered)
     tiny = write_shards(tmp_path / "tiny", [3], lambda numbers: numbered(n + 100 for n in numbers))
     mixture = Mixture([Part(large, 0.75), Part(tiny, 0.25)])
-    with load(mixture, Numbers(), epoch_size=2048, batch_size=128) as loader, load(mixture, Numbers(), epoch_size=2048, batch_size=64) as resumed:
+    with (
+        load(mixture, Numbers(), epoch_size=2048, batch_size=128) as loader,
+        load(mixture, Numbers(), epoch_size=2048, batch_size=64) as resumed,
+    ):
         run = [(batch, loader.state_dict()) for batch in loader]
         labels = joined(batch for batch, _ in run)["label"]
         assert (labels >= 100).sum() == 512

@@ -21,7 +21,9 @@ def keys(count, seed=0):
 
 def budgets(alphas, total, least=0, most=10**6, count=20_000):
     table = np.tile(np.array(alphas, float), (count, 1))
-    return draw_budgets(table, np.full(count, total), np.full(len(alphas), least), np.full(table.shape, most), keys(count))
+    return draw_budgets(
+        table, np.full(count, total), np.full(len(alphas), least), np.full(table.shape, most), keys(count)
+    )
 
 
 @pytest.mark.parametrize("alphas", [[0.5] * 4, [0.01] * 4, [10, 1, 0.1, 0.05], [1000, 0.5, 0.5, 0.5]])
@@ -45,7 +47,9 @@ def test_budgets_respect_zero_alphas_caps_and_minimums():
 
 @given(st.integers(1, 30), st.integers(0, 35), st.integers(-1, 35))
 def test_patches_are_split_into_disjoint_inputs_and_targets(length, inputs, targets):
-    unseen, unwanted, attention = (a[0] for a in split_patches(length, np.array([inputs]), np.array([targets]), keys(1, length)))
+    unseen, unwanted, attention = (
+        a[0] for a in split_patches(length, np.array([inputs]), np.array([targets]), keys(1, length))
+    )
     seen = min(inputs, length)
     wanted = length - seen if targets < 0 else min(targets, length - seen)
     assert ((~unseen).sum(), (~unwanted).sum(), (unseen | unwanted).all()) == (seen, wanted, True)
@@ -73,7 +77,14 @@ def obvious_spans(tokens, kept):
     return seen, [*wanted, next(sentinels)]
 
 
-@given(st.integers(0, 26), st.floats(0, 1), st.integers(0, 20), st.integers(-1, 22), st.sampled_from([1, 3]), st.integers(0, 99))
+@given(
+    st.integers(0, 26),
+    st.floats(0, 1),
+    st.integers(0, 20),
+    st.integers(-1, 22),
+    st.sampled_from([1, 3]),
+    st.integers(0, 99),
+)
 def test_spans_are_what_the_obvious_loop_makes_of_the_kept_tokens(length, keep, inputs, targets, chunk, seed):
     tokens = list(range(1, length + 1))
     tensor, unseen, unwanted, attention = (a[0] for a in spans(tokens, keep, inputs, targets, chunk=chunk, seed=seed))
@@ -86,7 +97,9 @@ def test_spans_are_what_the_obvious_loop_makes_of_the_kept_tokens(length, keep, 
     starts = [at for at, token in enumerate(wanted) if token >= SENTINELS[0]]
     if 0 <= targets < len(wanted):
         fitting = next((wanted[at:] for at in starts if len(wanted) - at <= targets), [])
-        allowed = [wanted[at : at + targets] if len(wanted) - at >= targets else fitting for at in starts[:-1] or starts]
+        allowed = [
+            wanted[at : at + targets] if len(wanted) - at >= targets else fitting for at in starts[:-1] or starts
+        ]
     else:
         allowed = [wanted]
     assert tensor[inputs : inputs + (~unwanted).sum()].tolist() == tensor[~unwanted].tolist() in allowed

@@ -72,7 +72,9 @@ def test_lanes_read_disjoint_shards():
 def test_a_billion_samples_are_addressed_without_a_table():
     samples_at(Passes([1], seed=0, shuffle=True, window=1), [0])
     tracemalloc.start()
-    found = samples_at(Passes([100_000] * 10_000, seed=0, shuffle=True, window=32), 7 * 10**9 + 123_456_789 + np.arange(256))
+    found = samples_at(
+        Passes([100_000] * 10_000, seed=0, shuffle=True, window=32), 7 * 10**9 + 123_456_789 + np.arange(256)
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(set(found)) == 256
@@ -92,7 +94,10 @@ def test_each_part_of_a_blend_takes_its_own_positions_in_order_and_its_share(wei
 
 @given(st.integers(1, 60), st.integers(1, 7), st.integers(1, 5), st.integers(1, 3), st.booleans())
 def test_ranks_share_an_epoch_in_equal_batches_with_the_least_padding(size, batch, world, lanes, drop_last):
-    ranks = [Schedule(epoch_size=size, batch_size=batch, drop_last=drop_last, rank=r, world_size=world, lanes=lanes) for r in range(world)]
+    ranks = [
+        Schedule(epoch_size=size, batch_size=batch, drop_last=drop_last, rank=r, world_size=world, lanes=lanes)
+        for r in range(world)
+    ]
     taken, padded = [], 0
     for number in range(ranks[0].steps_from(0)):
         batches = [rank.positions(Step(2, number * batch * world)) for rank in ranks]

@@ -1,5 +1,7 @@
 """Both CPU back ends beside Pillow, torchvision and NumPy."""
 
+import ctypes
+
 import numpy as np
 import pytest
 import torch
@@ -21,9 +23,12 @@ BACK_ENDS = pytest.mark.parametrize(
         pytest.param({"device": "cuda"}, id="gpu", marks=pytest.mark.gpu),
     ],
 )
+M_PERTURB = -6
 IMAGES = [photo(n, 150, 110) for n in range(6)]
 # Shrinking, enlarging, one pixel, and reaching over each border or lying wholly outside.
-BOXES = np.array([(0, 0, 110, 150), (17, 31, 20, 27), (5, 5, 1, 1), (-20, -30, 170, 200), (60, 100, 90, 90), (200, 0, 9, 9)])
+BOXES = np.array(
+    [(0, 0, 110, 150), (17, 31, 20, 27), (5, 5, 1, 1), (-20, -30, 170, 200), (60, 100, 90, 90), (200, 0, 9, 9)]
+)
 FLIPS = np.arange(6) % 2 == 1
 
 
@@ -31,10 +36,21 @@ class Given(daliload.Recipe):
     fields = {"image": daliload.Field.image()}
 
     def __init__(self, **views):
-        self.views, self._crops = {name: view for name, (view, _) in views.items()}, {name: crops for name, (_, crops) in views.items()}
+        self.views, self._crops = (
+            {name: view for name, (view, _) in views.items()},
+            {name: crops for name, (_, crops) in views.items()},
+        )
 
     def plan(self, samples, random):
         return dict(self._crops)
+
+
+@pytest.fixture(autouse=True)
+def poisoned_heap():
+    """glibc overwrites what is freed, so that a kernel which reads freed memory gives wrong pixels every time."""
+    ctypes.CDLL(None).mallopt(M_PERTURB, 0x5A)
+    yield
+    ctypes.CDLL(None).mallopt(M_PERTURB, 0)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +77,10 @@ def test_crop_resize_and_flip_are_pillows(render, options, interpolation):
     found = render(options, **views, b=(View(size=16, interpolation=interpolation), Crops(BOXES[::-1])))
     for name, size, boxes, flips in (("a", (37, 50), BOXES, FLIPS), ("b", (16, 16), BOXES[::-1], [False] * 6)):
         for image, box, flip, pixels in zip(IMAGES, boxes, flips, found[name], strict=True):
-            assert abs(levels(pixels) - pillow(image, box, flip, size, getattr(Image, interpolation.upper()))).mean() < 0.35
+            assert (
+                abs(levels(pixels) - pillow(image, box, flip, size, getattr(Image, interpolation.upper()))).mean()
+                < 0.35
+            )
 
 
 @BACK_ENDS
@@ -82,7 +101,10 @@ def test_without_antialiasing_it_is_torchs_bilinear(render, options):
         (Color(saturation=0.5), lambda x: vision.adjust_saturation(x, 0.5)),
         (Color(gray=True), lambda x: vision.rgb_to_grayscale(x, 3)),
         (Color(blur=1.7), lambda x: vision.gaussian_blur(x, 13, 1.7)),
-        (Color(solarize=FLIPS), lambda x: torch.where(torch.tensor(FLIPS).view(6, 1, 1, 1), vision.solarize(x, 0.5), x)),
+        (
+            Color(solarize=FLIPS),
+            lambda x: torch.where(torch.tensor(FLIPS).view(6, 1, 1, 1), vision.solarize(x, 0.5), x),
+        ),
     ],
     ids=range(8),
 )
@@ -94,7 +116,11 @@ def test_colour_steps_are_torchvisions(render, options, color, expected):
 
 @BACK_ENDS
 def test_hue_turns_the_way_that_hsv_does(render, options):
-    found = render(options, plain=(View(size=40), Crops(BOXES)), turned=(View(size=40, color=("jitter",)), Crops(BOXES, color=Color(hue=0.1))))
+    found = render(
+        options,
+        plain=(View(size=40), Crops(BOXES)),
+        turned=(View(size=40, color=("jitter",)), Crops(BOXES, color=Color(hue=0.1))),
+    )
     same, opposite = ((found["turned"] - vision.adjust_hue(found["plain"], turn)).abs().mean() for turn in (0.1, -0.1))
     assert same < opposite / 2
 
@@ -105,12 +131,22 @@ def test_hue_turns_the_way_that_hsv_does(render, options):
 def test_dtypes_layouts_hidden_patches_and_absent_rows(render, options, form, dtype):
     hidden, present = np.random.default_rng(0).random((6, 4, 4)) < 0.4, np.arange(6) != 1
     view = View(size=(24, 32), mean=(0.4, 0.5, 0.6), std=0.25, dtype=dtype, grid=4, **form)
-    found = render(options, plain=(View(size=(24, 32)), Crops(BOXES, flip=FLIPS)), a=(view, Crops(BOXES, flip=FLIPS, hidden=hidden, present=present)))
-    expected = 255 * found["plain"] if dtype == "uint8" else vision.normalize(found["plain"], [0.4, 0.5, 0.6], [0.25] * 3)
+    found = render(
+        options,
+        plain=(View(size=(24, 32)), Crops(BOXES, flip=FLIPS)),
+        a=(view, Crops(BOXES, flip=FLIPS, hidden=hidden, present=present)),
+    )
+    expected = (
+        255 * found["plain"] if dtype == "uint8" else vision.normalize(found["plain"], [0.4, 0.5, 0.6], [0.25] * 3)
+    )
     expected *= torch.tensor(~hidden & present[:, None, None]).repeat_interleave(6, 1).repeat_interleave(8, 2)[:, None]
     assert found["a"].dtype == getattr(torch, dtype)
-    assert found["a"].is_contiguous(memory_format=torch.channels_last if "channels_last" in form else torch.contiguous_format)
-    assert torch.allclose((found["a"].permute(0, 3, 1, 2) if "layout" in form else found["a"]).float(), expected, atol=0.01)
+    assert found["a"].is_contiguous(
+        memory_format=torch.channels_last if "channels_last" in form else torch.contiguous_format
+    )
+    assert torch.allclose(
+        (found["a"].permute(0, 3, 1, 2) if "layout" in form else found["a"]).float(), expected, atol=0.01
+    )
 
 
 def test_an_undeclared_colour_step_is_an_error(render):
@@ -120,8 +156,13 @@ def test_an_undeclared_colour_step_is_an_error(render):
 
 def test_the_center_crop_is_torchvisions_evaluation_crop(tmp_path):
     image = photo(0, 512, 384).resize((640, 512))
-    found = read(write_samples(tmp_path / "a.tar", [{"png": image, "cls": 0}]), daliload.preset("classification", crop="center", dtype="uint8"))
-    assert (found["image"][0].float() - vision.pil_to_tensor(vision.center_crop(vision.resize(image, 256), 224))).abs().mean() < 0.5
+    found = read(
+        write_samples(tmp_path / "a.tar", [{"png": image, "cls": 0}]),
+        daliload.preset("classification", crop="center", dtype="uint8"),
+    )
+    assert (
+        found["image"][0].float() - vision.pil_to_tensor(vision.center_crop(vision.resize(image, 256), 224))
+    ).abs().mean() < 0.5
 
 
 def test_random_crops_are_distributed_as_torchvisions():
@@ -130,8 +171,13 @@ def test_random_crops_are_distributed_as_torchvisions():
     torch.manual_seed(0)
     for size in ((375, 500), (20, 1000)):
         found = daliload.random_resized_crop(np.tile(size, (4000, 1)), daliload.Random(0, np.arange(4000)))
-        expected = np.array([RandomResizedCrop.get_params(torch.empty(1, *size), (0.08, 1), (3 / 4, 4 / 3)) for _ in found])
-        assert (abs(np.quantile(found, [0.1, 0.5, 0.9], axis=0) - np.quantile(expected, [0.1, 0.5, 0.9], axis=0)) <= 0.03 * min(size)).all()
+        expected = np.array(
+            [RandomResizedCrop.get_params(torch.empty(1, *size), (0.08, 1), (3 / 4, 4 / 3)) for _ in found]
+        )
+        assert (
+            abs(np.quantile(found, [0.1, 0.5, 0.9], axis=0) - np.quantile(expected, [0.1, 0.5, 0.9], axis=0))
+            <= 0.03 * min(size)
+        ).all()
 
 
 @pytest.mark.parametrize("name", names_in("recipe"))
@@ -141,7 +187,11 @@ def test_every_presets_gpu_graph_serialises_with_a_back_end_for_each_operator(de
     decoders = [device for operator, device in operators if operator.startswith("decoders")]
     assert decoders == ["mixed"] * len({view.field for view in views.values()})
     assert [device for operator, device in operators if operator == "Resize"] == ["gpu"] * len(views)
-    assert not [operator for operator, _ in operators if "Numba" in operator or "Python" in operator or "random" in operator.lower()]
+    assert not [
+        operator
+        for operator, _ in operators
+        if "Numba" in operator or "Python" in operator or "random" in operator.lower()
+    ]
 
 
 def test_the_gpu_graph_of_dalis_own_reader_serialises():

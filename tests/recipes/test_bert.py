@@ -32,7 +32,9 @@ def segments(n):
 
 def unmasked(found):
     ids = found["input_ids"].clone()
-    for row, positions, originals, weights in zip(ids, *(found[f"masked_lm_{key}"] for key in ("positions", "ids", "weights")), strict=True):
+    for row, positions, originals, weights in zip(
+        ids, *(found[f"masked_lm_{key}"] for key in ("positions", "ids", "weights")), strict=True
+    ):
         row[positions[weights > 0]] = originals[weights > 0]
     return ids
 
@@ -47,29 +49,47 @@ def test_tensorflows_records_come_out_swapped_and_masked(name):
         assert ids == expected + [0] * (128 - len(expected))
         assert found["token_type_ids"][row].nonzero().ravel().tolist() == list(range(len(first) + 2, len(expected)))
         assert found["masked_lm_weights"][row].sum() == max(1, int(0.15 * len(expected)))
-    assert {key: value.dtype for key, value in found.items() if key[0] != "_" and value.dtype != torch.int64} == {"masked_lm_weights": torch.float32}
+    assert {key: value.dtype for key, value in found.items() if key[0] != "_" and value.dtype != torch.int64} == {
+        "masked_lm_weights": torch.float32
+    }
 
 
 def test_webdataset_gives_the_same_batches_and_stored_padding_is_ignored(tmp_path, bert):
-    samples = [{"input_ids.npy": np.array([101, *segments(n)[0], 102, *segments(n)[1], 102, *[0] * n], np.int32)} for n in range(8)]
+    samples = [
+        {"input_ids.npy": np.array([101, *segments(n)[0], 102, *segments(n)[1], 102, *[0] * n], np.int32)}
+        for n in range(8)
+    ]
     recipe = daliload.preset("bert_pretraining", tokenizer=bert, max_length=16)
-    assert_same(read(write_samples(tmp_path / "a.tar", samples), recipe), read(RECORDS / "bert.tfrecord", recipe), ignore=["__key__"])
+    assert_same(
+        read(write_samples(tmp_path / "a.tar", samples), recipe),
+        read(RECORDS / "bert.tfrecord", recipe),
+        ignore=["__key__"],
+    )
 
 
 def test_the_transformers_format_holds_the_same_masks(bert):
-    ours, theirs = (read(RECORDS / "bert.tfrecord", daliload.preset("bert_pretraining", tokenizer=bert, transformers_format=on)) for on in (False, True))
+    ours, theirs = (
+        read(RECORDS / "bert.tfrecord", daliload.preset("bert_pretraining", tokenizer=bert, transformers_format=on))
+        for on in (False, True)
+    )
     chosen = theirs["labels"] != -100
     assert torch.equal(torch.where(chosen, theirs["labels"], theirs["input_ids"]), unmasked(ours))
     assert torch.equal(chosen.sum(1).float(), ours["masked_lm_weights"].sum(1))
     assert torch.equal(theirs["attention_mask"].bool(), unmasked(ours) != 0)
-    model = transformers.BertForPreTraining(transformers.BertConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1))
+    model = transformers.BertForPreTraining(
+        transformers.BertConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    )
     assert model(**{key: value for key, value in theirs.items() if key[0] != "_"}).loss.isfinite()
 
 
 @pytest.mark.parametrize(("ids", "message"), [([101, 40000, 102], "outside"), ([5, 6], r"\[CLS\]"), ([], r"\[CLS\]")])
 def test_rows_of_another_tokenizer_are_bad(tmp_path, bert, ids, message):
     with pytest.raises(DataError, match=message):
-        read(write_samples(tmp_path / "a.tar", [{"input_ids.npy": np.array(ids)}]), daliload.preset("bert_pretraining", tokenizer=bert), on_error="raise")
+        read(
+            write_samples(tmp_path / "a.tar", [{"input_ids.npy": np.array(ids)}]),
+            daliload.preset("bert_pretraining", tokenizer=bert),
+            on_error="raise",
+        )
 
 
 def test_any_damaged_byte_of_a_record_costs_that_sample_alone(tmp_path, bert):
@@ -88,7 +108,12 @@ def test_a_tensorflow_datasets_folder_loads_by_split(bert):
     found = read(Source(RECORDS / "shapes", split="train"), daliload.preset("classification", size=4, dtype="uint8"))
     assert found["__key__"] == [f"{n}.png" for n in range(6)]
     assert (found["label"].tolist(), found["image"][:, 0, 0, 0].tolist()) == ([0, 1, 2] * 2, [0, 10, 20, 30, 40, 50])
-    assert read(Source(RECORDS / "shapes/1.0.0", split="validation"), daliload.preset("loca"))["reference"].shape == (2, 3, 224, 224)
+    assert read(Source(RECORDS / "shapes/1.0.0", split="validation"), daliload.preset("loca"))["reference"].shape == (
+        2,
+        3,
+        224,
+        224,
+    )
     with pytest.raises(DataError, match="splits train, validation"):
         load(RECORDS / "shapes")
     glue = read(RECORDS / "glue-train.tfrecord-00000-of-00001", daliload.preset("bert_classification", tokenizer=bert))
@@ -106,7 +131,9 @@ TABLES = {
     "a.csv": delimited().encode(),
     "bom and blank rows.csv": ("\ufeff" + delimited().replace("\r\n", "\r\n,,,\r\n\r\n")).encode(),
     "semicolons.CSV": delimited(";", str.upper).encode(),
-    "quoted.csv": delimited(header=lambda name: f" {name.title()} ", quoting=csv.QUOTE_ALL, lineterminator="\r").encode(),
+    "quoted.csv": delimited(
+        header=lambda name: f" {name.title()} ", quoting=csv.QUOTE_ALL, lineterminator="\r"
+    ).encode(),
     "excel.tsv": delimited("\t").encode("utf-16"),
     "glue.tsv": "\n".join("\t".join(map(str, row)) for row in [ROWS[0], *(row.values() for row in ROWS)]).encode(),
     "a.jsonl": ("\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))).encode(),
@@ -124,9 +151,19 @@ def test_every_table_gives_what_the_tokenizer_gives(tmp_path, bert, kind):
         datasets.DatasetDict(train=dataset, test=dataset.select([0])).save_to_disk(source)
         source = Source(source, split="train")
     else:
-        source = dataset if kind == "dataset" else write_samples(tmp_path / "a.tar", [{f"{k}.txt": str(v) for k, v in row.items()} for row in ROWS])
+        source = (
+            dataset
+            if kind == "dataset"
+            else write_samples(tmp_path / "a.tar", [{f"{k}.txt": str(v) for k, v in row.items()} for row in ROWS])
+        )
     found = read(source, daliload.preset("bert_classification", tokenizer=bert, max_length=24), on_error="raise")
-    expected = bert(*([row[name] for row in ROWS] for name in ("sentence1", "sentence2")), max_length=24, truncation=True, padding="max_length", return_tensors="pt")
+    expected = bert(
+        *([row[name] for row in ROWS] for name in ("sentence1", "sentence2")),
+        max_length=24,
+        truncation=True,
+        padding="max_length",
+        return_tensors="pt",
+    )
     assert_same({key: found[key] for key in expected}, dict(expected))
     assert (found["label"].tolist(), found["idx"].tolist()) == ([1, 0, 1], [7, 8, 9])
 
@@ -174,7 +211,10 @@ def test_image_text_reads_img2datasets_layout_as_the_tokenizer_would(tmp_path, b
     from tests.builders import photo
 
     captions = ["A cat.", "", "long " * 30]
-    path = write_samples(tmp_path / "a.tar", [{"jpg": photo(0), "txt": text, "json": {"caption": "other", "url": "x"}} for text in captions])
+    path = write_samples(
+        tmp_path / "a.tar",
+        [{"jpg": photo(0), "txt": text, "json": {"caption": "other", "url": "x"}} for text in captions],
+    )
     found = read(path, daliload.preset("image_text", tokenizer=BERT, max_length=12))
     expected = bert(captions, max_length=12, truncation=True, padding="max_length", return_tensors="pt")
     assert all(torch.equal(found[key], expected[key]) for key in ("input_ids", "attention_mask"))

@@ -16,8 +16,12 @@ PAGE = photo(0, 300, 400).point(lambda level: 140 + level // 3)  # No pixel is 0
 
 @pytest.fixture(scope="module")
 def processor():
-    stored = json.loads(transformers.AutoTokenizer.from_pretrained("FacebookAI/roberta-base").backend_tokenizer.to_str())["model"]
-    tokenizer = transformers.LayoutLMv3Tokenizer(vocab=stored["vocab"], merges=list(map(tuple, stored["merges"])), add_prefix_space=True)
+    stored = json.loads(
+        transformers.AutoTokenizer.from_pretrained("FacebookAI/roberta-base").backend_tokenizer.to_str()
+    )["model"]
+    tokenizer = transformers.LayoutLMv3Tokenizer(
+        vocab=stored["vocab"], merges=list(map(tuple, stored["merges"])), add_prefix_space=True
+    )
     return transformers.LayoutLMv3Processor(transformers.LayoutLMv3ImageProcessor(apply_ocr=False), tokenizer)
 
 
@@ -25,23 +29,44 @@ def table(count, seed=0):
     rng = np.random.default_rng(seed)
     corners = rng.integers(-10, 960, (count, 2))
     boxes = np.hstack([corners, corners + rng.integers(0, (120, 40), (count, 2))])
-    return pandas.DataFrame({"text": [WORDS[n % len(WORDS)] for n in range(count)], **dict(zip(("x", "y", "x2", "y2"), boxes.T, strict=True))})
+    return pandas.DataFrame(
+        {
+            "text": [WORDS[n % len(WORDS)] for n in range(count)],
+            **dict(zip(("x", "y", "x2", "y2"), boxes.T, strict=True)),
+        }
+    )
 
 
 def document(key, pages, grid=16):
     members = {f"{key}.page_ids": list(pages)}
     for page, words in pages.items():
-        members |= {f"{key}.{page}.png": PAGE, f"{key}.{page}.word": words, f"{key}.{page}.image_tokens": list(range(page, page + grid**2))}
+        members |= {
+            f"{key}.{page}.png": PAGE,
+            f"{key}.{page}.word": words,
+            f"{key}.{page}.image_tokens": list(range(page, page + grid**2)),
+        }
     return members
 
 
 @pytest.mark.parametrize("count", [0, 25, 400])
 def test_ids_boxes_and_unmasked_pixels_are_the_processors(tmp_path, processor, count):
     frame = table(count)
-    found = read(write_tar(tmp_path / "a.tar", document("docs/doc_0042", {3: frame.to_json()})), daliload.preset("layoutlmv3"), on_error="raise")
+    found = read(
+        write_tar(tmp_path / "a.tar", document("docs/doc_0042", {3: frame.to_json()})),
+        daliload.preset("layoutlmv3"),
+        on_error="raise",
+    )
     frame = frame[frame.text.notna()]
     words, boxes = list(map(str, frame.text)), frame[["x", "y", "x2", "y2"]].clip(0, 1000).to_numpy().tolist()
-    expected = processor(PAGE, words or [""], boxes=boxes or [[0] * 4], padding="max_length", truncation=True, max_length=512, return_tensors="pt")
+    expected = processor(
+        PAGE,
+        words or [""],
+        boxes=boxes or [[0] * 4],
+        padding="max_length",
+        truncation=True,
+        max_length=512,
+        return_tensors="pt",
+    )
     masked = found["text_labels"] != -100
     assert torch.equal(torch.where(masked, found["text_labels"], found["input_ids"]), expected["input_ids"])
     assert (found["input_ids"][masked] == processor.tokenizer.mask_token_id).all()
@@ -74,19 +99,35 @@ def test_labels_are_what_the_pixels_show(tmp_path, grid):
 
 def test_tables_by_column_as_records_out_of_order_or_in_pixels_are_the_same(tmp_path):
     frame = table(25)
-    in_pixels = frame.assign(x=frame.x * 0.3 + 0.1, x2=frame.x2 * 0.3 + 0.1, y=frame.y * 0.4 + 0.1, y2=frame.y2 * 0.4 + 0.1)
-    forms = [frame.to_json(), frame.to_json(orient="records"), json.dumps(json.loads(frame.to_json()), sort_keys=True), in_pixels.to_json()]
+    in_pixels = frame.assign(
+        x=frame.x * 0.3 + 0.1, x2=frame.x2 * 0.3 + 0.1, y=frame.y * 0.4 + 0.1, y2=frame.y2 * 0.4 + 0.1
+    )
+    forms = [
+        frame.to_json(),
+        frame.to_json(orient="records"),
+        json.dumps(json.loads(frame.to_json()), sort_keys=True),
+        in_pixels.to_json(),
+    ]
     first, *others = (
-        read(write_tar(tmp_path / f"{n}/a.tar", document("1", {0: words})), daliload.preset("layoutlmv3", boxes_in_pixels=n == 3)) for n, words in enumerate(forms)
+        read(
+            write_tar(tmp_path / f"{n}/a.tar", document("1", {0: words})),
+            daliload.preset("layoutlmv3", boxes_in_pixels=n == 3),
+        )
+        for n, words in enumerate(forms)
     )
     for other in others:
         assert_same(other, first)
 
 
 def test_one_page_is_drawn_uniformly_and_only_that_one_is_read(tmp_path):
-    members = document("5", {page: table(3).to_json() for page in (1, 10, 200)}) | {"5.999.png": b"unlisted", "5.999.word": b"{"}
+    members = document("5", {page: table(3).to_json() for page in (1, 10, 200)}) | {
+        "5.999.png": b"unlisted",
+        "5.999.word": b"{",
+    }
     recipe = daliload.preset("layoutlmv3", size=16, max_length=8)
-    labels = read(write_tar(tmp_path / "a.tar", members), recipe, repeats=300, batch_size=100, on_error="raise")["image_labels"][:, 1:]
+    labels = read(write_tar(tmp_path / "a.tar", members), recipe, repeats=300, batch_size=100, on_error="raise")[
+        "image_labels"
+    ][:, 1:]
     pages, counts = (labels - torch.arange(256)).amax(1).unique(return_counts=True)
     assert pages.tolist() == [1, 10, 200]
     assert counts.min() > 75
@@ -109,6 +150,13 @@ def test_a_bad_document_says_why(tmp_path, tokenizer, change, message):
 
 
 def test_shards_may_be_weighted(tmp_path, tokenizer):
-    parts = [Part(write_tar(tmp_path / f"{n}.tar", document(str(n), {0: "[]"})), weight) for n, weight in enumerate((3, 1))]
-    found = read(Mixture(parts), daliload.preset("layoutlmv3", tokenizer=tokenizer, size=16, max_length=4), epoch_size=256, batch_size=128)
+    parts = [
+        Part(write_tar(tmp_path / f"{n}.tar", document(str(n), {0: "[]"})), weight) for n, weight in enumerate((3, 1))
+    ]
+    found = read(
+        Mixture(parts),
+        daliload.preset("layoutlmv3", tokenizer=tokenizer, size=16, max_length=4),
+        epoch_size=256,
+        batch_size=128,
+    )
     assert abs(found["doc_id"].float().mean() - 0.25) < 0.08

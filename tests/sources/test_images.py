@@ -57,7 +57,10 @@ def with_alpha(mode):
         *(pytest.param(encoded(with_alpha(mode), "PNG"), id=f"PNG {mode}A") for mode in ("L", "RGB")),
         pytest.param(encoded(BASE.quantize(4), "PNG", bits=2, transparency=1), id="PNG 2-bit palette"),
         pytest.param(png(4, 0, [bytes(range(y, y + 24)) for y in range(40)], 48), id="PNG 4-bit grey"),
-        pytest.param(png(16, 2, [(np.asarray(BASE, ">u2")[y] * 257).astype(">u2").tobytes() for y in range(40)], 48), id="PNG 16-bit"),
+        pytest.param(
+            png(16, 2, [(np.asarray(BASE, ">u2")[y] * 257).astype(">u2").tobytes() for y in range(40)], 48),
+            id="PNG 16-bit",
+        ),
         *(pytest.param(encoded(BASE, kind), id=kind) for kind in ("WEBP", "GIF", "BMP", "TIFF", "JPEG2000")),
         pytest.param(encoded(with_alpha("RGB"), "WEBP", lossless=True), id="WebP with alpha"),
         pytest.param(encoded(BASE, "WEBP", save_all=True, append_images=[photo(1)]), id="animated WebP"),
@@ -92,11 +95,15 @@ def test_exif_orientation_is_ignored_unless_asked_for(tmp_path, kind, orientatio
 def test_depth_stays_16_bit_and_is_scaled_when_read_as_rgb(tmp_path, kind):
     depth = np.random.default_rng(0).integers(0, 65536, (40, 48)).astype(np.uint16)
     content = encoded(Image.fromarray(depth), kind)
-    assert np.array_equal(np.rint(decoded(tmp_path, content, channels="depth", dtype="float32")[0][..., 0] * 65535), depth)
+    assert np.array_equal(
+        np.rint(decoded(tmp_path, content, channels="depth", dtype="float32")[0][..., 0] * 65535), depth
+    )
     assert abs(decoded(tmp_path, content)[0] - depth[..., None] / 257).max() <= 1
 
 
-@pytest.mark.parametrize(("kind", "options"), [("PNG", {}), ("PNG", {"bits": 4}), ("PNG", {"transparency": 2}), ("BMP", {})])
+@pytest.mark.parametrize(
+    ("kind", "options"), [("PNG", {}), ("PNG", {"bits": 4}), ("PNG", {"transparency": 2}), ("BMP", {})]
+)
 def test_palette_indices_stay_indices(tmp_path, kind, options):
     image = BASE.quantize(16)
     pixels, _ = decoded(tmp_path, encoded(image, kind, **options), channels="index", interpolation="nearest")

@@ -13,7 +13,20 @@ import torch
 
 import daliload
 from daliload import DataError, Source
-from tests.builders import Numbers, as_bytes, assert_same, encoded, labelled, load, numbered, photo, read, small, write_shards, write_tar
+from tests.builders import (
+    Numbers,
+    as_bytes,
+    assert_same,
+    encoded,
+    labelled,
+    load,
+    numbered,
+    photo,
+    read,
+    small,
+    write_shards,
+    write_tar,
+)
 
 CLEAN = labelled(range(6))
 JUNK = ["._0001.jpg", "__MACOSX/0001.jpg", ".DS_Store", "Thumbs.db", "README.md", "README.txt", "LICENSE"]
@@ -42,11 +55,16 @@ def test_any_tar_format_and_name_loads(tmp_path, clean, format, prefix):
         pytest.param(dict(sorted(CLEAN.items(), key=lambda item: item[0][-3:])), id="members apart"),
         pytest.param(dict.fromkeys(JUNK, b"junk") | CLEAN, id="junk"),
         pytest.param(renamed(lambda key, ext: f"{key}.{ext.upper()}"), id="upper case"),
-        pytest.param(renamed(lambda key, ext: f"{key}.{ {'jpg': ['jpeg', 'png', 'webp'][int(key) % 3]}.get(ext, ext) }"), id="mixed"),
+        pytest.param(
+            renamed(lambda key, ext: f"{key}.{ {'jpg': ['jpeg', 'png', 'webp'][int(key) % 3]}.get(ext, ext) }"),
+            id="mixed",
+        ),
         pytest.param(renamed(lambda key, ext: f"{key}.{'image.jpg' if ext == 'jpg' else ext}"), id="named"),
         pytest.param({name + ".gz": gzip.compress(as_bytes(value)) for name, value in CLEAN.items()}, id="gzipped"),
         pytest.param({n: f"\ufeff{v}\r\n" if n.endswith("cls") else v for n, v in CLEAN.items()}, id="BOM and CRLF"),
-        pytest.param(CLEAN | {f"{n:04d}.{x}": b"?" for n in range(6) for x in ("json", "depth.png")}, id="extra members"),
+        pytest.param(
+            CLEAN | {f"{n:04d}.{x}": b"?" for n in range(6) for x in ("json", "depth.png")}, id="extra members"
+        ),
     ],
 )
 def test_odd_members_load_as_clean_ones(tmp_path, clean, members):
@@ -81,7 +99,14 @@ def test_patterns_globs_folders_and_lists_name_the_same_shards(tmp_path, clean):
     for name in ("shard-000.parquet", "shard-000_stats.json", "README.md"):
         Path(folder, name).write_text("{}")
     listed = sorted(Path(folder).glob("*.tar"))
-    for source in (folder, Path(folder), f"{folder}/shard-{{000..002}}.tar", f"{folder}/*.tar", listed, f"file://{folder}"):
+    for source in (
+        folder,
+        Path(folder),
+        f"{folder}/shard-{{000..002}}.tar",
+        f"{folder}/*.tar",
+        listed,
+        f"file://{folder}",
+    ):
         assert_same(read(source), clean)
 
 
@@ -158,7 +183,12 @@ def test_ranks_that_start_together_scan_each_shard_once(tmp_path, monkeypatch):
         return scan(self, shard)
 
     monkeypatch.setattr(WebDataset, "scan", counted)
-    assert list(parallel_map(lambda rank: len(load(folder, Numbers(), rank=rank, world_size=4, batch_size=1)), range(4), 4)) == [10] * 4
+    assert (
+        list(
+            parallel_map(lambda rank: len(load(folder, Numbers(), rank=rank, world_size=4, batch_size=1)), range(4), 4)
+        )
+        == [10] * 4
+    )
     assert len((tmp_path / "scans").read_text().splitlines()) == 8
 
 

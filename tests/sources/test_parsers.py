@@ -62,16 +62,24 @@ class Raw(daliload.Recipe):
         return {name: samples.bytes(name) for name in self.fields}
 
 
-@given(st.dictionaries(paths, st.tuples(st.binary(max_size=40), st.binary(max_size=600)), min_size=1, max_size=6), formats)
+@given(
+    st.dictionaries(paths, st.tuples(st.binary(max_size=40), st.binary(max_size=600)), min_size=1, max_size=6), formats
+)
 def test_samples_are_those_of_webdataset(path, samples, format):
-    members = {f"{key}.{name}": value for key, pair in samples.items() for name, value in zip(("txt", "extra.bin"), pair, strict=True)}
+    members = {
+        f"{key}.{name}": value
+        for key, pair in samples.items()
+        for name, value in zip(("txt", "extra.bin"), pair, strict=True)
+    }
     found = read(write_tar(path, members, format=format), Raw())
     expected = [(s["__key__"], s["txt"], s["extra.bin"]) for s in webdataset.WebDataset(str(path), shardshuffle=False)]
     assert list(zip(found["__key__"], found["txt"], found["bin"], strict=True)) == expected
 
 
 @given(
-    arrays.arrays(arrays.integer_dtypes() | arrays.unsigned_integer_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)),
+    arrays.arrays(
+        arrays.integer_dtypes() | arrays.unsigned_integer_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)
+    ),
     st.sampled_from([(1, 0), (2, 0), (3, 0)]),
     st.booleans(),
 )
@@ -102,7 +110,10 @@ def test_image_headers_give_pillows_size_and_notice_any_cut(width, height, kind,
     assert cut[h.KIND] == getattr(h, f"CUT_{kind[0]}")
 
 
-@given(st.sampled_from([b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"]), st.lists(st.sampled_from(b"\x00\x02\x08\xc0\xd9\xda\xe1\xff"), max_size=60))
+@given(
+    st.sampled_from([b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"]),
+    st.lists(st.sampled_from(b"\x00\x02\x08\xc0\xd9\xda\xe1\xff"), max_size=60),
+)
 def test_no_header_ends_beyond_its_bytes(start, rest):
     assert h.read_headers(Ragged.of_bytes([start + bytes(rest)]))[0, h.END] <= len(start) + len(rest)
 

@@ -68,6 +68,8 @@ class EncoderDecoder(nn.Module):
     def forward(self, batch: Mapping[str, Any]) -> torch.Tensor:
         inputs, unseen, targets = [], [], []
         for number, (name, module) in enumerate(zip(self._names, self.modalities, strict=True)):
+            if name not in batch:  # A validation set may lack some.
+                continue
             tensor, input_mask = batch[name]["tensor"], batch[name]["input_mask"]
             places = _first_used(input_mask)
             values = module.values(_gather(tensor, places)) if module.head else _gather(module.values(tensor), places)

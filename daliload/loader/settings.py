@@ -1,0 +1,67 @@
+"""A loader's settings, checked, with the defaults that depend on one another filled in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from daliload.cluster import ENGINES
+from daliload.config import plain
+from daliload.errors import check_choice, check_count, check_flags, check_fraction
+from daliload.pipeline.decoder import Decoder
+
+_WINDOW = 32
+
+
+@dataclass(kw_only=True)
+class Settings:
+    """`Loader` explains these."""
+
+    batch_size: int
+    shuffle: bool
+    seed: int
+    shuffle_window: int
+    lanes: int
+    epoch_size: int | None
+    drop_last: bool
+    repeats: int
+    device: Any
+    num_workers: int | None
+    num_threads: int | None
+    rank: int | None
+    world_size: int | None
+    reader: str
+    on_error: str
+    max_error_rate: float
+    with_info: bool
+    decoder: Decoder
+    engine: str
+    ray_options: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        native = self.reader == "dali"
+        defaults = {
+            "on_error": "raise" if native else "skip",
+            "shuffle_window": 1 if native else _WINDOW,
+            "drop_last": self.shuffle,
+            "decoder": Decoder(),
+            "ray_options": {},
+        }
+        for name, default in defaults.items():
+            setattr(self, name, default if getattr(self, name) is None else plain(getattr(self, name)))
+        check_choice("reader", self.reader, ("indexed", "dali"))
+        check_choice("on_error", self.on_error, ("skip", "raise"))
+        check_choice("engine", self.engine, ENGINES)
+        check_flags(shuffle=self.shuffle, drop_last=self.drop_last, with_info=self.with_info)
+        check_fraction("max_error_rate", self.max_error_rate)
+        if not isinstance(self.decoder, Decoder):
+            raise ValueError(f"decoder must be a daliload.Decoder, not {self.decoder!r}.")
+        required = {"batch_size": 1, "shuffle_window": 1, "lanes": 1, "repeats": 1, "seed": -(2**63)}
+        optional = {"epoch_size": 1, "num_threads": 1, "num_workers": int(self.engine == "ray")}
+        for name, least in (required | optional).items():
+            if name in required or getattr(self, name) is not None:
+                check_count(name, getattr(self, name), least)
+                setattr(self, name, int(getattr(self, name)))
+        self.shuffle, self.drop_last = bool(self.shuffle), bool(self.drop_last)
+
+    @property
+    def skip(self) -> bool:
+        return self.on_error == "skip"

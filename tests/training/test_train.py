@@ -1,0 +1,193 @@
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+import torch
+
+from daliload.cli.demo import overrides_for
+from daliload.config import names_in
+from tests.builders import FIXTURES, ROOT, python, run_python
+
+TOY = [
+    "model=custom",
+    "model._target_=tests.training.toy.Toy",
+    "recipe.size=8",
+    "loader.batch_size=4",
+    "loader.device=cpu",
+]
+DYING = """
+import sys
+from daliload.cli import main
+from tests.training.toy import die_while_writing
+die_while_writing(sys.argv[1], int(sys.argv[2]))
+main(sys.argv[3:])
+"""
+
+
+def saved(folder):
+    return torch.load(folder / "checkpoint.pt")
+
+
+def losses(output):
+    return [float(loss) for loss in re.findall(r": loss ([\d.]+)", output)]
+
+
+@pytest.mark.parametrize("name", names_in("recipe"))
+def test_each_presets_model_learns_from_its_batches(cli, demo, name):
+    quick = [
+        "loader.batch_size=4",
+        "loader.num_workers=0",
+        "train.steps=14",
+        "train.log_every=7",
+        "train.warmup_steps=0",
+    ]
+    status, output = cli("train", *overrides_for(demo(name)), *quick)
+    assert status == 0, output
+    first, second = losses(output)
+    assert second < first
+    assert "waiting for data" in output
+
+
+def test_the_demo_draws_its_data_and_shows_the_loss_falling_each_time(cli):
+    for _ in range(2):
+        status, output = cli("demo", "samples=16", "train.steps=8", "train.log_every=4", "loader.batch_size=4")
+        first, last = map(float, re.search(r"loss went from ([\d.]+) to (\d+\.\d+)", output).groups())
+        assert (status, last < first) == (0, True)
+
+
+def test_kill_9_at_any_point_and_the_same_command_give_the_unbroken_weights(cli, shards, tmp_path):
+    def command(name):
+        return [
+            "train",
+            *TOY,
+            f"loader.source={shards}",
+            f"storage.cache_dir={tmp_path / name}/cache",
+            f"train.dir={tmp_path / name}",
+            "train.epochs=30",
+            "train.checkpoint_every=7",
+        ]
+
+    assert cli(*command("unbroken"))[0] == 0
+    for suffix, count in (("indexes", 3), ("checkpoint.pt", 4)):
+        assert python("-c", DYING, suffix, count, *command("broken"), stdout=subprocess.DEVNULL).wait() == -9
+    process = python("-m", "daliload", *command("broken"), stdout=subprocess.PIPE)
+    assert "Resuming after step 21" in process.stdout.readline()
+    process.stdout.readline()
+    process.kill()
+    process.wait()
+    assert cli(*command("broken"))[0] == 0
+    torch.testing.assert_close(
+        saved(tmp_path / "broken")["model"], saved(tmp_path / "unbroken")["model"], rtol=0, atol=0
+    )
+
+
+def test_torchrun_trains_and_one_rank_resumes_from_its_checkpoint(cli, shards, tmp_path):
+    given = ["train", *TOY, f"loader.source={shards}", f"val.source={shards}", f"train.dir={tmp_path}"]
+    output = run_python(
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+        "-m",
+        "daliload",
+        *given,
+        "train.steps=7",
+    )
+    assert output.count("validation loss") == 2
+    assert [saved(tmp_path)["loader"][key] for key in ("epoch", "offset")] == [1, 16]
+    assert "Resuming after step 7" in cli(*given, "train.steps=8")[1]
+    assert [saved(tmp_path)["loader"][key] for key in ("epoch", "offset")] == [1, 20]
+
+
+def test_two_torchrun_nodes_train_together(shards, tmp_path):
+    import socket
+
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--nproc-per-node=1",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    given = [
+        "-m",
+        "daliload",
+        "train",
+        *TOY,
+        f"loader.source={shards}",
+        "loader.lanes=2",
+        f"train.dir={tmp_path}",
+        "train.steps=3",
+    ]
+    assert [node.wait() for node in [python(*launch, f"--node-rank={rank}", *given) for rank in (0, 1)]] == [0, 0]
+    assert saved(tmp_path)["loader"]["offset"] == 24
+
+
+def test_hydras_submitit_launcher_runs_two_ranks(shards, tmp_path):
+    launcher = ["--multirun", "hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2"]
+    run_python(
+        "-m",
+        "daliload",
+        "train",
+        *launcher,
+        *TOY,
+        f"loader.source={shards}",
+        "train.steps=3",
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+    )
+    assert saved(tmp_path / "runs/classification/0")["loader"]["offset"] == 24
+
+
+def test_the_slurm_launchers_config_composes(cli):
+    status, output = cli(
+        "train",
+        "hydra/launcher=slurm",
+        "hydra.launcher.nodes=4",
+        "--cfg",
+        "hydra",
+        "--package",
+        "hydra.launcher",
+        "--resolve",
+    )
+    assert status == 0
+    assert all(line in output for line in ("SlurmLauncher", "nodes: 4", "tasks_per_node: 8"))
+
+
+def test_a_model_may_take_keywords_and_train_in_bfloat16(cli, shards):
+    given = [
+        *TOY,
+        "model._target_=tests.training.toy.Keywords",
+        "+model.width=2",
+        "train.keywords=true",
+        "train.precision=bfloat16",
+    ]
+    status, output = cli("train", *given, f"loader.source={shards}")
+    assert (status, len(losses(output))) == (0, 1)
+
+
+def test_a_checkpoint_of_version_1_resumes(cli, tmp_path):
+    shutil.copy(FIXTURES / "version1/checkpoint.pt", tmp_path)
+    status, output = cli(
+        "train", *TOY, f"loader.source={FIXTURES}/version1/packed/train", f"train.dir={tmp_path}", "train.steps=4"
+    )
+    assert (status, "Resuming after step 3" in output, saved(tmp_path)["loader"]["offset"]) == (0, True, 16)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [("loader.seed=1", "seed was 0 and is 1"), ("+model.width=9", "this run's model")]
+)
+def test_a_checkpoint_of_another_run_is_refused_and_kept(cli, shards, tmp_path, change, message):
+    given = ["train", *TOY, f"loader.source={shards}", f"train.dir={tmp_path}", "train.steps=1"]
+    cli(*given)
+    before = (tmp_path / "checkpoint.pt").read_bytes()
+    status, output = cli(*given, change, "train.steps=2")
+    assert (status, message in output, "train.dir" in output) == (2, True, True)
+    assert (tmp_path / "checkpoint.pt").read_bytes() == before
