@@ -11,7 +11,7 @@ ENGINES = ("processes", "ray")
 
 
 def connect() -> Any:
-    """The `ray` module, connected: as the user's own `ray.init` left it, else to $RAY_ADDRESS or this node's cluster."""
+    """The `ray` module, connected: as the user's `ray.init` left it, else to $RAY_ADDRESS or this node's cluster."""
     ray = require("ray", "ray", 'engine="ray"')
     if not ray.is_initialized():
         try:

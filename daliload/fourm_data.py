@@ -145,7 +145,7 @@ def _alphas(entry: Mapping[str, Any], path: Path) -> tuple[dict[str, Any], Any]:
         if missing := [name for name in names if name not in stored]:
             raise ValueError(f"{found} has no alphas for {listed(missing)}.")
         return {name: stored[name] for name in names}, weights
-    alphas = {name: dict.fromkeys(domains, 0.0) for name in names}
+    alphas: dict[str, Any] = {name: dict.fromkeys(domains, 0.0) for name in names}
     for key, owners in domains.items():
         if key not in entry:
             raise ValueError(f"it needs alphas_config, or {key}.")

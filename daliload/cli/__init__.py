@@ -34,10 +34,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
 
 
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), sys.stderr)
+
+
 def log_to_terminal() -> None:
     logger = logging.getLogger("daliload")
     if not logger.handlers:
-        logger.addHandler(logging.StreamHandler())
+        logger.addHandler(_AboveProgressBars())
         logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
 
 

@@ -57,9 +57,8 @@ def _run(config: DictConfig) -> int:
         tried = [trial(best["overrides"] | {key: value}) for value in values]
         best = max(best, *tried, key=lambda result: result["samples_per_second"])
     if config.sweep:
-        say(
-            f"Best, at {best['samples_per_second']:,.0f} samples/s: {_spelt(best['overrides']) or 'the settings as they are'}"
-        )
+        winner = _spelt(best["overrides"]) or "the settings as they are"
+        say(f"Best, at {best['samples_per_second']:,.0f} samples/s: {winner}")
     if config.json:
         write_json(config.json, {"version": 1, "hardware": hardware(), "best": best, "results": results})
     return 0

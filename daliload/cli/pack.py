@@ -60,7 +60,8 @@ def _add(config: DictConfig) -> int:
         config.source, config.out, str(config.add), workers=workers, skip=skip, overwrite=config.overwrite
     )
     print(
-        f"Added {config.add} to {added.samples - len(added.missing):,} of {added.samples:,} samples; {added.unused:,} files match no key."
+        f"Added {config.add} to {added.samples - len(added.missing):,} of {added.samples:,} samples; "
+        f"{added.unused:,} files match no key."
     )
     print("Read the set as", shlex.quote(f"loader.source={added.source}"))
     return 0

@@ -32,14 +32,14 @@ def main(arguments: Sequence[str]) -> int:
             "CuPy kernels" if device == "cuda" else "array functions in NumPy", partial(compare_array_function, device)
         )
     )
-    print(
-        f"{sum(passed)} of {len(passed)} checks passed on the {'GPU' if device == 'cuda' else 'CPU; nothing ran on a GPU'}."
-    )
+    place = "GPU" if device == "cuda" else "CPU; nothing ran on a GPU"
+    print(f"{sum(passed)} of {len(passed)} checks passed on the {place}.")
     return 0 if all(passed) else 1
 
 
 def _preset(name: str, folder: Path, device: str) -> str:
-    return f"pixels differ by {compare_preset(make_demo(name, folder, 8, workers=0), device):.3f} levels, the rest is equal"
+    levels = compare_preset(make_demo(name, folder, 8, workers=0), device)
+    return f"pixels differ by {levels:.3f} levels, the rest is equal"
 
 
 def _attempt(name: str, check: Callable[[], str | None]) -> bool:

@@ -42,7 +42,7 @@ def train(config: DictConfig) -> list[float]:
     with process_group(config.loader.device), ExitStack() as stack:
         data = read_data(config)
         loader = stack.enter_context(data.loader())
-        options = data.options | {
+        options: dict[str, Any] = data.options | {
             "shuffle": False,
             "drop_last": False,
             "epoch_size": None,

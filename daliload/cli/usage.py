@@ -18,7 +18,7 @@ COMMANDS = {
     "selftest": ("Check the installation, and compare the GPU's batches with the CPU's.", "selftest"),
 }
 _OWN_OPTIONS = {
-    "demo": "recipe: fourm7\ndir: runs/demo # holds the data and the checkpoint\nsamples: 256\n# and any option of train",
+    "demo": "recipe: fourm7\ndir: runs/demo # holds data and checkpoint\nsamples: 256\n# and any key of train",
     "selftest": "recipe: null # one preset; null: all",
 }
 

@@ -15,7 +15,6 @@ from daliload.order.schedule import Step
 from daliload.pipeline.decoder import Decoder
 from daliload.recipes.base import Recipe
 
-
 _NOT_SETTINGS = ("self", "source", "recipe")
 
 

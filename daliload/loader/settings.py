@@ -38,7 +38,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         native = self.reader == "dali"
-        defaults = {
+        defaults: dict[str, Any] = {
             "on_error": "raise" if native else "skip",
             "shuffle_window": 1 if native else _WINDOW,
             "drop_last": self.shuffle,

@@ -44,7 +44,7 @@ class Blend:
         return parts, inner
 
     def _counts(self, total: int) -> Array:
-        """Each part's share of the first `total` slots. Splitting off one part at a time keeps every share monotonic."""
+        """Each part's share of the first `total` slots. Splitting off a part at a time keeps them monotonic."""
         counts, remaining = [], sum(self._weights, Fraction())
         for weight in self._weights:
             counts.append(total * weight // remaining if weight else 0)

@@ -175,7 +175,8 @@ class _Job:
     def _write(self, split: str, chunks: Iterator[list[Any]], total: int | None, place: Destination) -> Manifest:
         folder = place.work / "chunks"
         folder.mkdir(exist_ok=True)
-        ordering, inputs, content, skipped, modalities = Ordering(folder), "", "", [], {}
+        ordering, inputs, content, skipped = Ordering(folder), "", "", []
+        modalities: dict[str, None] = {}
         with tqdm(desc=f"Processing {split}", total=total, unit="input", disable=None, leave=False) as progress:
             for summary in self.run(replace(self.writer, folder=folder, split=split), enumerate(chunks)):
                 ordering.add(summary.entries)

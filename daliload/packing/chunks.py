@@ -66,7 +66,8 @@ class ChunkWriter:
         finished = _read_summary(path)
         if finished and finished.inputs == summary.inputs and (self.skip or not finished.skipped):
             return finished
-        entries, modalities = [], {}
+        entries = []
+        modalities: dict[str, None] = {}
         with atomic(path, durable=True) as file:
             for given in inputs:
                 if example := self._example(given, summary):

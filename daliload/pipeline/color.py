@@ -17,7 +17,7 @@ def jitter(planes: Array, matrix: Array, means: Array) -> None:
     for c in range(3):
         shifts[c] = matrix[4 * c + 3]
     for k in range(3):
-        plane, total = flat[k], 0
+        plane, total = flat[k], np.int64(0)
         for i in range(len(plane)):
             total += np.int32(plane[i])  # Whole levels, so the sum may be taken in any order.
         for c in range(3):

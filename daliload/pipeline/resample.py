@@ -100,7 +100,7 @@ def _blend_rows(pixels: Array, at: int, stride: int, weights: Array, count: int,
 
 
 @subkernel
-def _level(value: float) -> float:
+def _level(value: Any) -> Any:
     return np.rint(min(max(value, np.float32(0)), np.float32(255)))
 
 

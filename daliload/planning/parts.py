@@ -103,7 +103,8 @@ class OpenPart:
 
     def draft(self, seed: int, positions: Array, inner: Array, banned: Banned, *, skip: bool) -> Draft:
         """Plan the samples at `inner` positions of this part, with stand-ins for bad ones."""
-        attempts, bad, random = np.zeros_like(inner), [], Random(seed, positions)
+        attempts, random = np.zeros_like(inner), Random(seed, positions)
+        bad: list[BadSample] = []
         while True:
             rows = select(self.dataset, *self.passes.locate(inner, attempts))
             refused = {row: reason for (row, attempt), reason in banned.items() if attempts[row] == attempt}

@@ -41,7 +41,8 @@ def write_indexes(
 
 def _write(entries: list[tuple[str, int, int]], folder: Path) -> tuple[list[str], list[str]]:
     folder.mkdir(exist_ok=True)
-    tars, indexes = [], []
+    tars: list[str] = []
+    indexes = []
     for tar, group in groupby(entries, key=lambda entry: entry[0]):
         members = [(offset, size) for _, offset, size in group]
         # An entry past the end of its tar crashes the process.

@@ -26,7 +26,8 @@ class SourceSurveyor:
         return Survey(dataset.label(0), {dataset.names.resolve(name): kind for name, kind in kinds.items()})
 
     def distinct(self, field: Field) -> Iterator[Any]:
-        dataset, seen = self._open(field), set()
+        dataset = self._open(field)
+        seen: set[Any] = set()
         for shard, count in enumerate(dataset.counts.tolist()):
             for start in range(0, count, 8192):
                 values = _values(dataset, shard, np.arange(start, min(count, start + 8192)))

@@ -26,9 +26,12 @@ class ImagePreset(Preset):
     channels_last: bool = PRESET
     exif_transpose: bool = PRESET
 
+    @property
+    def _shared(self) -> dict[str, Any]:
+        return {"dtype": self.dtype, "channels_last": self.channels_last, "exif_transpose": self.exif_transpose}
+
     def _view(self, field: str, **settings: Any) -> View:
-        shared = {"dtype": self.dtype, "channels_last": self.channels_last, "exif_transpose": self.exif_transpose}
-        return View(field, **shared | settings)
+        return View(field, **self._shared | settings)
 
 
 @dataclass(kw_only=True, eq=False)

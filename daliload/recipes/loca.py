@@ -41,7 +41,7 @@ class _Kind:
 
 @dataclass(kw_only=True, eq=False)
 class Loca(ImagePreset):
-    """Gives `reference` and `query0`.. float32 [B,3,S,S], `queryN_mask` int32 [B,g,g,1] and `queryN_box` float32 [B,5]."""
+    """Gives `reference` and `queryN` float32 [B,3,S,S], `queryN_mask` int32 [B,g,g,1], `queryN_box` float32 [B,5]."""
 
     defaults = "loca"
     reference: Mapping[str, Any] = PRESET
@@ -97,7 +97,8 @@ class Loca(ImagePreset):
         )
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
-        sizes, batch = samples.sizes("image"), {}
+        sizes = samples.sizes("image")
+        batch: dict[str, Any] = {}
         for name, kind in self.kinds.items():
             limits = np.array([*kind.area, *self.ratio], float)
             boxes, flips = (
@@ -153,7 +154,7 @@ def _kind(name: str, given: Mapping[str, Any], stored: dict[str, Any]) -> _Kind:
 
 @kernel
 def draw_crops(sizes: Array, limits: Array, keys: Array) -> Array:
-    """Boxes as TensorFlow's `sample_distorted_bounding_box` draws them. `limits` are the area's and the ratio's ranges."""
+    """Boxes as TensorFlow's `sample_distorted_bounding_box` draws them. `limits`: the area's range, the ratio's."""
     boxes = np.zeros((len(keys), 4), np.int64)
     for row in range(len(keys)):
         rows, columns, key = sizes[row, 0], sizes[row, 1], keys[row]

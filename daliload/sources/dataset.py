@@ -6,13 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
-from daliload.arrays import Array
 from daliload.errors import DataError, listed
 from daliload.files import atomic, locked
 from daliload.processes import parallel_map, usable_cores
@@ -68,7 +66,7 @@ class Dataset(ABC):
         notes |= self._build_all([number for number, found in notes.items() if found is None])
         for number, count in enumerate(declared):
             found = notes.get(number)
-            self.counts[number] = found.count if count is None and found else count
+            self.counts[number] = found.count if count is None and found else count or 0
             if found:
                 self._report(number, found)
         if len(notes) == len(self.shards):
@@ -199,8 +197,9 @@ class Dataset(ABC):
             )
 
     def _check_fields(self, all_notes: Iterable[Notes]) -> None:
-        present, stored = np.zeros(len(self.fields), bool), {}
-        for notes in takewhile(lambda _: not present.all(), all_notes):
+        present = np.zeros(len(self.fields), bool)
+        stored: dict[str, None] = {}
+        for notes in all_notes:
             present |= np.array(notes.present, bool)
             stored |= dict.fromkeys(notes.stored)
         for (name, field), found in zip(self.fields.items(), present, strict=True):

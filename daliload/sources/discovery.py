@@ -176,8 +176,8 @@ class _Discovery:
         if split is None or (self._split_is_optional and not present):
             if len(present) > 1:
                 raise DataError(
-                    f"{shown(folder)} holds the splits {listed(present)}. Choose one: Source(path, split={present[0]!r}), "
-                    f"or storage.split={present[0]} on the command line."
+                    f"{shown(folder)} holds the splits {listed(present)}. Choose one: "
+                    f"Source(path, split={present[0]!r}), or storage.split={present[0]} on the command line."
                 )
             return files
         if chosen := [file for file in files if has(split, file)]:

@@ -38,10 +38,10 @@ def masked_crc(data: Array) -> int:
 
 @kernel
 def _little_endian(data: Array, at: int, size: int) -> int:
-    number = 0
+    number = np.int64(0)
     for k in range(size):
         number |= np.int64(data[at + k]) << 8 * k
-    return number
+    return int(number)
 
 
 @kernel
@@ -71,17 +71,17 @@ def next_header(data: Array) -> int:
 
 @kernel
 def _delimited(data: Array, at: int, end: int) -> tuple[int, int, int]:
-    """The protobuf field at `at`: its number, and the start and end of its bytes. The number is -1 if it is no such field."""
+    """The number of the length-delimited protobuf field at `at`, or -1; and the start and end of its bytes."""
     if at >= end or data[at] & 0x87 != 2:
         return -1, at, end
-    number, size = data[at] >> 3, 0
+    number, size = data[at] >> 3, np.int64(0)
     for shift in range(0, 42, 7):
         at += 1
         if at >= end:
             break
         size |= np.int64(data[at] & 0x7F) << shift
         if data[at] < 0x80:
-            return (number, at + 1, at + 1 + size) if at + 1 + size <= end else (-1, at, end)
+            return (number, at + 1, at + 1 + int(size)) if at + 1 + size <= end else (-1, at, end)
     return -1, at, end
 
 

@@ -4,11 +4,10 @@ The whole set is one shard, since loose files gain nothing from being read in or
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from collections.abc import Sequence
 
 import msgspec
 import numpy as np
@@ -77,7 +76,8 @@ class Folders(Dataset):
         return [("", int(self.counts[0]))]  # The shard's name is a folder's, and folders may move.
 
     def scan(self, shard: Shard) -> Index:
-        index, stored = Index(), {}
+        index = Index()
+        stored: dict[str, int] = {}
         classes = {
             name: n for n, name in enumerate(sorted({c for _, paths in self._roots for c in classes_of(paths[0])}))
         }

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from daliload.sources.urls import is_remote, is_web, shown
 
@@ -40,7 +40,7 @@ def expand_braces(pattern: str) -> list[str]:
         return [pattern]
     try:
         return list(braceexpand(pattern, escape=False))
-    except UnbalancedBracesError:
+    except ValueError:
         raise ValueError(f"source {shown(pattern)!r} has unbalanced braces. A range is {{000..099}}.") from None
 
 

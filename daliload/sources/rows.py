@@ -51,8 +51,8 @@ class Rows:
         faults = {}
         for row in (~self._stored).nonzero()[0].tolist():
             shard = int(self._shards[row])
-            cause = f"the shard has {self.dataset.indexed_count(shard)} samples, not the declared {self.dataset.counts[shard]}"
-            faults[row] = self.bad(row, "*", cause)
+            found, declared = self.dataset.indexed_count(shard), self.dataset.counts[shard]
+            faults[row] = self.bad(row, "*", f"the shard has {found} samples, not the declared {declared}")
         return faults
 
     def bad(self, row: int, field: str, cause: str) -> BadSample:

@@ -13,6 +13,7 @@ import numpy as np
 
 from daliload.arrays import Array, Ragged
 from daliload.errors import BadSample, DataError, require
+from daliload.files import atomic, locked
 from daliload.sources.dataset import Dataset
 from daliload.sources.discovery import Shard
 from daliload.sources.index import Index
@@ -21,7 +22,6 @@ from daliload.sources.rows import Rows
 from daliload.sources.storage import File, Storage, digest
 from daliload.sources.text_tables import Table, kind_of, read_delimited, read_json_lines
 from daliload.sources.urls import base_name, is_remote, shown
-from daliload.files import atomic, locked
 
 
 class Tables(Dataset):

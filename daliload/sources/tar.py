@@ -58,12 +58,12 @@ def list_tar(path: str) -> Listing:
     listing = Listing()
     links: list[tuple[int, bytes]] = []
     extended: dict[bytes, bytes] = {}
-    at = 0
+    at, ended = 0, True
     with open(path, "rb", buffering=0) as file:
         descriptor, length = file.fileno(), os.fstat(file.fileno()).st_size
         while at < length:
             header = os.pread(descriptor, _BLOCK, at)
-            if not header.strip(b"\0"):
+            if ended := not header.strip(b"\0"):
                 # Tars joined by `cat` go on after the end blocks.
                 at = _after_zeros(descriptor, at, length)
                 continue
@@ -103,6 +103,8 @@ def list_tar(path: str) -> Listing:
             elif kind in _REGULAR and not name.endswith(b"/"):
                 listing.members.append((name, start, size))
             extended = {}
+    if not ended and not listing.damage:
+        listing.damage = f"it is cut off at byte {length}, without a tar's end blocks"
     if links:
         listing.members = _follow(listing.members, links)
     return listing

@@ -88,7 +88,7 @@ def _records(descriptor: int) -> tuple[Array, str]:
 
     while at + 12 <= length:
         count, advance = find_records(read(at), places)
-        pieces.append(places[: count if count >= 0 else -1 - count] + (at, 0))
+        pieces.append(places[: count if count >= 0 else -1 - count] + np.array([at, 0]))
         at += advance
         if count < 0:
             damaged = at

@@ -48,7 +48,7 @@ def read_varints(contents: Ragged, tagged: Array) -> Ragged:
     for row in range(len(tagged)):
         number, shift, is_tag = 0, 0, tagged[row]
         for at in range(contents.bounds[row], contents.bounds[row + 1]):
-            byte = np.int64(contents.values[at])
+            byte = int(contents.values[at])
             number |= (byte & 0x7F) << min(shift, 63)
             shift += 7
             if byte < 0x80:

@@ -39,7 +39,7 @@ class WebDataset(Dataset):
             samples = {key: sample for key, sample in samples.items() if join.complete(sample) and key not in cut}
         if join.repeated:
             index.notes.warnings.append(
-                f"{shown(shard.files[0].url)} holds these names more than once; the last counts: {listed(join.repeated, 5)}"
+                f"{shown(shard.files[0].url)} repeats names; the last of each counts: {listed(join.repeated, 5)}"
             )
         index.notes.stored = [name for name, _ in join.stored.most_common(60)]
         cells = [[NO_CELL] * len(self.fields) for _ in samples]

@@ -47,6 +47,7 @@ def test_lists_brackets_and_quotes_in_a_source(given, expected):
 
 def test_help_imports_nothing_heavy():
     script = f"""
+import sys
 from daliload.cli import main
 for command in ["--help", *{list(COMMANDS)}]:
     assert main([command, "--help"]) == 0

@@ -30,7 +30,8 @@ def replace_or_die(*paths):
         os.kill(os.getpid(), 9)
     replace(*paths)
 os.replace = replace_or_die
-daliload.pack({"a": range(12), "b": range(12, 16)}, process, sys.argv[1] + "/out", num_workers=0, chunk_size=4, shard_size=6, overwrite=True)
+splits = {"a": range(12), "b": range(12, 16)}
+daliload.pack(splits, process, sys.argv[1] + "/out", num_workers=0, chunk_size=4, shard_size=6, overwrite=True)
 """
 
 

@@ -226,10 +226,11 @@ def test_a_field_that_no_sample_has_is_refused_with_those_that_they_have(tmp_pat
         load(path, daliload.preset("image_text", tokenizer=tokenizer))
 
 
-def test_a_tar_cut_in_the_middle_keeps_its_whole_samples_or_is_refused(tmp_path, caplog):
+@pytest.mark.parametrize("beyond", [100, 0, -700])
+def test_a_tar_cut_in_the_middle_keeps_its_whole_samples_or_is_refused(tmp_path, caplog, beyond):
     path = write_tar(tmp_path / "a.tar", CLEAN)
     with tarfile.open(path) as tar:
-        os.truncate(path, tar.getmember("0004.cls").offset + 100)
+        os.truncate(path, tar.getmember("0004.cls").offset + beyond)
     assert read(path)["label"].tolist() == [0, 1, 2, 3]
     assert "keeping its 4 whole samples" in caplog.text
     with pytest.raises(DataError, match=r"a\.tar is incomplete"):

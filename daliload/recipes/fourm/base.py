@@ -88,11 +88,10 @@ class FourMPreset(ImagePreset):
         check_flags(augment=self.augment, aligned_captions=self.aligned_captions)
         self._modalities = modalities
         self.fields = {modality.field: modality.stored_as() for modality in modalities}
-        shared = {"dtype": self.dtype, "channels_last": self.channels_last, "exif_transpose": self.exif_transpose}
         self.views = {
             modality.name + "/tensor" * bool(masked and modality.type): view
             for modality in modalities
-            if (view := modality.view(shared))
+            if (view := modality.view(self._shared))
         }
         self._augmenter = self._make_augmenter(with_sizes)
         if self._augmenter.name == "pretokenized":

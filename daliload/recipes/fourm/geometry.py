@@ -78,7 +78,7 @@ class Geometry:
             crops = np.array(
                 [table[row] for table, row in zip(self._settings, self.choices.tolist(), strict=True)], np.int64
             )
-            absurd = (crops[:, 2:4] < 1).any(axis=1) | (np.abs(crops) > 2**23).any(axis=1)
+            absurd = (crops[:, 2:4].min(axis=1) < 1) | (np.abs(crops).max(axis=1) > 2**23)
             self._samples.reject(CROP_SETTINGS, absurd, "its crop is empty or absurd; a row is top, left, h, w, flip")
             return crops
         augmenter, sizes, random = self._augmenter, self.sizes, self._random

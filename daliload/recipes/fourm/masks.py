@@ -17,6 +17,7 @@ def with_masks(
     modality: Modality, value: Any, vocabulary: Vocabulary, keep: Array, inputs: Array, targets: Array, keys: Array
 ) -> dict[str, Any]:
     """`keep` is each sample's probability of keeping a token, and `inputs` and `targets` are its budgets."""
+    arrays: tuple[Any, ...]
     if modality.type == "img":
         arrays = (value, *split_patches(modality.max_tokens, inputs, targets, keys))
     elif modality.type == "seq_emb":

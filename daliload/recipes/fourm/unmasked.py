@@ -58,7 +58,7 @@ class FourMTransfer(FourMPreset):
 
 @dataclass(kw_only=True, eq=False)
 class FourMTokenizer(FourMPreset):
-    """Gives each of `modalities` as a tensor at `size`; `add_sizes` adds int64 `crop_coords` [B,4] and `orig_size` [B,2]."""
+    """Gives each of `modalities` at `size`. `add_sizes` adds int64 `crop_coords` [B,4] and `orig_size` [B,2]."""
 
     defaults = "fourm_tokenizer"
     modalities: str | Sequence[str] = PRESET

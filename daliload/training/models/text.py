@@ -58,7 +58,8 @@ class BertClassifier(nn.Module):
         labels, given = batch["label"], {key: batch[key] for key in ("input_ids", "token_type_ids", "attention_mask")}
         if not labels.is_floating_point() and not 0 <= labels.min() <= labels.max() < self.model.num_labels:
             raise ValueError(
-                f"The labels reach from {labels.min()} to {labels.max()}. Train on a labelled split, with model.classes above them all."
+                f"The labels reach from {labels.min()} to {labels.max()}. "
+                "Train on a labelled split, with model.classes above them all."
             )
         return self.model(**given, labels=labels).loss
 
