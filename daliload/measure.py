@@ -24,11 +24,12 @@ class Measurement(NamedTuple):
 
 
 class PeakMemory:
-    """Samples this process and its children twice a second. A page that several share counts once."""
+    """Samples a process and its children twice a second. A page that several share counts once."""
 
-    def __init__(self, gpu: bool = False) -> None:
+    def __init__(self, gpu: bool = False, root: int | None = None) -> None:
         self.host, self.gpu = 0, 0 if gpu else None
         self._device = torch.cuda.current_device() if gpu else 0
+        self._root = psutil.Process(root)
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
@@ -47,7 +48,7 @@ class PeakMemory:
 
     def sample(self) -> None:
         total = 0
-        for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        for process in (self._root, *self._root.children(recursive=True)):
             with suppress(psutil.Error):
                 total += process.memory_full_info().pss
         self.host = max(self.host, total)
@@ -62,9 +63,11 @@ def endless(batches: Iterable[Any]) -> Iterator[Any]:
         yield from batches
 
 
-def measure(start: Callable[[], Iterator[int]], *, seconds: float, warm_up: float, gpu: bool) -> Measurement:
+def measure(
+    start: Callable[[], Iterator[int]], *, seconds: float, warm_up: float, gpu: bool, root: int | None = None
+) -> Measurement:
     """`start()` builds a loader and returns an endless iterator of its batches' sizes."""
-    with PeakMemory(gpu) as memory:
+    with PeakMemory(gpu, root) as memory:
         began = time.perf_counter()
         sizes = start()
         next(sizes)

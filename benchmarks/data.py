@@ -1,0 +1,160 @@
+"""The benchmark's data sets, built around a folder of photos."""
+
+import io
+import json
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
+
+import daliload
+from daliload.demo import fourm, text
+from daliload.demo.scenes import Scene
+
+BATCH = 64
+SHARDS = 4
+_LETTERS = np.array(list("etaoinshrdlcumwfgypb"))
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    photos: tuple[Path, ...]
+    samples: int
+    device: str
+    cores: int
+    tokenizer: str
+    fourm7: str | None  # the user's own 4M-7 shards
+
+    def path(self, name: str) -> str:
+        return str(self.folder / name)
+
+    def tars(self, name: str) -> list[str]:
+        return sorted(map(str, (self.folder / name).glob("*.tar")))
+
+    def pattern(self, name: str, folders: list[str]) -> str:
+        """4M's bracket pattern."""
+        if name == "fourm7" and self.fourm7:
+            return f"{self.fourm7.partition('[')[0]}[{','.join(folders)}]{self.fourm7.partition(']')[2]}"
+        return f"{self.folder / name}/[{','.join(folders)}]/shard-{{00000..{SHARDS - 1:05d}}}.tar"
+
+
+def generated_photos(folder: Path) -> None:
+    """Noise at several scales, with the sizes and the bytes a pixel of ImageNet's photos."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(48):
+        rng = np.random.default_rng(number)
+        size = (500, int(rng.integers(300, 420)))[:: -1 if number % 4 == 0 else 1]
+        coarse = Image.fromarray(rng.integers(0, 256, (12, 16, 3), np.uint8)).resize(size, Image.Resampling.BICUBIC)
+        fine = Image.fromarray(rng.integers(0, 256, size[::-1], np.uint8)).filter(ImageFilter.GaussianBlur(0.6))
+        Image.blend(coarse, fine.convert("RGB"), 0.35).save(
+            folder / f"{number}.jpg", quality=93, subsampling=number % 2 * 2
+        )
+
+
+def words(rng: np.random.Generator, count: int) -> list[str]:
+    """From a Zipf distribution over made-up words, of which the commoner are shorter."""
+    ranks = rng.zipf(1.2, count) % 50_000
+    return ["".join(np.random.default_rng(rank).choice(_LETTERS, 1 + int(np.log(rank + 2) * 0.7))) for rank in ranks]
+
+
+def _photo(bench: Bench, number: int) -> Path:
+    return bench.photos[number % len(bench.photos)]
+
+
+def _labelled(bench: Bench, number: int) -> dict[str, Any]:
+    return {"jpg": _photo(bench, number), "cls": number % 1000, "txt": Scene(number).caption}
+
+
+def _fourm(members: Any, bench: Bench, number: int) -> dict[str, Any]:
+    """The demo's modalities, with a photo in place of the drawing and embeddings of T5's size."""
+    found, rng = members(Scene(number)), np.random.default_rng(number)
+    with Image.open(_photo(bench, number)) as photo:
+        found |= {"rgb.jpg": _photo(bench, number), "crop_settings.npy": fourm.crop_settings(photo.size, rng)}
+    if "t5_caption.npz" in found:
+        valid = np.arange(77)[None] < found["t5_caption.npz"]["mask_valid"].size
+        np.savez(content := io.BytesIO(), emb=rng.random((1, 77, 4096), np.float32), mask_valid=valid)
+        found["t5_caption.npz"] = content.getvalue()
+    return found
+
+
+def _page(bench: Bench, number: int) -> dict[str, Any]:
+    rng, image, rows = np.random.default_rng(number), Image.new("RGB", (1275, 1650), "white"), []
+    draw, font, (x, y) = ImageDraw.Draw(image), ImageFont.load_default(22), (100.0, 120)
+    for word in words(rng, 300):
+        x, y = (100, y + 60) if x > 1050 else (x, y)
+        draw.text((x, y), word, "black", font)
+        rows.append(
+            [word, *(1000 * np.array(draw.textbbox((x, y), word, font)) // (image.size * 2)).astype(int).tolist()]
+        )
+        x += font.getlength(word) + 20
+    table = {
+        name: {str(n): row[i] for n, row in enumerate(rows)} for i, name in enumerate(("text", "x", "y", "x2", "y2"))
+    }
+    return {"page_ids": [0], "0.png": image, "0.word": table, "0.image_tokens": rng.integers(0, 8192, 256).tolist()}
+
+
+def sentence_ids(number: int) -> np.ndarray:
+    rng = np.random.default_rng(number)
+    return np.concatenate([[101], *([*rng.integers(1000, 30_000, rng.integers(40, 63)), 102] for _ in range(2))])
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number & 0x7F | 0x80]) + _varint(number >> 7) if number > 0x7F else bytes([number])
+
+
+def _records(bench: Bench, folder: Path) -> None:
+    from daliload.sources.example_proto import masked_crc
+
+    def field(number: int, content: bytes) -> bytes:
+        return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+    def checked(content: bytes) -> bytes:
+        return content + masked_crc(np.frombuffer(bytearray(content), np.uint8)).to_bytes(4, "little")
+
+    for shard in range(SHARDS):
+        with open(folder / f"{shard}.tfrecord", "wb") as file:
+            for number in range(shard, 8 * bench.samples, SHARDS):
+                ids = field(3, field(1, b"".join(map(_varint, sentence_ids(number).tolist()))))
+                example = field(1, field(1, field(1, b"input_ids") + field(2, ids)))
+                file.write(checked(len(example).to_bytes(8, "little")) + checked(example))
+
+
+def _sentences(bench: Bench, folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    rows = (
+        {"sentence1": " ".join(words(rng, 20)), "sentence2": " ".join(words(rng, 12)), "label": n % 2}
+        for n in range(bench.samples)
+    )
+    (folder / "train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+
+def _example(members: Any, number: int) -> tuple[str, dict[str, Any]]:
+    return f"{number:07d}", members(number)
+
+
+def prepare(bench: Bench, name: str) -> None:
+    """Write a set, unless it is there."""
+    if not Path(bench.tokenizer).exists() and bench.tokenizer == bench.path("tokenizer.json"):
+        text.train_tokenizer(Path(bench.tokenizer))
+    if name in ("records", "sentences"):
+        (folder := bench.folder / name).mkdir(exist_ok=True)
+        if not (folder / ".done").exists():
+            (_records if name == "records" else _sentences)(bench, folder)
+            (folder / ".done").touch()
+        return
+    members, share = {
+        "labelled": (_labelled, 1),
+        "fourm7": (partial(_fourm, fourm.seven), 1),
+        "fourm21": (partial(_fourm, fourm.twenty_one), 4),
+        "pages": (_page, 4),
+    }[name]
+    count = max(bench.samples // share // SHARDS, 1) * SHARDS
+    if not (bench.folder / name / "manifest.json").exists():
+        process = partial(_example, partial(members, bench))
+        daliload.pack(
+            {name: range(count)}, process, bench.folder, shard_size=count // SHARDS, per_modality="fourm" in name
+        )

@@ -1,0 +1,81 @@
+"""daliload, with its default settings unless a work says otherwise."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import daliload
+from benchmarks.data import BATCH, Bench
+from daliload.order.schedule import Step
+from daliload.planning.workers import ForkedWorkers, NoWorkers
+from daliload.recipes.fourm.alphas import read_alphas
+
+
+def alphas(preset: str, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    entries, weights = read_alphas(preset)
+    return {
+        "alphas_mixture": {name: entry for name, entry in entries.items() if name not in without},
+        "sampling_weights": weights,
+    }
+
+
+def folders(preset: str, without: tuple[str, ...] = ()) -> list[str]:
+    return ["rgb" if name == "rgb@224" else name for name in alphas(preset, without)["alphas_mixture"]] + [
+        "crop_settings"
+    ]
+
+
+def _loader(bench: Bench, source: Any, recipe: daliload.Recipe, **options: Any) -> daliload.Loader:
+    return daliload.Loader(
+        source, recipe, **{"batch_size": BATCH, "epoch_size": 10**9, "device": bench.device, **options}
+    )
+
+
+def _sizes(loader: daliload.Loader) -> Iterator[int]:
+    return (loader.batch_size for _ in loader)
+
+
+def preset(
+    bench: Bench, name: str, data: str, options: dict[str, Any] | None = None, **overrides: Any
+) -> Iterator[int]:
+    if name == "fourm_transfer":
+        overrides["tokenizer"] = bench.tokenizer
+    source = (
+        bench.pattern(data, ["rgb", "caption"] if name == "fourm_transfer" else ["rgb"])
+        if data == "fourm7"
+        else bench.path(data)
+    )
+    return _sizes(_loader(bench, source, daliload.preset(name, **overrides), **options or {}))
+
+
+def _fourm_loader(
+    bench: Bench, name: str, without: tuple[str, ...], overrides: dict[str, Any], **options: Any
+) -> daliload.Loader:
+    recipe = daliload.preset(name, tokenizer=bench.tokenizer, alphas=alphas(name, without), **overrides)
+    return _loader(
+        bench,
+        daliload.Source(bench.pattern(name, folders(name, without)), allow_pickle=name == "fourm21"),
+        recipe,
+        **options,
+    )
+
+
+def fourm(
+    bench: Bench, name: str, without: tuple[str, ...] = (), options: dict[str, Any] | None = None, **overrides: Any
+) -> Iterator[int]:
+    return _sizes(_fourm_loader(bench, name, without, overrides, **options or {}))
+
+
+def planning(bench: Bench, workers: int, batch_size: int = BATCH) -> Iterator[int]:
+    """Plans as the training process receives them, without DALI."""
+    engine = _fourm_loader(bench, "fourm7", (), {}, batch_size=batch_size)._engine
+    planners = (
+        ForkedWorkers(engine._planner, engine.schedule, workers)
+        if workers
+        else NoWorkers(engine._planner, engine.schedule)
+    )
+    planners.tickets.seek(Step(0, 0), cross_epochs=True)
+    while True:
+        result = planners.next()
+        if result.error:
+            raise result.error
+        yield result.plan.size

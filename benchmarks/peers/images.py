@@ -1,0 +1,157 @@
+"""Random resized crop, flip and normalisation of photos, in other libraries."""
+
+import io
+import itertools
+import random
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from benchmarks.data import BATCH, Bench
+from benchmarks.peers.loading import MEAN, STD, normalised, on_device, shuffled_tars, through_workers
+
+
+def _crop_and_flip(size: int = 224, scale: tuple[float, float] = (0.08, 1)) -> Any:
+    from torchvision.transforms import v2
+
+    return v2.Compose([v2.RandomResizedCrop(size, scale), v2.RandomHorizontalFlip()])
+
+
+def _decoded(content: bytes) -> torch.Tensor:
+    from torchvision.io import decode_image
+
+    return decode_image(torch.frombuffer(bytearray(content), dtype=torch.uint8), "RGB")
+
+
+def pillow(bench: Bench) -> Iterator[int]:
+    from torchvision import transforms as t
+
+    transform = t.Compose([t.RandomResizedCrop(224), t.RandomHorizontalFlip(), t.ToTensor(), t.Normalize(MEAN, STD)])
+    samples = shuffled_tars(bench.tars("labelled"))
+    return through_workers(
+        bench, samples.map(lambda s: (transform(Image.open(io.BytesIO(s["jpg"])).convert("RGB")), int(s["cls"])))
+    )
+
+
+def torchvision(bench: Bench, captions: bool = False) -> Iterator[int]:
+    """Workers hand over uint8, as torchvision's performance notes advise."""
+    transform, label = _crop_and_flip(), lambda sample: int(sample["cls"])
+    if captions:
+        import tokenizers
+
+        tokenizer = tokenizers.Tokenizer.from_pretrained("google-bert/bert-base-uncased")
+        tokenizer.enable_padding(length=77)
+        label = lambda sample: torch.tensor(tokenizer.encode(sample["txt"].decode()).ids)  # noqa: E731
+    samples = shuffled_tars(bench.tars("labelled")).map(
+        lambda sample: (transform(_decoded(sample["jpg"])), label(sample))
+    )
+    return through_workers(bench, samples, lambda batch: normalised(batch[0]))
+
+
+def dali(bench: Bench, decode_only: bool = False) -> Iterator[int]:
+    """NVIDIA's own ImageNet pipeline."""
+    from nvidia.dali import Pipeline, fn
+    from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+    gpu = bench.device != "cpu"
+    with Pipeline(BATCH, bench.cores, 0 if gpu else None) as pipeline:
+        encoded = fn.readers.webdataset(
+            paths=bench.tars("labelled"), ext=["jpg"], random_shuffle=True, initial_fill=200
+        )
+        crop = {"random_area": [0.08, 1], "random_aspect_ratio": [3 / 4, 4 / 3], "adjust_orientation": False}
+        images = fn.decoders.image_random_crop(encoded, device="mixed" if gpu else "cpu", **crop)
+        if decode_only:
+            pipeline.set_outputs(images[0, 0])
+        else:
+            mean, std = ([255 * value for value in values] for values in (MEAN, STD))
+            pipeline.set_outputs(
+                fn.crop_mirror_normalize(
+                    fn.resize(images, size=[224, 224]), mean=mean, std=std, mirror=fn.random.coin_flip()
+                )
+            )
+    return (BATCH for _ in DALIGenericIterator(pipeline, ["image"]))
+
+
+def spdl(bench: Bench) -> Iterator[int]:
+    """Threads, with the crop, the resize and the flip in FFmpeg's filter graph, and uint8 batches."""
+    import spdl.io
+    import spdl.pipeline
+    from torchvision.transforms import RandomResizedCrop
+
+    def members() -> Iterator[bytes]:
+        for tar in itertools.cycle(bench.tars("labelled")):
+            with open(tar, "rb") as file:
+                yield from (content for name, content in spdl.io.iter_tarfile(file) if name.endswith(".jpg"))
+
+    def decode(content: bytes) -> Any:
+        packets = spdl.io.demux_image(content)
+        image = torch.empty(1).expand(3, packets.height, packets.width)
+        top, left, height, width = RandomResizedCrop.get_params(image, [0.08, 1], [3 / 4, 4 / 3])
+        steps = f"crop={width}:{height}:{left}:{top},scale=224:224:flags=bilinear,format=rgb24" + ",hflip" * (
+            random.random() < 0.5
+        )
+        return spdl.io.decode_packets(packets, filter_desc=steps)
+
+    def collate(frames: list[Any]) -> torch.Tensor:
+        return normalised(on_device(spdl.io.to_torch(spdl.io.convert_frames(frames)), bench).permute(0, 3, 1, 2))
+
+    decode(next(members()))  # A missing FFmpeg shows here; the pipeline would only log it.
+    torch.set_num_threads(1)
+    stages = (
+        spdl.pipeline.PipelineBuilder().add_source(members()).pipe(decode, concurrency=bench.cores).aggregate(BATCH)
+    )
+    pipeline = stages.pipe(collate).add_sink(2).build(num_threads=bench.cores + 1, max_failures=0)
+    with pipeline.auto_stop():
+        yield from map(len, pipeline)
+
+
+def energon(bench: Bench) -> Iterator[int]:
+    """Raw bytes into a task encoder, with torchvision's decoder and uint8 batches."""
+    from megatron import energon as e
+
+    folder = Path(bench.path("energon"))
+    if not (folder / ".nv-meta/dataset.yaml").exists():
+        folder.mkdir(exist_ok=True)
+        for tar in map(Path, bench.tars("labelled")):
+            (folder / tar.name).unlink(missing_ok=True)
+            (folder / tar.name).hardlink_to(tar)
+        options = ["--non-interactive", "--force-overwrite", "--split-ratio=1,0,0", "--sample-type=CrudeWebdataset"]
+        subprocess.run(
+            [Path(sys.executable).with_name("energon"), "prepare", *options, folder], check=True, capture_output=True
+        )
+    transform = _crop_and_flip()
+
+    @e.stateless
+    def cook(sample: dict[str, Any]) -> Any:
+        return e.ImageClassificationSample(
+            **e.basic_sample_keys(sample), image=transform(_decoded(sample["jpg"])), label=int(sample["cls"])
+        )
+
+    class Encoder(e.DefaultTaskEncoder):
+        decoder = None
+        cookers = [e.Cooker(cook)]
+
+    workers = e.WorkerConfig(rank=0, world_size=1, num_workers=bench.cores)
+    options = {"batch_size": BATCH, "shuffle_buffer_size": 200, "max_samples_per_sequence": 100}
+    for batch in e.get_loader(e.get_train_dataset(folder, worker_config=workers, task_encoder=Encoder(), **options)):
+        yield len(normalised(on_device(batch.image, bench)))
+
+
+def loca(bench: Bench) -> Iterator[int]:
+    """The original's own operators and config under tf.data. That config never blurs."""
+    import tensorflow as tf
+    from scenic.dataset_lib.big_transfer import builder
+    from scenic.dataset_lib.big_transfer.preprocessing import ops as general_operators  # noqa: F401
+    from scenic.projects.loca import ops as own_operators  # noqa: F401
+    from scenic.projects.loca.configs import loca_imnet1k_base16
+
+    tf.config.set_visible_devices([], "GPU")
+    photos = tf.data.Dataset.from_tensor_slices({"image": [path.read_bytes() for path in bench.photos[:200]]})
+    steps = builder.get_preprocess_fn(loca_imnet1k_base16.get_config().dataset_configs.pp_train)
+    batches = photos.repeat().shuffle(200).map(steps, tf.data.AUTOTUNE).batch(BATCH).prefetch(2)
+    return (BATCH for _ in batches)

@@ -1,0 +1,37 @@
+"""What the peers share: webdataset under a DataLoader, with a worker for each core."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from benchmarks.data import BATCH, Bench
+
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+def on_device(batch: Any, bench: Bench) -> Any:
+    if isinstance(batch, dict):
+        return {key: on_device(value, bench) for key, value in batch.items()}
+    if isinstance(batch, list | tuple):
+        return [on_device(value, bench) for value in batch]
+    return batch.to(bench.device, non_blocking=True) if isinstance(batch, torch.Tensor) else batch
+
+
+def normalised(levels: torch.Tensor) -> torch.Tensor:
+    """A uint8 batch [B,3,H,W], as ImageNet's float32."""
+    mean, std = (255 * torch.tensor(values, device=levels.device).view(3, 1, 1) for values in (MEAN, STD))
+    return levels.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).div_(std)
+
+
+def through_workers(bench: Bench, dataset: Any, finish: Callable[[Any], Any] = lambda batch: batch) -> Iterator[int]:
+    loader = torch.utils.data.DataLoader(dataset, BATCH, num_workers=bench.cores, pin_memory=bench.device != "cpu")
+    for batch in loader:
+        finish(on_device(batch, bench))
+        yield BATCH
+
+
+def shuffled_tars(tars: list[str]) -> Any:
+    import webdataset
+
+    return webdataset.WebDataset(tars, resampled=True, shardshuffle=False, empty_check=False).shuffle(200)

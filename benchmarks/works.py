@@ -1,0 +1,128 @@
+"""What is measured, and against whom."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks import ours
+from benchmarks.data import Bench
+from benchmarks.peers import fourm, images, text
+from daliload import Decoder
+
+
+class Contender(NamedTuple):
+    name: str
+    start: Callable[[Bench], Iterator[int]]
+    imports: tuple[str, ...] = ()  # without these it is listed as not run
+    cores: int | None = None
+
+
+class Work(NamedTuple):
+    data: str
+    contenders: list[Contender]  # daliload with its defaults comes first
+
+
+def _preset(name: str, data: str, **overrides: object) -> Contender:
+    return Contender("daliload", partial(ours.preset, name=name, data=data, **overrides))
+
+
+def _fourm(name: str, without: tuple[str, ...] = ()) -> Work:
+    original = Contender(
+        "apple/ml-4m", partial(fourm.pretraining, name=name, without=without), ("fourm.data.modality_info",)
+    )
+    return Work(name, [Contender("daliload", partial(ours.fourm, name=name, without=without)), original])
+
+
+_VISION, _TOKENS_ONLY = ("torchvision.transforms.v2", "webdataset"), ("rgb@224", "det")
+_LOCA = ("tensorflow", "scenic.projects.loca.ops")
+WORKS = {
+    "classification": Work(
+        "labelled",
+        [
+            _preset("classification", "labelled"),
+            _preset("classification", "labelled", options={"decoder": Decoder(cpu_resize="dali")})._replace(
+                name='daliload, cpu_resize="dali"'
+            ),
+            Contender("webdataset, Pillow", images.pillow, _VISION),
+            Contender("webdataset, torchvision v2", images.torchvision, _VISION),
+            Contender("plain DALI", images.dali),
+            Contender("SPDL", images.spdl, ("spdl.io", "spdl.pipeline", *_VISION)),
+            Contender("Megatron-Energon", images.energon, ("megatron.energon", *_VISION)),
+            Contender("floor: cropped decoding alone", partial(images.dali, decode_only=True)),
+        ],
+    ),
+    "image_text": Work(
+        "labelled",
+        [
+            _preset("image_text", "labelled", tokenizer="google-bert/bert-base-uncased"),
+            Contender("webdataset, torchvision v2", partial(images.torchvision, captions=True), _VISION),
+        ],
+    ),
+    "fourm7": Work(
+        "fourm7",
+        [
+            *_fourm("fourm7").contenders,
+            Contender("daliload, skip_unseen_images", partial(ours.fourm, name="fourm7", skip_unseen_images=True)),
+        ],
+    ),
+    "fourm7 without rgb and det, one core": Work(
+        "fourm7",
+        [
+            Contender("daliload", partial(ours.fourm, name="fourm7", without=_TOKENS_ONLY), cores=1),
+            _fourm("fourm7", _TOKENS_ONLY).contenders[1]._replace(cores=1),
+            Contender(
+                "webdataset, only reading", partial(fourm.only_reading, without=_TOKENS_ONLY), ("webdataset",), 1
+            ),
+        ],
+    ),
+    "fourm7, planning alone": Work(
+        "fourm7",
+        [
+            Contender("daliload, two cores", partial(ours.planning, workers=2), cores=2),
+            Contender("daliload, one core", partial(ours.planning, workers=0), cores=1),
+        ],
+    ),
+    "fourm21 without t5_caption": _fourm("fourm21", ("t5_caption",)),
+    "fourm21": _fourm("fourm21"),
+    "fourm_tokenizer": Work(
+        "fourm7",
+        [
+            _preset("fourm_tokenizer", "fourm7"),
+            Contender("apple/ml-4m", fourm.tokenizer_training, ("fourm.data.modality_info",)),
+        ],
+    ),
+    "fourm_transfer": Work("fourm7", [_preset("fourm_transfer", "fourm7")]),
+    "layoutlmv3": Work(
+        "pages",
+        [
+            _preset("layoutlmv3", "pages"),
+            Contender(
+                "pandas, LayoutLMv3Processor",
+                text.layoutlmv3,
+                ("pandas", "transformers.models.layoutlmv3.processing_layoutlmv3", *_VISION),
+            ),
+        ],
+    ),
+    "bert_pretraining": Work(
+        "records", [_preset("bert_pretraining", "records"), Contender("NumPy, only masking", text.bert_masking)]
+    ),
+    "bert_classification": Work(
+        "sentences",
+        [
+            _preset("bert_classification", "sentences"),
+            Contender(
+                "datasets, transformers",
+                text.bert_sentences,
+                ("datasets", "transformers.models.auto.tokenization_auto"),
+            ),
+        ],
+    ),
+    "loca": Work(
+        "labelled",
+        [
+            _preset("loca", "labelled", blur=False)._replace(name="daliload, blur=False"),
+            _preset("loca", "labelled"),
+            Contender("scenic, tf.data (no blur)", images.loca, _LOCA),
+        ],
+    ),
+}
