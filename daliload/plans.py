@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,17 +62,24 @@ class Slot(NamedTuple):
     end: int
 
 
-def pack_arrays(arrays: Mapping[Path, Array], rows: int) -> tuple[Array, dict[Path, Slot]]:
+@cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # slow enough to show in a profile
+
+
+def pack_arrays(arrays: Mapping[Path, Array], rows: int, room: Array | None = None) -> tuple[Array, dict[Path, Slot]]:
     """All arrays in one uint8 [rows, n], since DALI charges for each sample of each output.
 
     They lie one after another, across the rows, so that each is a contiguous slice of the flattened result.
+    That is the start of `room`, if it fits there.
     """
     slots, end = {}, 0
     for path, array in arrays.items():
         start = -(-end // _ALIGNMENT) * _ALIGNMENT
         end = start + array.nbytes
-        slots[path] = Slot(array.dtype.name, array.shape, start, end)
-    packed = np.empty(-(-max(end, 1) // rows) * rows, np.uint8)
+        slots[path] = Slot(_name(array.dtype), array.shape, start, end)
+    size = -(-max(end, 1) // rows) * rows
+    packed = room[:size] if room is not None and size <= len(room) else np.empty(size, np.uint8)
     for array, slot in zip(arrays.values(), slots.values(), strict=True):
         packed[slot.start : slot.end].view(slot.dtype).reshape(slot.shape)[...] = array
     return packed.reshape(rows, -1), slots
@@ -82,7 +90,7 @@ class Plan:
     size: int
     table: Array  # see Columns
     images: dict[Input, Members]
-    packed: Any = None  # see pack_arrays; on its way from a worker, a tensor in shared memory
+    packed: Any = None  # see pack_arrays; on its way from a worker through shared memory, its shape
     slots: dict[Path, Slot] = field(default_factory=dict)
     lists: dict[Path, list[Any]] = field(default_factory=dict)
     order: list[Path] = field(default_factory=list)  # the batch's keys, as the recipe gave them

@@ -39,7 +39,7 @@ class Planner:
                     _add_to_template(template, path, value, part.recipe.absent("/".join(path)))
         self._template = template
 
-    def plan(self, schedule: Schedule, step: Step, banned: Banned | None = None) -> Plan:
+    def plan(self, schedule: Schedule, step: Step, banned: Banned | None = None, room: Array | None = None) -> Plan:
         started = time.perf_counter()
         positions, padding = schedule.positions(step)
         owners, inner = self.blend.locate(positions)
@@ -55,7 +55,7 @@ class Planner:
             for rows, draft in drafts:
                 keys[rows] = draft.rows.keys
             values |= {("__key__",): keys.tolist(), ("__filler__",): padding | (attempts > 0)}
-        plan = build_plan(values, drafts, self.columns, len(positions))
+        plan = _build_plan(values, drafts, self.columns, len(positions), room)
         plan.attempts, plan.skipped = attempts.tolist(), int(((attempts > 0) & ~padding).sum())
         plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
         return plan
@@ -77,7 +77,9 @@ class Planner:
         return values
 
 
-def build_plan(values: dict[Path, Any], drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int) -> Plan:
+def _build_plan(
+    values: dict[Path, Any], drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int, room: Array | None
+) -> Plan:
     table, images, present = describe_pixels(drafts, columns, count)
     arrays = {path: value for path, value in values.items() if isinstance(value, np.ndarray)}
     arrays |= {(ABSENT, name): ~shown for name, shown in present.items() if not shown.all()}
@@ -85,7 +87,7 @@ def build_plan(values: dict[Path, Any], drafts: Sequence[tuple[Array, Draft]], c
         count,
         table,
         images,
-        *pack_arrays(arrays, count),
+        *pack_arrays(arrays, count, room),
         lists={path: value for path, value in values.items() if isinstance(value, list)},
         order=list(values),
         bad=[bad for _, draft in drafts for bad in draft.bad],

@@ -1,28 +1,32 @@
 """Who computes the plans: this process, or forked ones. Either hands them out in the order of the steps."""
 
+import mmap
 import pickle
 import traceback
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from daliload.arrays import Array
 from daliload.errors import DataError
 from daliload.order.schedule import Schedule, Step
 from daliload.planning.planner import Planner, for_another_process
 from daliload.plans import Plan
 from daliload.processes import settle_worker
 
-_WORTH_SHARING = 1 << 17  # Fewer bytes go faster through the pipe.
+_PREFETCH = 2  # tickets that each worker holds
+_HELD = 7  # The stream is done with a plan once it has received this many more.
 
 
 class Ticket(NamedTuple):
     generation: int  # counts the seeks, so that what was planned before one can be told apart
     step: Step | None  # None beyond the horizon
+    serial: int
 
 
 class Result(NamedTuple):
@@ -38,7 +42,7 @@ class Tickets:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
-        self.generation = 0
+        self.generation = self._issued = 0
         self._step: Step | None = None
         self._cross_epochs = True
 
@@ -53,15 +57,18 @@ class Tickets:
         if step:
             following = self._schedule.after(step)
             self._step = following if self._cross_epochs or following.epoch == step.epoch else None
-        return Ticket(self.generation, step)
+        self._issued += 1
+        return Ticket(self.generation, step, self._issued)
 
 
-def serve(planner: Planner, schedule: Schedule, ticket: Ticket, *, inline: bool | None = None) -> Result:
+def serve(
+    planner: Planner, schedule: Schedule, ticket: Ticket, *, inline: bool | None = None, room: Array | None = None
+) -> Result:
     """Plan a ticket's step. `inline` is None for this process, and otherwise as `for_another_process` takes it."""
     if ticket.step is None:
         return Result(ticket)
     try:
-        plan = planner.plan(schedule, ticket.step)
+        plan = planner.plan(schedule, ticket.step, room=room)
         return Result(ticket, plan if inline is None else for_another_process(plan, inline=inline))
     except Exception as error:
         return Result(ticket, error=error if inline is None else _portable(error))
@@ -101,15 +108,15 @@ class NoWorkers(Workers):
 
 
 class _Plans(Dataset[Result]):
-    def __init__(self, planner: Planner, schedule: Schedule) -> None:
-        self._planner, self._schedule = planner, schedule
+    def __init__(self, planner: Planner, schedule: Schedule, rooms: Array) -> None:
+        self._planner, self._schedule, self._rooms = planner, schedule, rooms
 
     def __getitem__(self, ticket: Ticket) -> Result:
+        room = self._rooms[ticket.serial % len(self._rooms)]
         # A download may be evicted before the training process reads it, and only a worker can fetch it again.
-        result = serve(self._planner, self._schedule, ticket, inline=self._planner.remote)
-        if result.plan and result.plan.packed.nbytes > _WORTH_SHARING:
-            with suppress(RuntimeError):  # A full /dev/shm leaves the pipe.
-                result.plan.packed = torch.from_numpy(result.plan.packed).share_memory_()
+        result = serve(self._planner, self._schedule, ticket, inline=self._planner.remote, room=room)
+        if result.plan and np.may_share_memory(result.plan.packed, room):
+            result.plan.packed = result.plan.packed.shape
         return result
 
 
@@ -118,7 +125,11 @@ def _unchanged(result: Any) -> Any:
 
 
 class ForkedWorkers(Workers):
-    """A DataLoader over tickets: its workers are persistent, ordered and supervised."""
+    """A DataLoader over tickets: its workers are persistent, ordered and supervised.
+
+    They write a plan's arrays into a ring of rooms in anonymous shared memory. Unlike the DataLoader's own tensors,
+    that takes no copy, no fresh pages and no space in /dev/shm.
+    """
 
     def __init__(self, planner: Planner, schedule: Schedule, count: int) -> None:
         super().__init__(planner, schedule)
@@ -129,21 +140,25 @@ class ForkedWorkers(Workers):
         if self._results is None:
             # Planning the first step here loads the kernels once, for the forks to inherit.
             first = serve(self._planner, self._schedule, next(self.tickets))
-            self._start()
+            self._start(first.plan.packed.shape[1] + 64 if first.plan else 0)
             return first
         result: Result = next(self._results)
-        if result.plan and isinstance(result.plan.packed, torch.Tensor):
-            result.plan.packed = result.plan.packed.numpy()
+        if result.plan and isinstance(shape := result.plan.packed, tuple):
+            room = self._rooms[result.ticket.serial % len(self._rooms)]
+            result.plan.packed = room[: shape[0] * shape[1]].reshape(shape)
         return result
 
-    def _start(self) -> None:
+    def _start(self, row_bytes: int) -> None:
+        count, size = _PREFETCH * self._count + _HELD, (row_bytes * self._schedule.batch_size // 4096 + 1) * 4096
+        self._rooms: Array = np.frombuffer(mmap.mmap(-1, count * size), np.uint8).reshape(count, size)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create|.*use of fork")
             loader = DataLoader(
-                _Plans(self._planner, self._schedule),
+                _Plans(self._planner, self._schedule, self._rooms),
                 batch_size=None,
                 sampler=self.tickets,
                 num_workers=self._count,
+                prefetch_factor=_PREFETCH,
                 collate_fn=_unchanged,
                 worker_init_fn=settle_worker,
                 multiprocessing_context="fork",

@@ -17,13 +17,13 @@ from daliload.recipes.crops import whole_image
 from daliload.recipes.images import ImagePreset
 from daliload.recipes.presets import PRESET
 from daliload.recipes.samples import Samples
-from daliload.recipes.tokenizer import encode, load_tokenizer, special_id
+from daliload.recipes.tokenizer import load_tokenizer, special_id
+from daliload.recipes.words import Words
 from daliload.sources.fields import IMAGE_EXTENSIONS, Field
 from daliload.views import Crops
 
 SCALE = 1000
 _COLUMNS = ("text", "x", "y", "x2", "y2")
-_REMEMBERED_WORDS = 200_000
 
 
 @dataclass(kw_only=True, eq=False)
@@ -65,7 +65,7 @@ class LayoutLMv3(ImagePreset):
             special_id(self.text_tokenizer, *names) for names in spellings
         )
         self.vocab_size = self.text_tokenizer.get_vocab_size()
-        self._pieces: dict[str, list[int]] = {}
+        self._words = Words(self.text_tokenizer)
         self.fields = {
             "page_ids": Field("page_ids"),
             "image": Field(extensions=IMAGE_EXTENSIONS, parts=True),
@@ -113,18 +113,8 @@ class LayoutLMv3(ImagePreset):
         return tokens.astype(np.int64)
 
     def _encode(self, tables: list[tuple[list[str], Array]], sizes: Array) -> tuple[Array, Array, Array]:
-        """The ids [B,L], their boxes [B,L,4], and each row's length. A word is tokenized alone, and so only once."""
-        room, known = self.max_length - 2, self._pieces
-        if len(known) > _REMEMBERED_WORDS:
-            known.clear()
-        if new := list({word for words, _ in tables for word in words if word not in known}):
-            known.update(
-                zip(
-                    new,
-                    (row.tolist() for row in encode(self.text_tokenizer, new, special_tokens=False).rows()),
-                    strict=True,
-                )
-            )
+        """The ids [B,L], their boxes [B,L,4], and each row's length."""
+        room, known = self.max_length - 2, self._words.pieces(word for words, _ in tables for word in words)
         ids = np.full((len(tables), self.max_length), self.pad_id)
         boxes, lengths = np.zeros((*ids.shape, 4), np.int64), np.empty(len(tables), np.int64)
         for row, (words, corners) in enumerate(tables):

@@ -61,5 +61,5 @@ def special_id(tokenizer: tokenizers.Tokenizer, *spellings: str) -> int:
     raise ValueError(f"The tokenizer has no {' or '.join(spellings)} token, which this recipe needs. Use one that has.")
 
 
-def encode(tokenizer: tokenizers.Tokenizer, texts: Sequence[Any], *, special_tokens: bool = True) -> Ragged:
-    return Ragged.of([found.ids for found in tokenizer.encode_batch_fast(texts, add_special_tokens=special_tokens)])
+def encode(tokenizer: tokenizers.Tokenizer, texts: Sequence[Any]) -> Ragged:
+    return Ragged.of([found.ids for found in tokenizer.encode_batch_fast(texts)])

@@ -121,5 +121,5 @@ def test_fifty_alternating_epochs_leave_memory_files_and_threads_flat(demo):
                 )
     (memory, files, threads), (later_memory, later_files, later_threads) = usage
     assert later_memory - memory < 100 * 2**20  # These epochs hand out 1.3 GiB.
-    assert later_files <= files + 16  # Batches in flight hold one each.
+    assert later_files <= files + 4  # A read may be under way.
     assert later_threads <= threads + 2

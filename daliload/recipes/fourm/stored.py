@@ -107,7 +107,7 @@ class Caption(Text):
     type = "seq"
 
     def read(self, batch: Batch) -> Tokens:
-        return Tokens(batch.vocabulary.encode(super().read(batch)))
+        return Tokens(batch.vocabulary.words.encode(super().read(batch)))
 
 
 @dataclass(kw_only=True)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged
-from daliload.recipes.tokenizer import encode, ids_of, load_tokenizer
+from daliload.arrays import Array
+from daliload.recipes.tokenizer import ids_of, load_tokenizer
+from daliload.recipes.words import Words
 
 BINS = 1000
 _CODE_SPLIT = 512
@@ -19,7 +20,7 @@ class Vocabulary:
         found = (self.tokenizer.token_to_id(f"[S_{number}]") for number in count(1))
         self.sentinels = np.array(list(takewhile(lambda token: token is not None, found)), np.int64)
         self.values = np.empty((4, 0), np.int64)  # values[k, n] is the id of `vK=N`
-        self._words: dict[str, list[int]] = {}
+        self.words = Words(self.tokenizer)
 
     def require_sentinels(self, max_tokens: int) -> None:
         """Every other token may open a hidden run, and one more sentinel closes the target."""
@@ -32,14 +33,7 @@ class Vocabulary:
             self.values = ids_of(self.tokenizer, names, f"the value tokens that {modality} needs").reshape(4, BINS)
 
     def word(self, text: str) -> list[int]:
-        if text not in self._words:
-            if len(self._words) > 100_000:
-                self._words.clear()
-            self._words[text] = self.tokenizer.encode(text, add_special_tokens=False).ids
-        return self._words[text]
-
-    def encode(self, texts: list[str]) -> Ragged:
-        return encode(self.tokenizer, texts, special_tokens=False)
+        return self.words.pieces([text])[text]
 
     def of_values(self, kind: Any, numbers: Any) -> Array:
         """The ids of `vK=N`, with each N rounded and clipped to its range."""
