@@ -82,15 +82,15 @@ def _fourm(members: Any, bench: Bench, number: int) -> dict[str, Any]:
 
 
 def _page(bench: Bench, number: int) -> dict[str, Any]:
-    rng, image, rows = np.random.default_rng(number), Image.new("RGB", (1275, 1650), "white"), []
-    draw, font, (x, y) = ImageDraw.Draw(image), ImageFont.load_default(22), (100.0, 120)
+    rng, image, rows = np.random.default_rng(number), Image.new("RGB", (850, 1100), "white"), []
+    draw, font, (x, y) = ImageDraw.Draw(image), ImageFont.load_default(15), (70.0, 80)
     for word in words(rng, 300):
-        x, y = (100, y + 60) if x > 1050 else (x, y)
+        x, y = (70, y + 40) if x > 700 else (x, y)
         draw.text((x, y), word, "black", font)
         rows.append(
             [word, *(1000 * np.array(draw.textbbox((x, y), word, font)) // (image.size * 2)).astype(int).tolist()]
         )
-        x += font.getlength(word) + 20
+        x += font.getlength(word) + 13
     table = {
         name: {str(n): row[i] for n, row in enumerate(rows)} for i, name in enumerate(("text", "x", "y", "x2", "y2"))
     }

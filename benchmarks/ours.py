@@ -65,9 +65,9 @@ def fourm(
     return _sizes(_fourm_loader(bench, name, without, overrides, **options or {}))
 
 
-def planning(bench: Bench, workers: int, batch_size: int = BATCH) -> Iterator[int]:
+def planning(bench: Bench, workers: int) -> Iterator[int]:
     """Plans as the training process receives them, without DALI."""
-    engine = _fourm_loader(bench, "fourm7", (), {}, batch_size=batch_size)._engine
+    engine = _fourm_loader(bench, "fourm7", (), {})._engine
     planners = (
         ForkedWorkers(engine._planner, engine.schedule, workers)
         if workers

@@ -79,7 +79,8 @@ WORKS = {
         "fourm7",
         [
             Contender("daliload, two cores", partial(ours.planning, workers=2), cores=2),
-            Contender("daliload, one core", partial(ours.planning, workers=0), cores=1),
+            Contender("daliload, one core", partial(ours.planning, workers=1), cores=1),
+            Contender("daliload, one core, no worker", partial(ours.planning, workers=0), cores=1),
         ],
     ),
     "fourm21 without t5_caption": _fourm("fourm21", ("t5_caption",)),

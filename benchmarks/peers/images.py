@@ -78,7 +78,7 @@ def dali(bench: Bench, decode_only: bool = False) -> Iterator[int]:
 
 
 def spdl(bench: Bench) -> Iterator[int]:
-    """Threads, with the crop, the resize and the flip in FFmpeg's filter graph, and uint8 batches."""
+    """A thread for each batch, with the crop, the resize and the flip in FFmpeg's filter graph."""
     import spdl.io
     import spdl.pipeline
     from torchvision.transforms import RandomResizedCrop
@@ -88,24 +88,27 @@ def spdl(bench: Bench) -> Iterator[int]:
             with open(tar, "rb") as file:
                 yield from (content for name, content in spdl.io.iter_tarfile(file) if name.endswith(".jpg"))
 
+    def batches() -> Iterator[list[bytes]]:
+        images = members()
+        return iter(lambda: list(itertools.islice(images, BATCH)), None)
+
     def decode(content: bytes) -> Any:
         packets = spdl.io.demux_image(content)
         image = torch.empty(1).expand(3, packets.height, packets.width)
         top, left, height, width = RandomResizedCrop.get_params(image, [0.08, 1], [3 / 4, 4 / 3])
-        steps = f"crop={width}:{height}:{left}:{top},scale=224:224:flags=bilinear,format=rgb24" + ",hflip" * (
+        steps = f"crop={width}:{height}:{left}:{top},scale=224:224:flags=bilinear:threads=1,format=rgb24" + ",hflip" * (
             random.random() < 0.5
         )
         return spdl.io.decode_packets(packets, filter_desc=steps)
 
-    def collate(frames: list[Any]) -> torch.Tensor:
-        return normalised(on_device(spdl.io.to_torch(spdl.io.convert_frames(frames)), bench).permute(0, 3, 1, 2))
+    def load(contents: list[bytes]) -> torch.Tensor:
+        torch.set_num_threads(1)
+        levels = spdl.io.to_torch(spdl.io.convert_frames(list(map(decode, contents))))
+        return normalised(on_device(levels, bench).permute(0, 3, 1, 2))
 
-    decode(next(members()))  # A missing FFmpeg shows here; the pipeline would only log it.
-    torch.set_num_threads(1)
-    stages = (
-        spdl.pipeline.PipelineBuilder().add_source(members()).pipe(decode, concurrency=bench.cores).aggregate(BATCH)
-    )
-    pipeline = stages.pipe(collate).add_sink(2).build(num_threads=bench.cores + 1, max_failures=0)
+    load([next(members())])  # A missing FFmpeg shows here; the pipeline would only log it.
+    stages = spdl.pipeline.PipelineBuilder().add_source(batches()).pipe(load, concurrency=bench.cores)
+    pipeline = stages.add_sink(2).build(num_threads=bench.cores + 1, max_failures=0)
     with pipeline.auto_stop():
         yield from map(len, pipeline)
 

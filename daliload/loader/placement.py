@@ -76,7 +76,7 @@ def cores_of_rank(world_size: int) -> int:
 
 
 def default_resources(cores: int, *, decodes: bool, gpu: bool) -> tuple[int, int]:
-    """Workers and threads. On the CPU decoding takes most of the time, and on a GPU planning does."""
-    workers = max(1, cores // 8 if decodes and not gpu else cores // 2)
-    may_fork = not multiprocessing.current_process().daemon
+    """Workers and threads. On the CPU decoding takes most of the time, and otherwise planning does."""
+    workers = max(1, cores // (2 if gpu else 8)) if decodes else cores
+    may_fork = cores > 1 and not multiprocessing.current_process().daemon
     return min(workers, 8) * may_fork, min(cores, 32) if decodes else 1
