@@ -44,8 +44,8 @@ def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def names_in(group: str) -> list[str]:
-    """The configs of a folder of conf/."""
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+    """The configs of a folder of conf/, without the blank one for a user's own class."""
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml") if path.stem != "custom")
 
 
 def plain(value: Any) -> Any:

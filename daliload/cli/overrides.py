@@ -75,6 +75,8 @@ def launch(command: str, arguments: Sequence[str], task: Callable[[DictConfig], 
         else:
             overrides.append(quoted(argument))
     outcomes: list[int | Exception] = []
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # for a `_target_` of the user's own
     with _hydra_errors(command, arguments), _process_arguments([*overrides, *flags]):
         sweep = bool({"--multirun", "-m"} & set(flags))
         hydra.main(str(CONF), command, "1.3")(_recording(task, outcomes, catch=not sweep))()

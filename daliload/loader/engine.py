@@ -59,7 +59,7 @@ class Engine:
             [part.dataset.identity() for part in opened],
             seed=settings.seed,
             shuffle=settings.shuffle,
-            shuffle_window=settings.shuffle_window if settings.shuffle else None,
+            shuffle_window=settings.shuffle_window,
             lanes=settings.lanes,
             epoch_size=self.epoch_size,
             repeats=[settings.repeats * int(part.repeats) for part in parts],

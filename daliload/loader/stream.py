@@ -80,7 +80,7 @@ class Stream:
 
     def _advance(self, step: Step) -> dict[str, torch.Tensor] | None:
         """Take one batch out of DALI. None if it dates from before a seek, or has to be decoded again."""
-        if self._prefetcher and self._reading:
+        if self._prefetcher and self._fed:  # Its threads start once the workers have been forked.
             self._prefetcher.advance(step)
         while len(self._fed) <= DEPTH:
             self._fed.append(self._next_work())

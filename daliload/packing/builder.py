@@ -159,7 +159,9 @@ class _Job:
             for chunk in chunks:
                 inputs = digest(inputs, digest_inputs(chunk))
             if done.job != self.call + inputs:
-                raise place.taken("holds shards of other inputs")
+                (place.work / "published").unlink(missing_ok=True)
+                again = ", or make this call once more to replace them" if overwrite else ", or pass overwrite=True"
+                raise place.taken("holds shards of other inputs", again)
             return done
         try:
             manifest = self._write(split, chunks, total, place)

@@ -32,6 +32,12 @@ def exclusive(folder: Path) -> Iterator[None]:
         lock.__exit__(None, None, None)
 
 
+def _manifest_in(folder: Path) -> Manifest | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
+    return None
+
+
 class Destination:
     """Unfinished work lies in a hidden folder, so that a loader never takes half a set for a whole one."""
 
@@ -40,10 +46,8 @@ class Destination:
         self.folder, self.work, self._call = folder, folder / WORK, call
 
     def finished(self) -> Manifest | None:
-        with suppress(OSError, msgspec.DecodeError):
-            manifest = msgspec.json.decode((self.folder / MANIFEST).read_bytes(), type=Manifest)
-            return manifest if manifest.job.startswith(self._call) else None
-        return None
+        manifest = _manifest_in(self.folder)
+        return manifest if manifest and manifest.job.startswith(self._call) else None
 
     def is_resumed(self) -> bool:
         with suppress(FileNotFoundError):
@@ -52,11 +56,13 @@ class Destination:
 
     def claim(self, *, overwrite: bool) -> None:
         files = self._files()
-        if foreign := [path for path in files if not _OURS.fullmatch(path.name)]:
+        begun = (self.work / "call").exists()  # A kill may have come before the manifests.
+        ours = {folder for folder in {path.parent for path in files} if begun or _manifest_in(folder)}
+        if foreign := [path for path in files if not _OURS.fullmatch(path.name) or path.parent not in ours]:
             raise self.taken(f"holds {foreign[0].relative_to(self.folder)}, which pack never replaces", "")
         if self.is_resumed():
             return
-        if not overwrite and (files or (self.work / "call").exists()):
+        if not overwrite and (files or begun):
             raise self.taken("holds other shards" if files else "holds the unfinished work of another call")
         shutil.rmtree(self.work, ignore_errors=True)
         self.work.mkdir(parents=True)

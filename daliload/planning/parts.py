@@ -68,10 +68,6 @@ def draft_rows(rows: Rows, recipe: Recipe, random: Random, refused: Mapping[int,
     values = dict(leaves(recipe.plan(samples, random)))
     _check_values(values, recipe, len(rows))
     images = {view.field: samples._inspect(view.field) for view in recipe.views.values()}
-    for name, view in recipe.views.items():
-        extents = values[tuple(name.split("/"))].box[:, 2:]
-        absurd = (extents < 1).any(axis=1) | (extents.prod(axis=1, dtype=float) > rows.dataset.source.max_pixels)
-        samples.reject(view.field, absurd, "its crop is empty, or has more than max_pixels")
     return Draft(rows, values, images, opening + samples._read_seconds)
 
 
@@ -87,6 +83,8 @@ def _check_values(values: dict[Path, Any], recipe: Recipe, count: int) -> None:
             value.box = np.asarray(value.box)
             if value.box.shape != (count, 4) or value.box.dtype.kind not in "iu":
                 raise ValueError(f"{owner}: the box of {'/'.join(path)!r} must be an integer array [batch, 4].")
+            if value.box[:, 2:].min() < 1 or np.abs(value.box).max() > 2**23:
+                raise ValueError(f"{owner}: a box of {'/'.join(path)!r} is empty, or millions of pixels long.")
             continue
         numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim
         if not (numeric or isinstance(value, list)) or len(value) != count:

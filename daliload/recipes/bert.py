@@ -1,7 +1,6 @@
 """BERT: masked language modelling with sentence-order prediction, and GLUE-style classification."""
 
 import copy
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -183,8 +182,8 @@ class BertClassification(Preset, Adaptive):
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(value := float(as_number(text))):
-        raise ValueError(f"{text!r} is not a finite number")
+    if not abs(value := as_number(text)) < 1e38:
+        raise ValueError(f"{text[:40]!r} is not a finite number")
     return value
 
 

@@ -161,7 +161,7 @@ def _read_words(table: Any) -> tuple[list[str], Array]:
             rows = sorted(table["text"], key=int)
             columns = [list(map(table[name].__getitem__, rows)) for name in _COLUMNS]
         words, boxes = columns[0], np.array(columns[1:], float).T.reshape(len(columns[0]), 4)
-    except (KeyError, TypeError, ValueError, OverflowError):
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         raise ValueError(f"it is not a table with the columns {', '.join(_COLUMNS)}, by column or as records") from None
     if None in words:
         boxes, words = boxes[[word is not None for word in words]], [word for word in words if word is not None]

@@ -107,7 +107,7 @@ class _Discovery:
         split = None if split_chosen else self._source.split and self._source.split.removesuffix("?")
         if split in inner:
             self._add_folder(folders, [f"{path.rstrip('/')}/{split}" for path in paths], split_chosen=True)
-        elif self._holds_shards(files, subfolders):
+        elif self._holds_shards(files):
             chosen = [
                 self._of_split(path, self._shards_among(found), split)
                 for path, (found, _) in zip(paths, listings, strict=True)
@@ -147,7 +147,7 @@ class _Discovery:
             return wanted if covered or not set(inner) & set(SPLITS) else []
         return wanted if covered and (needed <= covered or len(covered) > 1) else []
 
-    def _holds_shards(self, files: list[str], subfolders: list[str]) -> bool:
+    def _holds_shards(self, files: list[str]) -> bool:
         shards = self._shards_among(files)
         if shards and self._source.format == "auto" and _KINDS[-1][1].search(shards[0]):
             # A labels.csv or metadata.jsonl beside images does not make their folder a table.
@@ -156,7 +156,7 @@ class _Discovery:
 
     def _leads_to_shards(self, folder: str, depth: int = 2) -> bool:
         files, subfolders = self._storage.entries(folder)
-        if self._holds_shards(files, subfolders):
+        if self._holds_shards(files):
             return True
         return bool(depth and subfolders and not files) and self._leads_to_shards(subfolders[0], depth - 1)
 

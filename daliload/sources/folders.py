@@ -106,7 +106,7 @@ class Folders(Dataset):
             for number, (path, encoding) in found.items():
                 row[number] = index.hold(os.fsencode(path), encoding)
             for number in self.labels:
-                if number not in found and "/" in key:
+                if number not in found and "/" in key and key.partition("/")[0] in classes:
                     row[number] = index.hold(np.int64(classes[key.partition("/")[0]]).tobytes(), Encoding.INT64)
         index.notes.stored = list(stored)[:60]
         return index.fill(

@@ -1,6 +1,7 @@
 """Object stores, web servers and `pipe:` commands. A fault is retried and then raised, never taken for bad data."""
 
 import logging
+import os
 import re
 import subprocess
 import tempfile
@@ -65,7 +66,7 @@ class Remote:
     def info(self, url: str) -> dict[str, Any] | None:
         """fsspec's description of a file or folder, or None if there is none."""
         if url.startswith("pipe:"):
-            return {"type": "file"}
+            return {"type": "file", "ETag": os.getcwd()}  # Its paths may be relative.
         try:
             return self.retry(url, lambda: self._info(url))
         except FileNotFoundError:

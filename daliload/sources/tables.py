@@ -95,7 +95,14 @@ class Tables(Dataset):
         except (arrow.ArrowException, OSError) as error:
             raise DataError(f"{label} cannot be read as a table ({error}). Copy it again.") from None
         index.notes.kinds = {column.name: _arrow_kind(str(column.type)) for column in schema}
-        return Table({name: data[name].to_pylist() for name in wanted}), count
+        return Table({name: _cells(data[name]) for name in wanted}), count
+
+
+def _cells(column: Any) -> list[Any]:
+    try:
+        return column.to_pylist()
+    except UnicodeDecodeError:  # As bytes, only the rows that are not UTF-8 are bad.
+        return column.cast("large_binary").to_pylist()
 
 
 def _arrow_kind(name: str) -> str:

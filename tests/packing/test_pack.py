@@ -214,6 +214,10 @@ def test_other_data_is_never_overwritten_unasked(tmp_path):
     assert before.items() <= files(tmp_path).items()
     daliload.pack({"train": range(3)}, example, tmp_path, overwrite=True)
     assert sorted(files(tmp_path)) == ["train/manifest.json", "train/shard-00000.tar"]
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs/shard-00000.tar").write_bytes(b"precious")
+    with pytest.raises(ValueError, match="never replaces"):
+        daliload.pack({"theirs": range(4)}, example, tmp_path, overwrite=True)
     (tmp_path / "train/mine.tar").write_bytes(b"precious")
     with pytest.raises(ValueError, match=r"mine\.tar, which pack never replaces"):
         daliload.pack({"train": range(4)}, example, tmp_path, overwrite=True)

@@ -8,6 +8,7 @@ import pytest
 import daliload
 from daliload import DataError
 from tests.builders import ROOT, assert_same, joined, load, read
+from tests.documents import furnish, run_examples
 from tests.loader.test_bad_samples import SUBTLE, write
 from tests.packing.test_pack import example, files
 
@@ -70,3 +71,8 @@ def test_pack_writes_the_same_bytes_and_names_a_failing_input(tmp_path):
         daliload.pack(
             {"train": range(2)}, lambda n: (n, {"cls": 1 // (n - (os.getpid() != own))}), tmp_path / "bad", engine="ray"
         )
+
+
+def test_the_docs_examples_run(cli, tmp_path, tmp_path_factory):
+    furnish(tmp_path, tmp_path_factory.getbasetemp() / "docs")
+    assert run_examples("docs/ray.md", cli) == 2

@@ -183,3 +183,9 @@ def test_transfer_lays_inputs_and_targets_out_as_the_original_does(tmp_path, tok
     assert layout("tok_dinov2_global") == ([], list(range(16)), [16] + [0] * 15)
     assert found["mask_valid"].all()
     assert found["mask_valid"].shape == (1, 224, 224)
+
+
+def test_scale_jitter_takes_large_photos(tmp_path):
+    path = write_samples(tmp_path / "a.tar", [{"png": Image.new("RGB", (4000, 30), "white")}])
+    found = read(path, tokenizer_recipe("rgb", augmenter="scale_jitter"), repeats=64, on_error="raise")
+    assert found["crop_coords"][:, 2].max() > 20_000

@@ -139,6 +139,7 @@ def test_one_page_is_drawn_uniformly_and_only_that_one_is_read(tmp_path):
         ({"1.page_ids": []}, "no pages"),
         ({"1.page_ids": [4]}, "no part '4'"),
         ({"1.0.word": {"text": {"0": "a"}}}, "columns text, x, y, x2, y2"),
+        ({"1.0.word": {"text": {"0": "a"}, "x": None}}, "columns text"),
         ({"1.0.image_tokens": [1, 2]}, "2 ids, and grid=16 needs 256"),
         ({"1.0.image_tokens": [9000] * 256}, "image_vocab_size"),
     ],

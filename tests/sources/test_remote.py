@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import threading
@@ -12,7 +13,7 @@ import daliload
 from daliload import DataError, Source
 from daliload.processes import parallel_map
 from daliload.sources import remote
-from tests.builders import Numbers, assert_same, joined, load, read
+from tests.builders import Numbers, assert_same, joined, load, read, wait_until
 from tests.servers import s3_server, web_server
 
 PATTERN = "shard-{00000..00015}.tar"
@@ -206,3 +207,12 @@ def test_a_manifest_cannot_name_a_command_or_another_folder(tmp_path, monkeypatc
     (tmp_path / "manifest.json").write_text(f'{{"format": "daliload", "version": 1, "samples": 2, "shards": {shards}}}')
     with web_server(tmp_path) as running, pytest.raises(DataError, match="matches no file"):
         load(running.url)
+
+
+def test_the_next_window_is_fetched_before_it_is_needed_also_without_images(server, tmp_path):
+    with load(
+        Source(server.url, cache_dir=tmp_path), Numbers(), shuffle=False, shuffle_window=4, batch_size=1
+    ) as loader:
+        list(itertools.islice(loader, 2))
+        wait_until(lambda: all(f"shard-{n:05d}.tar" in server.sent for n in range(8)), 30)
+    assert "shard-00008.tar" not in server.sent

@@ -13,6 +13,7 @@ from daliload.recipes.samples import Samples
 
 AUGMENTERS = ("auto", "pretokenized", "random", "center", "padding", "scale_jitter", "none")
 CROP_SETTINGS = "crop_settings"
+_LARGEST_CROP = 2**28  # pixels; DALI's operators hold a crop whole, with its padding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +79,8 @@ class Geometry:
             crops = np.array(
                 [table[row] for table, row in zip(self._settings, self.choices.tolist(), strict=True)], np.int64
             )
-            absurd = (crops[:, 2:4].min(axis=1) < 1) | (np.abs(crops).max(axis=1) > 2**23)
+            absurd = (crops[:, 2:4].min(axis=1) < 1) | (np.abs(crops).max(axis=1) > 2**20)
+            absurd |= crops[:, 2] * crops[:, 3] > _LARGEST_CROP
             self._samples.reject(CROP_SETTINGS, absurd, "its crop is empty or absurd; a row is top, left, h, w, flip")
             return crops
         augmenter, sizes, random = self._augmenter, self.sizes, self._random

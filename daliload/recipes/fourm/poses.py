@@ -39,7 +39,7 @@ def _people(member: dict[str, Any]) -> Array:
         return np.concatenate(
             [_table(part, count, width) for part, width in zip(parts, (4, 8, 9, 3, 10), strict=True)], axis=1
         )
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"it lacks a box, pose, orientation, camera or shape for each person ({error})") from None
 
 
@@ -97,5 +97,5 @@ def _first_body_pose(member: dict[str, Any]) -> Array:
     try:
         poses = member["pred_smpl_params"]["body_pose"] if member and member.get("bbox_xyxy", True) else []
         return _table(poses[0], 1, _BODY_POSE)[0] if poses else np.zeros(_BODY_POSE)
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"it lacks a body_pose of {_BODY_POSE} values ({error})") from None

@@ -1,0 +1,1 @@
+_target_: ??? # any daliload.Recipe; add its arguments as +recipe.NAME=VALUE

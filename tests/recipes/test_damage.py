@@ -1,0 +1,52 @@
+"""Whatever a member holds, its sample is used or replaced, and the epoch goes on."""
+
+import json
+import random
+import tarfile
+
+import pytest
+
+from daliload import Source
+from daliload.config import names_in
+from tests.builders import read, write_tar
+
+ODD = [None, "", "x", -1, 1e300, 10**400, True, [], {}, [None], [[1]], {"0": None}]
+
+
+def mutated(value, rng):
+    """The JSON value with something odd in one random place."""
+    if isinstance(value, list | dict) and value and rng.random() < 0.8:
+        place = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value[place] = mutated(value[place], rng)
+        return value
+    return rng.choice(ODD)
+
+
+def damaged(name, content, rng):
+    if name.endswith((".json", ".word", ".page_ids", ".image_tokens")):
+        return json.dumps(mutated(json.loads(content), rng)).encode()
+    # A damaged pickle may do anything, which is why pickles need leave.
+    at = rng.randrange(128 if b"'|O'" in content[:128] else min(len(content), rng.choice([128, 10**9])))
+    return content[:at] if rng.random() < 0.3 else content[:at] + bytes([rng.randrange(256)]) + content[at + 1 :]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", names_in("recipe"))
+def test_no_damaged_member_ends_an_epoch(demo, tmp_path, name):
+    rng, tars = random.Random(0), sorted(demo(name).path.rglob("*.tar"))
+    for path in tars:
+        with tarfile.open(path) as tar:
+            members = [(member.name, tar.extractfile(member).read()) for member in tar]
+        for copy in range(4):
+            # In about every other sample; the images have tests of their own.
+            rate = 0.5 * 32 / (len(members) * len(tars))
+            changed = [
+                (
+                    key,
+                    damaged(key, content, rng) if rng.random() < rate and not key.endswith(("jpg", "png")) else content,
+                )
+                for key, content in members
+            ]
+            write_tar(tmp_path / path.relative_to(demo(name).path).with_stem(f"{path.stem}-{copy}"), changed)
+    found = read(Source(tmp_path, allow_pickle=True), demo(name).recipe(), max_error_rate=1)
+    assert len(found["__key__"]) == 128
