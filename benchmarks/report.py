@@ -82,7 +82,7 @@ def write(works: Rows, setting: dict[str, Any], folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.json").write_text(json.dumps({"version": 1, **setting, "works": works}, indent=1) + "\n")
     hardware = setting["hardware"]
-    machine = f"{hardware['cores']} cores of {hardware['cpu']}, {hardware['memory_gib']} GiB, GPU: {hardware['gpu'] or 'none'}"
+    machine = "{cores} cores of {cpu}, {memory_gib} GiB, GPU: ".format(**hardware) + (hardware["gpu"] or "none")
     text = f"On {setting['device']}. {machine}.\n\n{table(works, setting['device'] != 'cpu')}\n"
     (folder / "results.md").write_text(text)
     try:

@@ -117,9 +117,8 @@ def main(root: Path) -> None:
     )
     many = write_shards(root / "many", 10_000, 5)
     cold, _, count = isolated(start_up, many, 200)
-    print(
-        f"10,000 shards under ulimit -n 1024: read {count:,} samples; first batch {cold:.1f} s cold, {warm(many, 1)[0]:.1f} s warm"
-    )
+    later, _ = warm(many, 1)
+    print(f"10,000 shards, 1024 open files: read {count:,} samples; first batch {cold:.1f} s cold, {later:.1f} s warm")
     for samples in (2_000, 20_000):
         folder = write_shards(root / str(samples), 100, samples)
         print(
@@ -132,9 +131,7 @@ def main(root: Path) -> None:
     print("A batch's place in the order of a billion samples: {:.3f} s, {:.1f} MiB".format(*isolated(billion)))
     rounds = [[isolated(packing, root, 3000, how)[0] for how in ("serial", "busy")] for _ in range(3)]
     serial, parallel = map(statistics.median, zip(*rounds, strict=True))
-    print(
-        f"Packing: {parallel:.0f} examples/s with two workers, {serial:.0f} in a ShardWriter loop: {parallel / serial:.2f}x"
-    )
+    print(f"Packing: {parallel:.0f}/s with two workers, {serial:.0f}/s in a ShardWriter loop: {parallel / serial:.2f}x")
     for count in (10_000, 100_000):
         print(f"Packing {count:,} examples: peak memory {isolated(packing, root, count, 'quick')[1]:.0f} MiB")
 

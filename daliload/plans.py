@@ -35,7 +35,7 @@ class Columns:
 
     def __init__(self, views: Mapping[str, View]) -> None:
         self.views = dict(views)
-        inputs = dict.fromkeys(view.input for view in views.values())
+        inputs = dict.fromkeys(Input.of(view) for view in views.values())
         self.regions = {wanted: 4 * number for number, wanted in enumerate(inputs)}
         self.starts: dict[str, int] = {}
         self.width = 4 * len(inputs)

@@ -20,6 +20,10 @@ class Input(NamedTuple):
     channels: str
     exif_transpose: bool
 
+    @classmethod
+    def of(cls, view: "View") -> "Input":
+        return cls(view.field, view.channels, view.exif_transpose)
+
 
 @dataclass(frozen=True)
 class View:
@@ -112,11 +116,8 @@ class View:
 
     @property
     def channel_count(self) -> int:
+        """3 for "rgb", and otherwise 1."""
         return 3 if self.channels == "rgb" else 1
-
-    @property
-    def input(self) -> Input:
-        return Input(self.field, self.channels, self.exif_transpose)
 
 
 @dataclass(kw_only=True)

@@ -13,7 +13,7 @@ from daliload.fourm_data import read_data_config
 from daliload.loader import Loader
 from daliload.planning.mixture import Mixture, Part
 from daliload.recipes.base import Recipe
-from daliload.sources.source import Source
+from daliload.sources.source import as_source
 
 
 class Data(NamedTuple):
@@ -39,7 +39,7 @@ def stored(node: Any, options: dict[str, Any]) -> Any:
     source = _built(node)
     if isinstance(source, Mixture):
         return Mixture([replace(part, source=stored(part.source, options)) for part in source.parts])
-    return replace(Source.of(source), **options)
+    return replace(as_source(source), **options)
 
 
 def read_data(config: DictConfig) -> Data:

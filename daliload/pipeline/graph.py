@@ -46,7 +46,7 @@ def define(columns: Columns, decoder: Decoder, *, gpu: bool, readers: Readers | 
             from daliload.pipeline.fused import fused_view as build
         dtype = _DTYPES[view.dtype] if not view.finish or view.dtype == "uint8" else dali.FLOAT
         outputs[f"view {number}"] = build(
-            images[view.input], table, columns.starts[name], view, stored_layout(view), dtype
+            images[Input.of(view)], table, columns.starts[name], view, stored_layout(view), dtype
         )
     return outputs
 

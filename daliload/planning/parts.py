@@ -19,8 +19,8 @@ from daliload.sources.dataset import Dataset
 from daliload.sources.formats import open_dataset, select
 from daliload.sources.images import Images
 from daliload.sources.rows import Rows
-from daliload.sources.source import Source
-from daliload.views import Crops
+from daliload.sources.source import as_source
+from daliload.views import Crops, Input
 
 ATTEMPTS = 100
 # Samples that only the decoder found bad: (row, attempt), with the field and the cause.
@@ -40,7 +40,7 @@ class Draft:
 
 
 def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False) -> tuple[Dataset, Recipe]:
-    source, recipe = Source.of(part.source), part.recipe or recipe
+    source, recipe = as_source(part.source), part.recipe or recipe
     if not isinstance(recipe, Recipe):
         hint = f"daliload.preset({recipe!r})" if isinstance(recipe, str) else "daliload.preset(NAME)"
         raise ValueError(f"recipe must be a daliload.Recipe, such as {hint}, not {recipe!r}.")
@@ -48,7 +48,7 @@ def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False) 
         recipe = recipe.adapted(SourceSurveyor(source))
     if not recipe.fields:
         raise ValueError(f"{type(recipe).__name__} has no `fields`. Declare what it reads of a sample.")
-    inputs = {view.input for view in recipe.views.values()}
+    inputs = {Input.of(view) for view in recipe.views.values()}
     for wanted in inputs:
         if wanted.field not in recipe.fields:
             raise ValueError(f"A view shows {wanted.field!r}, which is not among the fields {listed(recipe.fields)}.")

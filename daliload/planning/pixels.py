@@ -29,7 +29,7 @@ def describe_pixels(
             crops = {
                 name: found
                 for name, view in columns.views.items()
-                if view.input == wanted and (found := draft.values.get(tuple(name.split("/"))))
+                if Input.of(view) == wanted and (found := draft.values.get(tuple(name.split("/"))))
             }
             if not crops:
                 continue

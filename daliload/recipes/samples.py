@@ -33,7 +33,7 @@ class Samples:
 
     def __init__(self, rows: Rows, views: Iterable[View]) -> None:
         self._rows, self._source = rows, rows.dataset.source
-        self._inputs = {view.field: view.input for view in views}
+        self._inputs = {view.field: Input.of(view) for view in views}
         self._images: dict[str, Images] = {}
         self._read_seconds = 0.0
 

@@ -35,6 +35,7 @@ class Field:
 
     @property
     def spellings(self) -> tuple[str, ...]:
+        """The names and then the extensions, in the order of preference."""
         return self.names + self.extensions
 
 

@@ -66,12 +66,9 @@ class Source:
             if getattr(self, setting) is not None:
                 check_count(setting, getattr(self, setting))
 
-    @classmethod
-    def of(cls, source: Any) -> "Source":
-        return source if isinstance(source, Source) else cls(source)
-
     @property
     def patterns(self) -> list[str]:
+        """`path` as a list of strings."""
         single = isinstance(self.path, str | os.PathLike)
         paths = [self.path] if single else self.path
         if not isinstance(paths, Sequence) or not paths or not all(isinstance(p, str | os.PathLike) for p in paths):
@@ -80,3 +77,7 @@ class Source:
                 "A bare iterable cannot be shuffled or resumed exactly: write it to shards with `daliload pack`."
             )
         return [os.fspath(path) for path in paths]
+
+
+def as_source(source: Any) -> Source:
+    return source if isinstance(source, Source) else Source(source)

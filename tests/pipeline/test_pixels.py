@@ -13,6 +13,7 @@ from daliload import Color, Crops, Decoder, View
 from daliload.config import names_in
 from daliload.pipeline.validation import gpu_operators
 from daliload.selftest import compare_array_function, compare_preset
+from daliload.views import Input
 from tests.builders import levels, load, photo, read, write_samples
 
 BACK_ENDS = pytest.mark.parametrize(
@@ -195,7 +196,9 @@ def test_every_presets_gpu_graph_serialises_with_a_back_end_for_each_operator(de
 
 
 def test_the_gpu_graph_of_dalis_own_reader_serialises():
-    assert ("readers__Webdataset", "cpu") in gpu_operators({"image": View()}, {View().input: (["a.tar"], ["a.idx"])})
+    assert ("readers__Webdataset", "cpu") in gpu_operators(
+        {"image": View()}, {Input.of(View()): (["a.tar"], ["a.idx"])}
+    )
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
