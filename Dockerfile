@@ -17,13 +17,15 @@ WORKDIR /opt/daliload
 COPY pyproject.toml README.md ./
 COPY conf conf
 COPY daliload daliload
+# The one unpinned name is this folder.
+# hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[gpu,bench]" torch==2.9.1 nvidia-dali-cuda120==2.4.0 cupy-cuda12x==14.3.0 \
     && rm -r conf daliload \
     && useradd --create-home --uid 10001 daliload \
     && install -d -m 1777 /results
 COPY benchmarks benchmarks
 
-USER daliload
+USER 10001
 # "video" mounts the library through which DALI finds the hardware JPEG decoder. The caches are in /tmp so that
 # `docker run --user` works with any id.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \

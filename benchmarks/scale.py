@@ -23,6 +23,7 @@ from benchmarks.trials import isolated
 from daliload.demo import make_demo
 from daliload.measure import PeakMemory
 from daliload.order.passes import Passes
+from daliload.packing import pack
 
 _FIRST_BATCH = """
 import sys, time, daliload.loader, daliload.demo, pathlib
@@ -87,18 +88,24 @@ def quick(number: int) -> tuple[str, dict[str, Any]]:
     return busy(number, 1)
 
 
-def packing(folder: Path, count: int, how: str) -> tuple[float, float]:
-    """Examples a second, and peak MiB."""
-    with tempfile.TemporaryDirectory(dir=folder) as out, PeakMemory(root=os.getppid()) as memory:
+def packing_rate(folder: Path, count: int, serial: bool) -> float:
+    """Examples a second."""
+    with tempfile.TemporaryDirectory(dir=folder) as out:
         began = time.perf_counter()
-        if how == "serial":
+        if serial:
             with webdataset.ShardWriter(f"{out}/%05d.tar", maxcount=250, verbose=0) as writer:
                 for key, members in map(busy, range(count)):
                     writer.write({"__key__": key, **members})
         else:
-            daliload.pack({"train": range(count)}, busy if how == "busy" else quick, out, num_workers=2, shard_size=250)
-        rate = count / (time.perf_counter() - began)
-    return rate, memory.host / 2**20
+            pack({"train": range(count)}, busy, out, num_workers=2, shard_size=250)
+        return count / (time.perf_counter() - began)
+
+
+def packing_memory(folder: Path, count: int) -> float:
+    """Peak MiB. Watching it slows the workers, so the rate is taken apart."""
+    with tempfile.TemporaryDirectory(dir=folder) as out, PeakMemory(root=os.getppid()) as memory:
+        pack({"train": range(count)}, quick, out, num_workers=2, shard_size=250)
+    return memory.host / 2**20
 
 
 def first_batches(folder: Path) -> list[float]:
@@ -129,11 +136,11 @@ def main(root: Path) -> None:
     for step in (10, 10**7):
         print(f"First batch at step {step:,}: {warm(folder, 1, 250 * step)[0]:.2f} s")
     print("A batch's place in the order of a billion samples: {:.3f} s, {:.1f} MiB".format(*isolated(billion)))
-    rounds = [[isolated(packing, root, 3000, how)[0] for how in ("serial", "busy")] for _ in range(3)]
+    rounds = [[isolated(packing_rate, root, 3000, serial) for serial in (True, False)] for _ in range(5)]
     serial, parallel = map(statistics.median, zip(*rounds, strict=True))
     print(f"Packing: {parallel:.0f}/s with two workers, {serial:.0f}/s in a ShardWriter loop: {parallel / serial:.2f}x")
     for count in (10_000, 100_000):
-        print(f"Packing {count:,} examples: peak memory {isolated(packing, root, count, 'quick')[1]:.0f} MiB")
+        print(f"Packing {count:,} examples: peak memory {isolated(packing_memory, root, count):.0f} MiB")
 
 
 if __name__ == "__main__":
