@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from daliload.errors import RejectedError
+from daliload.errors import DataError, RejectedError
 from daliload.recipes.base import Survey
 from daliload.recipes.samples import Samples
 from daliload.sources.dataset import Dataset
@@ -22,6 +22,8 @@ class SourceSurveyor:
     def survey(self) -> Survey:
         dataset = open_dataset(self._source, {}, strict=False)
         notes = dataset.first_notes()
+        if not notes.stored:
+            raise DataError(f"{dataset.label(0)} has no rows. Check that it was saved or downloaded whole.")
         kinds = notes.kinds or {name: kind_of(self._first_values(name)) for name in notes.stored}
         return Survey(dataset.label(0), {dataset.names.resolve(name): kind for name, kind in kinds.items()})
 

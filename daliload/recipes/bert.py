@@ -21,7 +21,6 @@ from daliload.sources.values import as_number
 IGNORED = -100
 _LABELS = ("label", "gold_label", "is_duplicate", "quality", "score", "cls", "labels")
 _NUMBERS = ("idx", "index")
-# GLUE's own files carry more text columns than these pairs, such as parses and genres.
 _PAIRS = (
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -31,6 +30,7 @@ _PAIRS = (
     ("text1", "text2"),
     ("text_a", "text_b"),
 )
+# GLUE's own files carry more text columns than the sentences.
 _GLUE_EXTRAS = {"genre", "filename", "year", "source1", "source2", "promptid", "pairid", "source", "notes"}
 
 
@@ -196,9 +196,8 @@ def _text_columns(survey: Survey, label: str | None) -> Sequence[str]:
     if len(texts) > 2 or {"source", "notes", "sentence"} <= survey.kinds.keys():
         extras = [name for name in texts if name in _GLUE_EXTRAS or name.endswith("_parse") or name[:-1] == "label"]
         texts = [name for name in texts if name not in extras] or texts
-    for pair in _PAIRS:
-        if set(pair) == set(texts):
-            return pair  # Formats such as TFRecord keep no order of their own.
+    if len(pairs := [pair for pair in _PAIRS if set(pair) <= set(texts)]) == 1:
+        return pairs[0]  # Formats such as TFRecord keep no order of their own.
     if len(texts) not in (1, 2):
         found = f"the text columns {listed(texts)}" if texts else f"no text column among {listed(survey.kinds)}"
         raise DataError(

@@ -53,7 +53,7 @@ class Tables(Dataset):
     def scan(self, shard: Shard) -> Index:
         index = Index()
         table, count = self.storage.reading(shard.files[0], lambda path: self._read(path, shard.files[0].url, index))
-        index.notes.stored = list(index.notes.kinds)
+        index.notes.stored = list(index.notes.kinds) if count else []
         chosen = self.names.columns(index.notes.stored)
         index.notes.present = [name is not None for name in chosen]
         cells = np.zeros((count, self.columns, 2), np.int64)

@@ -136,6 +136,7 @@ TABLES = {
     ).encode(),
     "excel.tsv": delimited("\t").encode("utf-16"),
     "glue.tsv": "\n".join("\t".join(map(str, row)) for row in [ROWS[0], *(row.values() for row in ROWS)]).encode(),
+    "remarks.jsonl": "\n".join(json.dumps({"remarks": "checked", **row}) for row in ROWS).encode(),
     "a.jsonl": ("\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))).encode(),
 }
 
@@ -198,8 +199,10 @@ def test_labels_and_single_sentences(tmp_path, bert, text, settings, labels):
         (b"sentence,label\na,1\nb, c,0\n", "line 3 has 3 cells"),
         (b'sentence,label\n"a" b,1\n', "stray quote"),
         (b"yes,1\nno,0\n", "no header row"),
+        (b"sentence,label\n", "has no rows"),
+        (b"", "has no rows"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_table_that_cannot_be_read_says_why(tmp_path, bert, content, message):
     (tmp_path / "a.csv").write_bytes(content)
