@@ -32,8 +32,9 @@ def train_tokenizer(path: Path) -> None:
         "[MASK]",
     ]
     values = [f"v{kind}={number}" for kind in range(4) for number in range(1000)]
-    # The trainer numbers its pieces in a different order in every run.
-    pieces = sorted(trained.get_vocab(), key=lambda piece: (len(piece), piece))
+    # The trainer's order, and the parts of words that it passes through, differ in every run.
+    words = set(" ".join(texts).split())
+    pieces = sorted(piece for piece in trained.get_vocab() if piece in words or len(piece.removeprefix("##")) == 1)
     vocabulary = {token: number for number, token in enumerate([*specials, *values, *pieces])}
     tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), trained.pre_tokenizer

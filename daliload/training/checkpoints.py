@@ -13,12 +13,10 @@ NAME = "checkpoint.pt"
 _AFRESH = "To start afresh, choose another train.dir or remove that file."
 
 
-def save(folder: Path, step: int, parts: Mapping[str, Any]) -> None:
-    """`parts` have `state_dict`: the model, the optimiser, the gradient scaler and the loader."""
+def save(folder: Path, step: int, states: Mapping[str, Any]) -> None:
+    """`states` are those of the model, the optimiser, the gradient scaler and the loader."""
     with atomic(folder / NAME, durable=True) as file:
-        torch.save(
-            {"version": VERSION, "step": step, **{name: part.state_dict() for name, part in parts.items()}}, file
-        )
+        torch.save({"version": VERSION, "step": step, **states}, file)
 
 
 def restore(folder: Path, parts: Mapping[str, Any]) -> int:

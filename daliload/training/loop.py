@@ -1,7 +1,9 @@
 """The training loop. Killed at any point, the same command goes on to the same weights."""
 
 import math
-from collections.abc import Callable, Mapping
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +45,19 @@ class Settings:
         check_flags(keywords=self.keywords, find_unused_parameters=self.find_unused_parameters)
 
 
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """So that the weights that are then saved are never half updated."""
+    pressed = []
+    previous = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if pressed:
+        signal.raise_signal(signal.SIGINT)
+
+
 class Trainer:
     def __init__(
         self,
@@ -60,37 +75,63 @@ class Trainer:
         self._dtype = self._precision()
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=self._dtype == torch.float16)
         self._parts = {"model": self._model, "optimizer": self._optimizer, "scaler": self._scaler, "loader": loader}
-        self._total = settings.steps or settings.epochs * len(loader)
+        self._folder = Path(settings.dir)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._done = self._saved = checkpoints.restore(self._folder, self._parts)
+        # The loader's state after the last whole step; its own is a batch ahead while a step runs.
+        self._position = loader.state_dict()
+        self._total = settings.steps or self._done + self._steps_left()
 
     def run(self, validation: Mapping[str, Loader]) -> list[float]:
         """Returns the mean losses that it logged."""
-        settings, folder = self._settings, Path(self._settings.dir)
-        folder.mkdir(parents=True, exist_ok=True)
-        step = checkpoints.restore(folder, self._parts)
-        if step:
-            self._say(f"Resuming after step {step} of {self._total}, from {folder / checkpoints.NAME}.")
+        path = self._folder / checkpoints.NAME
+        if self._done:
+            self._say(f"Resuming after step {self._done} of {self._total}, from {path}.")
         if distributed.is_initialized():
             self._wrapped = nn.parallel.DistributedDataParallel(
-                self._model, find_unused_parameters=settings.find_unused_parameters
+                self._model, find_unused_parameters=self._settings.find_unused_parameters
             )
-        history, recent = [], []
-        with tqdm(total=self._total, initial=step, unit="step", disable=True if self._rank else None) as progress:
-            while step < self._total:
+        try:
+            return self._train(validation)
+        except KeyboardInterrupt:
+            self._save()
+            if self._saved:
+                self._say(f"{path} holds step {self._saved}. The same command goes on from there.")
+            raise
+
+    def _steps_left(self) -> int:
+        """From the loader's position, since the batch size or the ranks may have changed."""
+        epochs = self._settings.epochs - self._position["epoch"]
+        left = self._loader._engine.schedule.steps_from(self._position["offset"])
+        return left + (epochs - 1) * len(self._loader) if epochs > 0 else 0
+
+    def _train(self, validation: Mapping[str, Loader]) -> list[float]:
+        settings, history, recent = self._settings, [], []
+        with tqdm(total=self._total, initial=self._done, unit="step", disable=True if self._rank else None) as progress:
+            while self._done < self._total:
                 for batch in self._loader:
-                    recent.append(self._step(batch, step))
-                    step += 1
+                    with _ctrl_c_deferred():
+                        recent.append(self._step(batch, self._done))
+                        self._done, self._position = self._done + 1, self._loader.state_dict()
                     progress.update()
-                    if step % settings.log_every == 0 or step == self._total:
+                    last = self._done == self._total
+                    if self._done % settings.log_every == 0 or last:
                         history.append(float(torch.stack(recent).mean()))
                         recent.clear()
-                        self._report(progress, step, history[-1])
-                    if self._rank == 0 and (step % settings.checkpoint_every == 0 or step == self._total):
-                        checkpoints.save(folder, step, self._parts)
-                    if step == self._total:
+                        self._report(progress, self._done, history[-1])
+                    if self._done % settings.checkpoint_every == 0 or last:
+                        self._save()
+                    if last:
                         break
                 for name, loader in validation.items():
-                    self._say(f"step {step}: validation loss of {name} {self._validate(loader):.4f}")
+                    self._say(f"step {self._done}: validation loss {self._validate(loader):.4f} ({name})")
         return history
+
+    def _save(self) -> None:
+        if self._rank == 0 and self._done != self._saved:
+            states = {name: part.state_dict() for name, part in self._parts.items()}
+            checkpoints.save(self._folder, self._done, states | {"loader": self._position})
+            self._saved = self._done
 
     def _precision(self) -> torch.dtype:
         if self._settings.precision != "auto":

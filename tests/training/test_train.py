@@ -1,13 +1,16 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 
 from daliload.cli.demo import overrides_for
 from daliload.config import names_in
+from daliload.demo.text import train_tokenizer
 from tests.builders import FIXTURES, ROOT, python, run_python
 
 TOY = [
@@ -36,11 +39,12 @@ def losses(output):
 
 @pytest.mark.parametrize("name", names_in("recipe"))
 def test_each_presets_model_learns_from_its_batches(cli, demo, name):
+    steps = 80 if name == "bert_classification" else 14  # Its loss starts at chance, and stays there a while.
     quick = [
         "loader.batch_size=4",
         "loader.num_workers=0",
-        "train.steps=14",
-        "train.log_every=7",
+        f"train.steps={steps}",
+        f"train.log_every={steps // 2}",
         "train.warmup_steps=0",
     ]
     status, output = cli("train", *overrides_for(demo(name)), *quick)
@@ -55,6 +59,11 @@ def test_the_demo_draws_its_data_and_shows_the_loss_falling_each_time(cli):
         status, output = cli("demo", "samples=16", "train.steps=8", "train.log_every=4", "loader.batch_size=4")
         first, last = map(float, re.search(r"loss went from ([\d.]+) to (\d+\.\d+)", output).groups())
         assert (status, last < first) == (0, True)
+
+
+def test_the_demos_tokenizer_is_the_same_each_time(tokenizer, tmp_path):
+    train_tokenizer(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == Path(tokenizer).read_text()
 
 
 def test_kill_9_at_any_point_and_the_same_command_give_the_unbroken_weights(cli, shards, tmp_path):
@@ -81,6 +90,34 @@ def test_kill_9_at_any_point_and_the_same_command_give_the_unbroken_weights(cli,
     torch.testing.assert_close(
         saved(tmp_path / "broken")["model"], saved(tmp_path / "unbroken")["model"], rtol=0, atol=0
     )
+
+
+@pytest.fixture
+def ctrl_c():
+    """A job in the background inherits a handler that ignores it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_saves_the_step_and_the_same_command_gives_the_unbroken_weights(cli, shards, tmp_path, ctrl_c):
+    given = ["train", *TOY, f"loader.source={shards}"]
+    assert cli(*given, "train.dir=unbroken")[0] == 0
+    status, output = cli(*given, "train.dir=broken", "model._target_=tests.training.toy.Interrupted")
+    assert (status, "holds step 5" in output) == (130, True)
+    assert "Resuming after step 5 of 11" in cli(*given, "train.dir=broken")[1]
+    torch.testing.assert_close(
+        saved(tmp_path / "broken")["model"], saved(tmp_path / "unbroken")["model"], rtol=0, atol=0
+    )
+
+
+def test_a_run_resumed_with_another_batch_size_finishes_the_same_epochs(cli, shards, tmp_path):
+    given = ["train", *TOY, f"loader.source={shards}", f"train.dir={tmp_path}", "train.epochs=2"]
+    assert cli(*given, "train.steps=5")[0] == 0
+    # 25 of the first epoch's 45 samples are left: 2 batches of 9, and then 5.
+    assert "Resuming after step 5 of 12" in cli(*given, "loader.batch_size=9")[1]
+    assert [saved(tmp_path)["loader"][key] for key in ("epoch", "offset")] == [1, 45]
+    assert "Resuming after step 12 of 12" in cli(*given)[1]
 
 
 def test_torchrun_trains_and_one_rank_resumes_from_its_checkpoint(cli, shards, tmp_path):

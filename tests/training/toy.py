@@ -22,6 +22,18 @@ class Keywords(Toy):
         return super().forward({"image": image, "label": label})["loss"], "something else"
 
 
+class Interrupted(Toy):
+    """Gets Ctrl-C in the middle of its fifth step."""
+
+    steps = 0
+
+    def forward(self, batch):
+        self.steps += 1
+        if self.steps == 5:
+            signal.raise_signal(signal.SIGINT)
+        return super().forward(batch)
+
+
 def die_while_writing(suffix, count):
     """Kill this process when the `count`th file under such a name is written but not yet renamed."""
     replace, left = os.replace, [count]
