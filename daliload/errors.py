@@ -85,9 +85,7 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(
-            f"{purpose} needs {module} ({error}). In daliload's checkout, run: pip install '.[{extra}]'"
-        ) from None
+        raise ImportError(f"{purpose} needs {module} ({error}). Run: pip install 'daliload[{extra}]'") from None
 
 
 def printable(text: str) -> str:

@@ -15,7 +15,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from daliload.cli.usage import chosen_recipe
 from daliload.config import CONF, names_in, read_yaml
-from daliload.errors import suggestion
+from daliload.errors import require, suggestion
 
 _PATHS = (
     "loader.source",
@@ -126,6 +126,8 @@ def _hydra_errors(command: str, arguments: Sequence[str]) -> Iterator[None]:
         raise cause from None
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if name.startswith("submitit"):
+            require("hydra_plugins.hydra_submitit_launcher", "slurm", "Hydra's submitit launcher")
         advice = suggestion(name, error.options) if error.options else "Check --config-dir."
         raise ValueError(f"There is no {group or 'config'} {name!r}. {advice}") from None
     except MissingMandatoryValue as error:

@@ -1,5 +1,6 @@
 """`daliload preview`."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ def _run(config: DictConfig) -> int:
     out = Path(config.out).expanduser()
     if out.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise ValueError(f"out={config.out!r} must end in .png, .jpg or .webp.")
+    logging.getLogger("daliload").setLevel(logging.WARNING)
     data = with_any_epoch(read_data(config))
     source = data.source
     if isinstance(source, Mixture):

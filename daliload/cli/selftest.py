@@ -39,7 +39,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _preset(name: str, folder: Path, device: str) -> str:
     levels = compare_preset(make_demo(name, folder, 8, workers=0), device)
-    return f"pixels differ by {levels:.3f} levels, the rest is equal"
+    return f"pixels differ by {levels:.3f} levels, the rest is equal" if levels else "equal"
 
 
 def _attempt(name: str, check: Callable[[], str | None]) -> bool:

@@ -18,7 +18,8 @@ COMMANDS = {
     "selftest": ("Check the installation, and compare the GPU's batches with the CPU's.", "selftest"),
 }
 _OWN_OPTIONS = {
-    "demo": "recipe: fourm7\ndir: runs/demo # holds data and checkpoint\nsamples: 256\n# and any key of train",
+    "demo": "recipe: fourm7 # the models for BERT and LayoutLMv3 need the hf extra\n"
+    "dir: runs/demo # holds data and checkpoint\nsamples: 256\n# and any key of train",
     "selftest": "recipe: null # one preset; null: all",
 }
 
@@ -37,9 +38,10 @@ def chosen_recipe(arguments: Sequence[str], default: str = "classification") -> 
 def command_help(command: str, arguments: Sequence[str]) -> str:
     purpose, example = COMMANDS[command]
     parts = [f"usage: daliload {command} [KEY=VALUE ...]", purpose, f"  daliload {example}"]
-    parts.append("Its keys, with their defaults. Write a nested one as loader.batch_size=128.")
+    parts.append("Its keys, with their defaults:")
     parts.append(_OWN_OPTIONS.get(command) or _options(command))
     if command in ("train", "check", "preview", "bench"):
+        parts.append("Shared keys, unless set above. Write a nested one as loader.batch_size=128.")
         parts.append(_options("config"))
         if (recipe := chosen_recipe(arguments)) in names_in("recipe"):
             parts.append(f"recipe: # {recipe}\n" + textwrap.indent(_options(f"recipe/{recipe}"), "  "))

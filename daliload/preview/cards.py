@@ -46,7 +46,11 @@ def draw_batch(batch: Mapping[str, Any], recipe: Any, whole: Mapping[str, Any] |
         elif isinstance(recipe, Loca):
             card, legend = (
                 _queries(sample, recipe),
-                [("Beside each query: its patches, placed where its mask says.", INK)],
+                [
+                    ("Beside each query: its patches, placed where its mask says. Its overlap box is", INK),
+                    ("valid", GREEN),
+                    ("or not.", RED),
+                ],
             )
         elif isinstance(recipe, BertPretraining):
             card, legend = (

@@ -23,7 +23,17 @@ INK, FAINT, BLUE, ORANGE, GREEN, RED = (
 )
 SIDE = 168
 _WIDTH, _GAP, _LINE, _MOST_WORDS = 1300, 12, 18, 110
-FONT = ImageFont.load_default(13)
+
+
+def _font() -> Any:
+    """Pillow's own has little more than ASCII."""
+    try:
+        return ImageFont.truetype("DejaVuSans.ttf", 12)
+    except OSError:
+        return ImageFont.load_default(13)
+
+
+FONT = _font()
 
 
 @dataclass

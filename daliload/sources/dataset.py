@@ -206,7 +206,8 @@ class Dataset(ABC):
             if field.required and not found and stored:
                 raise DataError(
                     f"No sample of {self.label(0)} or the other shards has the field {name!r}"
-                    + (f" (stored as {listed(field.spellings, 8)})" if field.spellings != (name,) else "")
-                    + f". They have: {listed(stored, 40)}. Check the source and the recipe, "
-                    "or rename one with Source(..., modality_name_map={stored: wanted})."
+                    + (f" (under any of the names {listed(field.spellings, 8)})" if field.spellings != (name,) else "")
+                    + f". They have: {listed(stored, 40)}. Check the source, choose the recipe that fits it "
+                    "(image_text takes captions, and loca images alone), or rename a field with "
+                    "Source(..., modality_name_map={stored: wanted})."
                 )
