@@ -1,5 +1,7 @@
 """4M's data YAML."""
 
+import re
+
 import datasets
 import pytest
 import torch
@@ -122,6 +124,6 @@ def test_the_commands_take_it(config, demo, tmp_path, cli):
     ]
     status, output = cli("train", *given, "loader.batch_size=8", "loader.epoch_size=16")
     assert status == 0
-    assert "validation loss of c4" in output
+    assert re.search(r"validation loss [\d.]+ \(c4\)", output)
     assert cli("check", *given)[1].count("0 bad samples") == 4
     assert cli("preview", *given)[0] == 0
