@@ -1,16 +1,9 @@
 """Crop, resize and flip an RGB image on the CPU, with Pillow's filters."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from daliload.arrays import Array, subkernel
-
-ROWS = 4  # output rows that share one horizontal pass
+from daliload.pipeline.lanes import LANES, SIDE, load, multiply_add, spread, store, transpose, whole_levels
 
 
 @subkernel
@@ -24,84 +17,31 @@ def _filter(x: float, cubic: bool) -> float:
 
 
 @subkernel
-def taps(start: int, extent: int, limit: int, size: int, cubic: bool, antialias: bool) -> tuple[Array, Array]:
-    """For each of `size` outputs, its first input and number of inputs (int64 [size, 2]), and their weights.
+def taps(start: float, extent: float, limit: int, size: int, cubic: bool, antialias: bool) -> tuple[Array, Array]:
+    """For each of `size` outputs, its first input (int64 [size]), and the weights from there on [size, taps].
 
-    The crop spans `extent` pixels from `start`. Pixels outside range(limit) count as 0, so they are left out.
+    The crop spans `extent` pixels from `start`, and a pixel that its border cuts counts in part. Pixels outside
+    range(limit) count as 0, so they are left out.
     """
-    scale = extent / size
+    scale, end = extent / size, start + extent
     stretch = max(scale, 1.0) if antialias else 1.0
     support = (2.0 if cubic else 1.0) * stretch
-    spans, weights = np.empty((size, 2), np.int64), np.empty((size, min(int(2 * support) + 2, limit)), np.float32)
+    # The same number of taps for every output, some of them 0, keeps the processor's branches predictable.
+    count = min(int(np.ceil(2 * support)), limit)
+    firsts, weights = np.empty(size, np.int64), np.zeros((size, count), np.float32)
     for i in range(size):
-        centre = (i + 0.5) * scale
-        low, high = max(int(centre - support + 0.5), 0), min(int(centre + support + 0.5), extent)
-        first = min(max(low + start, 0), limit)
-        count = max(min(high + start, limit) - first, 0)
-        total = 0.0
+        centre = start + (i + 0.5) * scale
+        low = max(int(np.floor(centre - support + 0.5)), int(np.floor(start)))
+        high = min(int(np.floor(centre + support + 0.5)), int(np.ceil(end)))
+        firsts[i], total = min(max(low, 0), limit - count), 0.0
         for k in range(low, high):
-            weight = _filter((k + 0.5 - centre) / stretch, cubic)
+            weight = _filter((k + 0.5 - centre) / stretch, cubic) * (min(k + 1, end) - max(k, start))
             total += weight
-            if 0 <= k + start - first < count:
-                weights[i, k + start - first] = weight
+            if 0 <= k - firsts[i] < count:
+                weights[i, k - firsts[i]] = weight
         for k in range(count):
             weights[i, k] /= total
-        spans[i, 0], spans[i, 1] = first, count
-    return spans, weights
-
-
-@intrinsic
-def _blend_pixels(_: Any, source: Any, source_stride: Any, weights: Any, count: Any, target: Any, stride: Any) -> Any:
-    """For each of ROWS rows, the weighted sum of `count` neighbouring RGB float pixels, stored as four floats.
-
-    The arguments are addresses and strides in bytes. LLVM does not find this use of its vectors by itself.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        source, source_stride, weights, count, target, stride = arguments
-        single, word = ir.FloatType(), ir.IntType(64)
-        vector = ir.VectorType(single, 4)
-
-        def at(base: Any, index: Any, step: Any, kind: Any) -> Any:
-            return builder.inttoptr(builder.add(base, builder.mul(index, step)), kind.as_pointer())
-
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(ROWS)]
-        with cgutils.for_range(builder, count) as loop:
-            weight = builder.load(at(weights, loop.index, word(4), single))
-            first = builder.insert_element(vector(None), weight, ir.IntType(32)(0))
-            spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 4)(None))
-            column = builder.add(source, builder.mul(loop.index, word(12)))
-            for row, total in enumerate(sums):
-                pixel = builder.load(at(column, word(row), source_stride, vector), align=4)
-                builder.store(builder.fadd(builder.load(total), builder.fmul(pixel, spread)), total)
-        for row, total in enumerate(sums):
-            builder.store(builder.load(total), at(target, word(row), stride, vector), align=4)
-
-    return types.void(*[types.int64] * 6), generate
-
-
-@subkernel
-def _blend_rows(pixels: Array, at: int, stride: int, weights: Array, count: int, out: Array) -> None:
-    """The weighted sum of `count` rows, two at a time."""
-    size = len(out)
-    if count == 0:
-        for i in range(size):
-            out[i] = 0
-    for k in range(0, count, 2):
-        other = min(k + 1, count - 1)
-        upper, lower = pixels[at + k * stride :], pixels[at + other * stride :]
-        a, b = weights[k], weights[other] if other > k else np.float32(0)
-        if k == 0:
-            for i in range(size):
-                out[i] = a * np.float32(upper[i]) + b * np.float32(lower[i])
-        else:
-            for i in range(size):
-                out[i] += a * np.float32(upper[i]) + b * np.float32(lower[i])
-
-
-@subkernel
-def _level(value: Any) -> Any:
-    return np.rint(min(max(value, np.float32(0)), np.float32(255)))
+    return firsts, weights
 
 
 @subkernel
@@ -110,30 +50,50 @@ def resample(
 ) -> None:
     """Fill `out` [3, H, W] from flat uint8 `pixels` with level * affine[c] + affine[3 + c].
 
-    `box` is top, left, height, width and flip.
+    `box` is top, left, height, width and flip. Eight output rows are made at a time: they are blended from the image's
+    rows, and then transposed, so that blending their columns is vector arithmetic too.
     """
-    out_height, out_width = out.shape[1], out.shape[2]
-    down, down_weights = taps(int(box[0]), int(box[2]), height, out_height, cubic, antialias)
-    across, across_weights = taps(int(box[1]), int(box[3]), width, out_width, cubic, antialias)
-    left = across[0, 0]
-    used = 3 * (across[-1, 0] + across[-1, 1] - left)
-    rows, resized = np.zeros((ROWS, used + 16), np.float32), np.empty((ROWS, 4 * out_width), np.float32)
-    for top in range(0, out_height, ROWS):
-        # Taken inside the loop: Numba frees an array after its last mention, whoever still holds its address.
-        source, target = np.int64(rows.ctypes.data), np.int64(resized.ctypes.data)
-        weights, step = np.int64(across_weights.ctypes.data), across_weights.strides[0]
-        block = min(ROWS, out_height - top)
+    out_height, out_width, stride = out.shape[1], out.shape[2], 3 * width
+    down, down_weights = taps(float(box[0]), float(box[2]), height, out_height, cubic, antialias)
+    across, across_weights = taps(float(box[1]), float(box[3]), width, out_width, cubic, antialias)
+    down_taps, across_taps, left = down_weights.shape[1], across_weights.shape[1], across[0]
+    used = 3 * (across[-1] + across_taps - left)
+    span, out_span = -(-used // LANES) * LANES, -(-out_width // SIDE) * SIDE
+    rows, columns = np.zeros((SIDE, span), np.float32), np.empty((span, SIDE), np.float32)
+    out_columns, out_rows = np.zeros((out_span, LANES), np.float32), np.empty((SIDE, out_span), np.float32)
+    factors = np.empty(2 * LANES, np.float32)
+    for lane in range(2 * LANES):
+        factors[lane] = affine[lane // SIDE]
+    scale, shift, zero, flip = load(factors, 0), load(factors, LANES), spread(0), box[4] != 0
+
+    for top in range(0, out_height, SIDE):
+        block = min(SIDE, out_height - top)
         for r in range(block):
-            y = top + r
-            _blend_rows(pixels, 3 * (down[y, 0] * width + left), 3 * width, down_weights[y], down[y, 1], rows[r, :used])
+            y, first = top + r, down[top + r] * stride + 3 * left
+            # A vector may read on into the next row, but not past the image's end.
+            in_vectors = min(span, (len(pixels) - first - (down_taps - 1) * stride) // LANES * LANES)
+            for i in range(0, in_vectors, LANES):
+                total = zero
+                for k in range(down_taps):
+                    total = multiply_add(load(pixels, first + k * stride + i), spread(down_weights[y, k]), total)
+                store(rows, r * span + i, total)
+            for i in range(in_vectors, used):
+                rows[r, i] = 0
+                for k in range(down_taps):
+                    rows[r, i] += np.float32(pixels[first + k * stride + i]) * down_weights[y, k]
+
+        for i in range(0, span, SIDE):
+            transpose(rows, i, span, columns, i * SIDE, SIDE)
         for x in range(out_width):
-            place = target + 16 * (out_width - 1 - x if box[4] else x)
-            start = source + 12 * (across[x, 0] - left)
-            _blend_pixels(start, rows.strides[0], weights + x * step, across[x, 1], place, resized.strides[0])
-        for r in range(block):
-            row, red, green, blue = resized[r], out[0, top + r], out[1, top + r], out[2, top + r]
-            a, b, c, d, e, f = affine[0], affine[1], affine[2], affine[3], affine[4], affine[5]
-            for x in range(out_width):
-                red[x] = _level(row[4 * x]) * a + d
-                green[x] = _level(row[4 * x + 1]) * b + e
-                blue[x] = _level(row[4 * x + 2]) * c + f
+            total, first = zero, (across[x] - left) * LANES
+            for k in range(across_taps):
+                total = multiply_add(load(columns, first + k * LANES), spread(across_weights[x, k]), total)
+            place = out_width - 1 - x if flip else x
+            store(out_columns, place * LANES, multiply_add(whole_levels(total), scale, shift))
+
+        for c in range(3):
+            for x in range(0, out_span, SIDE):
+                transpose(out_columns, x * LANES + c * SIDE, LANES, out_rows, x, out_span)
+            for r in range(block):
+                for x in range(out_width):
+                    out[c, top + r, x] = out_rows[r, x]
