@@ -27,9 +27,12 @@ COPY benchmarks benchmarks
 
 USER 10001
 # "video" mounts the library through which DALI finds the hardware JPEG decoder. The caches are in /tmp so that
-# `docker run --user` works with any id.
+# `docker run --user` works with any id; torch would look that id's name up unless USER and its cache folder are set.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
     RESULTS=/results \
+    USER=daliload \
+    TORCHINDUCTOR_CACHE_DIR=/tmp/cache/torchinductor \
+    HF_HOME=/tmp/cache/huggingface \
     XDG_CACHE_HOME=/tmp/cache \
     NUMBA_CACHE_DIR=/tmp/cache/numba \
     CUPY_CACHE_DIR=/tmp/cache/cupy \

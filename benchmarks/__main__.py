@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import data, report
+from benchmarks import data, host, report
 from benchmarks.trials import isolated, trial
 from benchmarks.works import WORKS
 from daliload.measure import hardware
@@ -30,6 +30,8 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--out", type=Path, default=Path("results"), help="for results.json, results.md and results.png"
     )
+    parser.add_argument("--host", action="store_true", help="in place of the works: what the host pays for a batch")
+    parser.add_argument("--baseline", type=Path, help="with --host: a checkout of another release, to run beside this")
     options = parser.parse_args()
     if options.photos and not _photos(options.photos):
         parser.error(f"{options.photos} holds no .jpg or .jpeg files")
@@ -42,8 +44,7 @@ def _photos(folder: Path) -> tuple[Path, ...]:
     return tuple(sorted(path.absolute() for path in folder.rglob("[!.]*") if path.suffix.lower() in (".jpg", ".jpeg")))
 
 
-def run(options: argparse.Namespace, root: Path) -> int:
-    machine = isolated(hardware)
+def make_bench(options: argparse.Namespace, root: Path, machine: dict) -> data.Bench:
     if options.device == "cuda" and not machine["gpu"]:
         sys.exit("--device cuda, but torch sees no GPU.")
     device = "cuda" if machine["gpu"] and options.device != "cpu" else "cpu"
@@ -52,16 +53,24 @@ def run(options: argparse.Namespace, root: Path) -> int:
     photos = _photos(options.photos or root / "photos")[: options.samples]
     (folder := root / digest(photos, options.samples)[:8]).mkdir(parents=True, exist_ok=True)
     tokenizer = options.tokenizer or str(folder / "tokenizer.json")
-    bench = data.Bench(folder, photos, options.samples, device, machine["cores"], tokenizer, options.fourm7)
+    return data.Bench(folder, photos, options.samples, device, machine["cores"], tokenizer, options.fourm7)
+
+
+def run(options: argparse.Namespace, root: Path) -> int:
+    machine = isolated(hardware)
+    bench = make_bench(options, root, machine)
+    if options.host:
+        print(*host.report(bench, options.baseline, options.rounds), sep="\n")
+        return 0
     works = {}
     for name in options.only:
         isolated(data.prepare, bench, WORKS[name].data)
         works[name] = _measure(bench, name, options.rounds, options.seconds)
     setting = {
         "hardware": machine,
-        "device": device,
+        "device": bench.device,
         "batch_size": data.BATCH,
-        "photos": len(photos),
+        "photos": len(bench.photos),
         "generated_photos": not options.photos,
     }
     print(report.write(works, setting, options.out))

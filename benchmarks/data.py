@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from braceexpand import braceexpand
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 import daliload
+from benchmarks.language import caption, train_tokenizers, words
 from daliload.demo import fourm, text
 from daliload.demo.scenes import Scene
 
 BATCH = 64
 SHARDS = 4
-_LETTERS = np.array(list("etaoinshrdlcumwfgypb"))
+_LARGE, _TILE = (4000, 3000), (1000, 750)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Bench:
         return str(self.folder / name)
 
     def tars(self, name: str) -> list[str]:
+        """Those that hold a set's images."""
+        if name.startswith("fourm"):
+            return list(braceexpand(self.pattern(name, ["rgb"]).replace("[rgb]", "rgb")))
         return sorted(map(str, (self.folder / name).glob("*.tar")))
 
     def pattern(self, name: str, folders: list[str]) -> str:
@@ -55,18 +60,27 @@ def generated_photos(folder: Path) -> None:
         )
 
 
-def words(rng: np.random.Generator, count: int) -> list[str]:
-    """From a Zipf distribution over made-up words, of which the commoner are shorter."""
-    ranks = rng.zipf(1.2, count) % 50_000
-    return ["".join(np.random.default_rng(rank).choice(_LETTERS, 1 + int(np.log(rank + 2) * 0.7))) for rank in ranks]
-
-
 def _photo(bench: Bench, number: int) -> Path:
     return bench.photos[number % len(bench.photos)]
 
 
 def _labelled(bench: Bench, number: int) -> dict[str, Any]:
-    return {"jpg": _photo(bench, number), "cls": number % 1000, "txt": Scene(number).caption}
+    return {"jpg": _photo(bench, number), "cls": number % 1000, "txt": caption(number)}
+
+
+def large_photo(bench: Bench, number: int) -> bytes:
+    """12 megapixels: sixteen photos at about twice their size, which gives a camera's bytes a pixel."""
+    image = Image.new("RGB", _LARGE)
+    for tile in range(16):
+        with Image.open(_photo(bench, 16 * number + tile + number // 6)) as photo:
+            corner = tile % 4 * _TILE[0], tile // 4 * _TILE[1]
+            image.paste(photo.convert("RGB").resize(_TILE, Image.Resampling.BICUBIC), corner)
+    image.save(content := io.BytesIO(), "JPEG", quality=92)
+    return content.getvalue()
+
+
+def _large(bench: Bench, number: int) -> dict[str, Any]:
+    return {"jpg": large_photo(bench, number), "cls": number}
 
 
 def _fourm(members: Any, bench: Bench, number: int) -> dict[str, Any]:
@@ -74,6 +88,7 @@ def _fourm(members: Any, bench: Bench, number: int) -> dict[str, Any]:
     found, rng = members(Scene(number)), np.random.default_rng(number)
     with Image.open(_photo(bench, number)) as photo:
         found |= {"rgb.jpg": _photo(bench, number), "crop_settings.npy": fourm.crop_settings(photo.size, rng)}
+    found["caption.txt"] = caption(number)
     if "t5_caption.npz" in found:
         valid = np.arange(77)[None] < found["t5_caption.npz"]["mask_valid"].size
         np.savez(content := io.BytesIO(), emb=rng.random((1, 77, 4096), np.float32), mask_valid=valid)
@@ -140,6 +155,8 @@ def prepare(bench: Bench, name: str) -> None:
     """Write a set, unless it is there."""
     if not Path(bench.tokenizer).exists() and bench.tokenizer == bench.path("tokenizer.json"):
         text.train_tokenizer(Path(bench.tokenizer))
+    if not Path(bench.path("roberta.json")).exists():
+        train_tokenizers(Path(bench.path("bert.json")), Path(bench.path("roberta.json")))
     if name in ("records", "sentences"):
         (folder := bench.folder / name).mkdir(exist_ok=True)
         if not (folder / ".done").exists():
@@ -148,6 +165,7 @@ def prepare(bench: Bench, name: str) -> None:
         return
     members, share = {
         "labelled": (_labelled, 1),
+        "large": (_large, 15),
         "fourm7": (partial(_fourm, fourm.seven), 1),
         "fourm21": (partial(_fourm, fourm.twenty_one), 4),
         "pages": (_page, 4),
@@ -156,5 +174,9 @@ def prepare(bench: Bench, name: str) -> None:
     if not (bench.folder / name / "manifest.json").exists():
         process = partial(_example, partial(members, bench))
         daliload.pack(
-            {name: range(count)}, process, bench.folder, shard_size=count // SHARDS, per_modality="fourm" in name
+            {name: range(count)},
+            process,
+            bench.folder,
+            shard_size=count if name == "large" else count // SHARDS,
+            per_modality="fourm" in name,
         )

@@ -39,6 +39,8 @@ def preset(
 ) -> Iterator[int]:
     if name == "fourm_transfer":
         overrides["tokenizer"] = bench.tokenizer
+    elif "tokenizer" in overrides:
+        overrides["tokenizer"] = bench.path(overrides["tokenizer"])
     source = (
         bench.pattern(data, ["rgb", "caption"] if name == "fourm_transfer" else ["rgb"])
         if data == "fourm7"
@@ -69,7 +71,7 @@ def planning(bench: Bench, workers: int) -> Iterator[int]:
     """Plans as the training process receives them, without DALI."""
     engine = _fourm_loader(bench, "fourm7", (), {})._engine
     planners = (
-        ForkedWorkers(engine._planner, engine.schedule, workers)
+        ForkedWorkers(engine._planner, engine.schedule, workers, held=1)
         if workers
         else NoWorkers(engine._planner, engine.schedule)
     )

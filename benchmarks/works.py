@@ -26,15 +26,36 @@ def _preset(name: str, data: str, **overrides: object) -> Contender:
     return Contender("daliload", partial(ours.preset, name=name, data=data, **overrides))
 
 
-def _fourm(name: str, without: tuple[str, ...] = ()) -> Work:
+_VISION, _TOKENS_ONLY = ("torchvision.transforms.v2", "webdataset"), ("rgb@224", "det")
+_LOCA = ("tensorflow", "scenic.projects.loca.ops")
+
+
+def _floor(data: str, cropped: bool = True) -> Contender:
+    return Contender("floor: DALI decoding alone", partial(images.bare_decoding, data=data, cropped=cropped))
+
+
+def _images_alone(data: str) -> list[Contender]:
+    """What needs no peer's package, and does less than a 4M recipe."""
+    return [
+        Contender("torchvision v2, the images alone", partial(images.torchvision, data=data), _VISION),
+        _floor(data),
+    ]
+
+
+def _turbo(data: str) -> list[Contender]:
+    return [
+        Contender(name, partial(images.turbo, data=data, antialias=antialias), ("turboloader",))
+        for name, antialias in (("TurboLoader", True), ("TurboLoader, no antialiasing", False))
+    ]
+
+
+def _fourm(name: str, without: tuple[str, ...] = ()) -> list[Contender]:
     original = Contender(
         "apple/ml-4m", partial(fourm.pretraining, name=name, without=without), ("fourm.data.modality_info",)
     )
-    return Work(name, [Contender("daliload", partial(ours.fourm, name=name, without=without)), original])
+    return [Contender("daliload", partial(ours.fourm, name=name, without=without)), original]
 
 
-_VISION, _TOKENS_ONLY = ("torchvision.transforms.v2", "webdataset"), ("rgb@224", "det")
-_LOCA = ("tensorflow", "scenic.projects.loca.ops")
 WORKS = {
     "classification": Work(
         "labelled",
@@ -48,28 +69,41 @@ WORKS = {
             Contender("plain DALI", images.dali),
             Contender("SPDL", images.spdl, ("spdl.io", "spdl.pipeline", *_VISION)),
             Contender("Megatron-Energon", images.energon, ("megatron.energon", *_VISION)),
-            Contender("floor: cropped decoding alone", partial(images.dali, decode_only=True)),
+            *_turbo("labelled"),
+            _floor("labelled"),
+        ],
+    ),
+    "classification, 12 megapixels": Work(
+        "large",
+        [
+            _preset("classification", "large"),
+            _preset("classification", "large", options={"decoder": Decoder(cpu_reduce=False)})._replace(
+                name="daliload, cpu_reduce=False"
+            ),
+            *_turbo("large"),
         ],
     ),
     "image_text": Work(
         "labelled",
         [
-            _preset("image_text", "labelled", tokenizer="google-bert/bert-base-uncased"),
+            _preset("image_text", "labelled", tokenizer="bert.json"),
             Contender("webdataset, torchvision v2", partial(images.torchvision, captions=True), _VISION),
+            _floor("labelled"),
         ],
     ),
     "fourm7": Work(
         "fourm7",
         [
-            *_fourm("fourm7").contenders,
+            *_fourm("fourm7"),
             Contender("daliload, skip_unseen_images", partial(ours.fourm, name="fourm7", skip_unseen_images=True)),
+            *_images_alone("fourm7"),
         ],
     ),
     "fourm7 without rgb and det, one core": Work(
         "fourm7",
         [
             Contender("daliload", partial(ours.fourm, name="fourm7", without=_TOKENS_ONLY), cores=1),
-            _fourm("fourm7", _TOKENS_ONLY).contenders[1]._replace(cores=1),
+            _fourm("fourm7", _TOKENS_ONLY)[1]._replace(cores=1),
             Contender(
                 "webdataset, only reading", partial(fourm.only_reading, without=_TOKENS_ONLY), ("webdataset",), 1
             ),
@@ -83,34 +117,40 @@ WORKS = {
             Contender("daliload, one core, no worker", partial(ours.planning, workers=0), cores=1),
         ],
     ),
-    "fourm21 without t5_caption": _fourm("fourm21", ("t5_caption",)),
-    "fourm21": _fourm("fourm21"),
+    "fourm21 without t5_caption": Work("fourm21", _fourm("fourm21", ("t5_caption",))),
+    "fourm21": Work("fourm21", [*_fourm("fourm21"), *_images_alone("fourm21")]),
     "fourm_tokenizer": Work(
         "fourm7",
         [
             _preset("fourm_tokenizer", "fourm7"),
             Contender("apple/ml-4m", fourm.tokenizer_training, ("fourm.data.modality_info",)),
+            *_images_alone("fourm7"),
         ],
     ),
-    "fourm_transfer": Work("fourm7", [_preset("fourm_transfer", "fourm7")]),
+    "fourm_transfer": Work("fourm7", [_preset("fourm_transfer", "fourm7"), *_images_alone("fourm7")]),
     "layoutlmv3": Work(
         "pages",
         [
-            _preset("layoutlmv3", "pages"),
+            _preset("layoutlmv3", "pages", tokenizer="roberta.json"),
             Contender(
                 "pandas, LayoutLMv3Processor",
                 text.layoutlmv3,
                 ("pandas", "transformers.models.layoutlmv3.processing_layoutlmv3", *_VISION),
             ),
+            _floor("pages", cropped=False),
         ],
     ),
     "bert_pretraining": Work(
-        "records", [_preset("bert_pretraining", "records"), Contender("NumPy, only masking", text.bert_masking)]
+        "records",
+        [
+            _preset("bert_pretraining", "records", tokenizer="bert.json"),
+            Contender("NumPy, only masking", text.bert_masking),
+        ],
     ),
     "bert_classification": Work(
         "sentences",
         [
-            _preset("bert_classification", "sentences"),
+            _preset("bert_classification", "sentences", tokenizer="bert.json"),
             Contender(
                 "datasets, transformers",
                 text.bert_sentences,
@@ -124,6 +164,8 @@ WORKS = {
             _preset("loca", "labelled", blur=False)._replace(name="daliload, blur=False"),
             _preset("loca", "labelled"),
             Contender("scenic, tf.data (no blur)", images.loca, _LOCA),
+            Contender("torchvision v2 (no blur)", images.multi_crop, _VISION),
+            _floor("labelled", cropped=False),
         ],
     ),
 }

@@ -21,6 +21,7 @@ loader:
   num_threads: null
   rank: null
   world_size: null
+  process_group: null
   reader: indexed
   on_error: null
   max_error_rate: 0.05
@@ -37,6 +38,7 @@ loader:
     host_memory_padding: 8388608
     affine: false
     cpu_resize: fused
+    cpu_reduce: true
 
 # The options of daliload.Source, which the commands apply to every source. null leaves the default.
 storage:

@@ -9,6 +9,8 @@ split: train # unless the source has folders such as train/ and val/
 add: null # a modality's name: add the files of `source` to the shards in `out`, aligned by key
 shard_size: 1000
 shuffle: true
+max_side: null # shrink larger images to this longer side
+quality: null # of JPEG and WebP, from 1 to 100; null: 95, and only for images that are shrunk
 max_examples_per_split: null
 on_error: raise # or skip
 overwrite: false

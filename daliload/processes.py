@@ -5,13 +5,17 @@ import math
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+
+CGROUP = Path("/sys/fs/cgroup")
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -20,12 +24,27 @@ _task: Callable[[Any], Any]
 
 def usable_cores() -> int:
     """The cores that affinity and a container's CPU quota leave to this process."""
-    cores = len(os.sched_getaffinity(0))
+    return min(len(os.sched_getaffinity(0)), _quota())
+
+
+def shared_cores() -> int:
+    """The cores of this machine or container, which other processes may be bound to."""
+    cores = os.cpu_count() or 1
+    for name in ("cpuset.cpus.effective", "cpuset/cpuset.effective_cpus"):
+        with suppress(OSError, ValueError):
+            ranges = [piece.split("-") for piece in (CGROUP / name).read_text().split(",")]
+            allowed = {core for ends in ranges for core in range(int(ends[0]), int(ends[-1]) + 1)}
+            if allowed >= os.sched_getaffinity(0):
+                cores = len(allowed)
+    return max(min(cores, _quota()), usable_cores())
+
+
+def _quota() -> int:
     try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
+        quota, period = (CGROUP / "cpu.max").read_text().split()
+        return math.ceil(int(quota) / int(period))
     except (OSError, ValueError):
-        return cores
+        return sys.maxsize
 
 
 def settle_worker(_: int = 0) -> None:

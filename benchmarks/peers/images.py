@@ -5,7 +5,7 @@ import itertools
 import random
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from PIL import Image
 
 from benchmarks.data import BATCH, Bench
 from benchmarks.peers.loading import MEAN, STD, normalised, on_device, shuffled_tars, through_workers
+from daliload.measure import endless
+
+_DALI_CROP = {"random_area": [0.08, 1], "random_aspect_ratio": [3 / 4, 4 / 3], "adjust_orientation": False}
 
 
 def _crop_and_flip(size: int = 224, scale: tuple[float, float] = (0.08, 1)) -> Any:
@@ -38,43 +41,82 @@ def pillow(bench: Bench) -> Iterator[int]:
     )
 
 
-def torchvision(bench: Bench, captions: bool = False) -> Iterator[int]:
+def torchvision(bench: Bench, data: str = "labelled", captions: bool = False) -> Iterator[int]:
     """Workers hand over uint8, as torchvision's performance notes advise."""
-    transform, label = _crop_and_flip(), lambda sample: int(sample["cls"])
+    transform, label = _crop_and_flip(), lambda sample: int(sample.get("cls", 0))
     if captions:
         import tokenizers
 
-        tokenizer = tokenizers.Tokenizer.from_pretrained("google-bert/bert-base-uncased")
+        tokenizer = tokenizers.Tokenizer.from_file(bench.path("bert.json"))
+        tokenizer.enable_truncation(77)
         tokenizer.enable_padding(length=77)
         label = lambda sample: torch.tensor(tokenizer.encode(sample["txt"].decode()).ids)  # noqa: E731
-    samples = shuffled_tars(bench.tars("labelled")).map(
-        lambda sample: (transform(_decoded(sample["jpg"])), label(sample))
-    )
+    samples = shuffled_tars(bench.tars(data)).map(lambda sample: (transform(_decoded(sample["jpg"])), label(sample)))
     return through_workers(bench, samples, lambda batch: normalised(batch[0]))
 
 
-def dali(bench: Bench, decode_only: bool = False) -> Iterator[int]:
-    """NVIDIA's own ImageNet pipeline."""
+def multi_crop(bench: Bench) -> Iterator[int]:
+    """LOCA's eleven views with their colour steps, without its patch targets."""
+    from torchvision.transforms import v2
+
+    color = v2.Compose([v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8), v2.RandomGrayscale(0.2)])
+    crops = [_crop_and_flip(224, (0.3, 1))] * 2 + [_crop_and_flip(96, (0.05, 0.3))] * 9
+    images = shuffled_tars(bench.tars("labelled")).map(lambda sample: _decoded(sample["jpg"]))
+    views = images.map(lambda image: [color(crop(image)) for crop in crops])
+    return through_workers(bench, views, lambda batch: list(map(normalised, batch)))
+
+
+def _dali(bench: Bench, data: str, graph: Callable[[Any, Any, str], Any]) -> Iterator[int]:
+    """`graph(fn, encoded images, the decoder's device)` gives the output."""
     from nvidia.dali import Pipeline, fn
     from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
     gpu = bench.device != "cpu"
     with Pipeline(BATCH, bench.cores, 0 if gpu else None) as pipeline:
         encoded = fn.readers.webdataset(
-            paths=bench.tars("labelled"), ext=["jpg"], random_shuffle=True, initial_fill=200
+            paths=bench.tars(data), ext=["jpg;0.png"], random_shuffle=True, initial_fill=200
         )
-        crop = {"random_area": [0.08, 1], "random_aspect_ratio": [3 / 4, 4 / 3], "adjust_orientation": False}
-        images = fn.decoders.image_random_crop(encoded, device="mixed" if gpu else "cpu", **crop)
-        if decode_only:
-            pipeline.set_outputs(images[0, 0])
-        else:
-            mean, std = ([255 * value for value in values] for values in (MEAN, STD))
-            pipeline.set_outputs(
-                fn.crop_mirror_normalize(
-                    fn.resize(images, size=[224, 224]), mean=mean, std=std, mirror=fn.random.coin_flip()
-                )
-            )
+        pipeline.set_outputs(graph(fn, encoded, "mixed" if gpu else "cpu"))
     return (BATCH for _ in DALIGenericIterator(pipeline, ["image"]))
+
+
+def dali(bench: Bench) -> Iterator[int]:
+    """NVIDIA's own ImageNet pipeline."""
+
+    def graph(fn: Any, encoded: Any, device: str) -> Any:
+        images = fn.resize(fn.decoders.image_random_crop(encoded, device=device, **_DALI_CROP), size=[224, 224])
+        mean, std = ([255 * value for value in values] for values in (MEAN, STD))
+        return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=fn.random.coin_flip())
+
+    return _dali(bench, "labelled", graph)
+
+
+def bare_decoding(bench: Bench, data: str, cropped: bool) -> Iterator[int]:
+    """Nothing but DALI's decoder. As in daliload, only the CPU decodes a crop."""
+
+    def graph(fn: Any, encoded: Any, device: str) -> Any:
+        if cropped and device == "cpu":
+            return fn.decoders.image_random_crop(encoded, **_DALI_CROP)[0, 0]
+        return fn.decoders.image(encoded, device=device, adjust_orientation=False)[0, 0]
+
+    return _dali(bench, data, graph)
+
+
+def turbo_loader(bench: Bench, tar: str, batch_size: int = BATCH, **options: Any) -> Any:
+    import turboloader
+
+    return turboloader.DataLoader(
+        tar, batch_size=batch_size, num_workers=bench.cores, image_size=224, output_format="pytorch", **options
+    )
+
+
+def turbo(bench: Bench, data: str, antialias: bool) -> Iterator[int]:
+    """TurboLoader's fused crop, flip and normalisation. It reads one tar, so it gets the first."""
+    import turboloader
+
+    options = {"train_aug": True, "shuffle": True, "transform": turboloader.ImageNetNormalize()}
+    for images, _ in endless(turbo_loader(bench, bench.tars(data)[0], antialias=antialias, **options)):
+        yield len(on_device(torch.as_tensor(images), bench))
 
 
 def spdl(bench: Bench) -> Iterator[int]:

@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,7 @@ def layoutlmv3(bench: Bench) -> Iterator[int]:
     import pandas
     import transformers
 
-    stored = json.loads(
-        transformers.AutoTokenizer.from_pretrained("FacebookAI/roberta-base").backend_tokenizer.to_str()
-    )["model"]
+    stored = json.loads(Path(bench.path("roberta.json")).read_text())["model"]
     tokenizer = transformers.LayoutLMv3Tokenizer(
         vocab=stored["vocab"], merges=list(map(tuple, stored["merges"])), add_prefix_space=True
     )
@@ -82,7 +81,7 @@ def bert_sentences(bench: Bench) -> Iterator[int]:
 
     from daliload.measure import endless
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=bench.path("bert.json"), pad_token="[PAD]")
     options = {"padding": "max_length", "truncation": True, "max_length": 128, "return_tensors": "np"}
     with open(f"{bench.path('sentences')}/train.jsonl") as lines:
         table = datasets.concatenate_datasets([datasets.Dataset.from_list(list(map(json.loads, lines)))] * 64).shuffle(

@@ -16,6 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command in ("-h", "--help", "help", "--version"):
         print(f"daliload {__version__}" if command == "--version" else overview())
         return 0
+    level = logging.getLogger("daliload").level
     try:
         if command not in COMMANDS:
             raise ValueError(f"There is no command {command!r}. {suggestion(command, COMMANDS)}")
@@ -32,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         print(f"daliload: {error}", file=sys.stderr)
         return 2
+    finally:
+        logging.getLogger("daliload").setLevel(level)
 
 
 class _AboveProgressBars(logging.Handler):
@@ -45,7 +48,7 @@ def log_to_terminal() -> None:
     logger = logging.getLogger("daliload")
     if not logger.handlers:
         logger.addHandler(_AboveProgressBars())
-        logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
 
 
 def raised_by_users_code(error: BaseException) -> bool:

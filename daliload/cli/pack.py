@@ -54,6 +54,8 @@ def _recipe_for(loose: Loose) -> list[str]:
 
 def _add(config: DictConfig) -> int:
     check_choice("on_error", config.on_error, ("raise", "skip"))
+    if config.max_side is not None or config.quality is not None:
+        raise ValueError("add= stores files as they are, and takes neither max_side nor quality.")
     workers = usable_cores() if config.num_workers is None else config.num_workers
     skip = config.on_error == "skip"
     added = add_modality(

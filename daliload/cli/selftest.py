@@ -12,7 +12,18 @@ from daliload.cli.overrides import own_options
 from daliload.config import names_in
 from daliload.demo import make_demo
 from daliload.errors import check_choice
-from daliload.selftest import compare_array_function, compare_preset, environment
+from daliload.selftest import images, runs
+from daliload.selftest.environment import check_driver, environment
+from daliload.selftest.presets import compare_array_function, compare_preset
+
+_BESIDE_PRESETS: dict[str, Callable[[Path, str], str | None]] = {
+    "a corrupt JPEG": images.check_corrupt_jpeg,
+    "EXIF orientations": images.check_exif,
+    "CMYK, grey and progressive JPEGs": images.check_jpeg_kinds,
+    "16-bit depth": images.check_depth,
+    "a resume": runs.check_resume,
+    "workers that start after the device is in use": runs.check_workers_after_cuda,
+}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,16 +33,19 @@ def main(arguments: Sequence[str]) -> int:
     if own["recipe"]:
         check_choice("recipe", own["recipe"], names_in("recipe"))
     print(*environment(), sep="\n", flush=True)
-    logging.getLogger("daliload").setLevel(logging.WARNING)
+    logging.getLogger("daliload").setLevel(logging.ERROR)  # Some images are damaged on purpose.
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with tempfile.TemporaryDirectory(prefix="daliload-") as folder:
-        names = [own["recipe"]] if own["recipe"] else names_in("recipe")
-        passed = [_attempt(name, partial(_preset, name, Path(folder), device)) for name in names]
-    passed.append(
-        _attempt(
-            "CuPy kernels" if device == "cuda" else "array functions in NumPy", partial(compare_array_function, device)
+        checks: dict[str, Callable[[], str | None]] = {"the driver": check_driver}
+        for name in [own["recipe"]] if own["recipe"] else names_in("recipe"):
+            checks[name] = partial(_preset, name, Path(folder), device)
+        if not own["recipe"]:
+            for number, (name, check) in enumerate(_BESIDE_PRESETS.items()):
+                checks[name] = partial(check, Path(folder, str(number)), device)
+        checks["CuPy kernels" if device == "cuda" else "array functions in NumPy"] = partial(
+            compare_array_function, device
         )
-    )
+        passed = [_attempt(name, check) for name, check in checks.items()]
     place = "GPU" if device == "cuda" else "CPU; nothing ran on a GPU"
     print(f"{sum(passed)} of {len(passed)} checks passed on the {place}.")
     return 0 if all(passed) else 1

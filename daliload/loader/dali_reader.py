@@ -2,18 +2,17 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from daliload.errors import DataError
 from daliload.loader.settings import Settings
-from daliload.loader.stream import Stream, Work
+from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
 from daliload.pipeline.runner import Runner
 from daliload.planning.parts import OpenPart
 from daliload.planning.reader_indexes import write_indexes
-from daliload.planning.workers import Result
+from daliload.planning.workers import Ticket
 from daliload.plans import Plan
 from daliload.sources.webdataset import WebDataset
 
@@ -40,39 +39,25 @@ def check_reader(part: OpenPart, settings: Settings, *, mixture: bool) -> None:
             raise ValueError(f'reader="dali" cannot read the compressed shard {file.url}. {_FIX}')
 
 
-class ReaderStream(Stream):
+class ReaderSupply(Supply):
     """DALI's reader cannot seek, so each epoch and each seek has a pipeline of its own."""
 
-    def _seek(self, step: Step) -> None:
-        self._stop_runner()
-        self._fed.clear()
-        self._cross_epochs, self._start = False, step
-        super()._seek(step)
+    seeks = False
 
-    def _start_runner(self) -> Runner:
+    def start_pipeline(self, step: Step) -> Runner:
         with tempfile.TemporaryDirectory(prefix="daliload-") as folder:  # DALI reads its indexes as it is built.
-            return Runner(self._setup, write_indexes(self._planner, self._schedule, self._start, Path(folder)))
+            return Runner(self.setup, write_indexes(self.planner, self.schedule, step, Path(folder)))
 
-    def _blank_rows(self) -> int:
-        return self._schedule.batch_size
-
-    def _read(self, result: Result) -> Work:
-        if result.plan and any((members.file < 0).any() for members in result.plan.images.values()):
+    def work_for(self, ticket: Ticket, plan: Plan) -> Work:
+        if any((members.file < 0).any() for members in plan.images.values()):
             cause = "an image that is gzipped, left out, or of a format that needs Pillow"
-            return Work(Result(result.ticket, error=DataError(f'reader="dali" cannot serve {cause}. {_FIX}')))
-        return Work(result)
+            raise DataError(f'reader="dali" cannot serve {cause}. {_FIX}')
+        return Work(ticket, plan.packed, plan.table, [], plan)
 
-    def _advance(self, step: Step) -> dict[str, Any] | None:
-        outputs = super()._advance(step)
-        if outputs and self._last and self._last.result.plan:
-            _check_lockstep(self._last.result.plan, outputs)
-        return outputs
-
-
-def _check_lockstep(plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
-    for number, members in enumerate(plan.images.values()):
-        for row, origin in enumerate(outputs[f"origin {number}"].numpy()):
-            read = origin.tobytes().rstrip(b"\0").decode(errors="surrogateescape")
-            planned = f"{members.files.paths[members.file[row]]}:{members.offset[row]}:"
-            if not read.startswith(planned):
-                raise DataError(f"DALI's reader is out of step: it read {read}, and the plan has {planned} {_FIX}")
+    def verify(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
+        for number, members in enumerate(plan.images.values()):
+            for row, origin in enumerate(outputs[f"origin {number}"].numpy()):
+                read = origin.tobytes().rstrip(b"\0").decode(errors="surrogateescape")
+                planned = f"{members.files.paths[members.file[row]]}:{members.offset[row]}:"
+                if not read.startswith(planned):
+                    raise DataError(f"DALI's reader is out of step: it read {read}, and the plan has {planned} {_FIX}")

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import torch
 
 from daliload.loader import placement
-from daliload.loader.dali_reader import ReaderStream, check_reader
+from daliload.loader.dali_reader import ReaderSupply, check_reader
 from daliload.loader.settings import Settings
 from daliload.loader.state import fingerprint
-from daliload.loader.stream import Stream
+from daliload.loader.stream import PLANS_HELD, Stream
+from daliload.loader.supply import Supply
 from daliload.order.blend import Blend
 from daliload.order.passes import Passes
 from daliload.order.schedule import Schedule, Step
@@ -19,6 +20,7 @@ from daliload.pipeline.runner import Setup
 from daliload.planning.mixture import Mixture, Part
 from daliload.planning.parts import OpenPart, open_part
 from daliload.planning.planner import Planner
+from daliload.planning.prefetch import Prefetcher
 from daliload.planning.ray_workers import RayWorkers
 from daliload.planning.workers import ForkedWorkers, NoWorkers, Workers
 from daliload.plans import Plan
@@ -116,7 +118,7 @@ class Engine:
         except BaseException:
             self.close()  # Whatever broke, the next call starts afresh at the same step.
             raise
-        return plan, self.recipe.finish(batch), self._running.stream.waits
+        return plan, self.recipe.finish(batch), self._running.stream.waits.seconds
 
     def advice(self, stage: str) -> str:
         """The setting to change if the caller waits for this stage."""
@@ -154,7 +156,7 @@ class Engine:
         count, threads, _ = self._resources()
         place = f"rank {schedule.rank} of {schedule.world_size}"
         _log.info("Loading on %s with num_workers=%d and num_threads=%d, as %s.", device, count, threads, place)
-        nodes = schedule.world_size // placement.ranks_on_node(schedule.world_size)
+        nodes = placement.node_count(schedule.world_size)
         if planner.remote and nodes > 1 and settings.lanes == 1:
             _log.warning("Every node downloads every shard. With lanes=%d, each would fetch only its own.", nodes)
         planner.prepare(schedule, step)
@@ -162,8 +164,9 @@ class Engine:
         if settings.engine == "ray":
             workers = RayWorkers(planner, schedule, count, settings.ray_options)
         else:
-            workers = ForkedWorkers(planner, schedule, count) if count else NoWorkers(planner, schedule)
+            workers = ForkedWorkers(planner, schedule, count, PLANS_HELD) if count else NoWorkers(planner, schedule)
         setup = Setup(planner.columns, settings.batch_size, device, threads, settings.decoder)
-        kind = ReaderStream if settings.reader == "dali" else Stream
-        stream = kind(planner, schedule, setup, workers, prefetch=settings.engine != "ray")
+        supply = (ReaderSupply if settings.reader == "dali" else Supply)(planner, schedule, setup)
+        # Ray's actors download to their own nodes.
+        stream = Stream(workers, supply, None if settings.engine == "ray" else Prefetcher(planner, schedule))
         return _Running(stream, schedule, device, weakref.finalize(self, stream.close))

@@ -8,14 +8,13 @@ from typing import Any, Self
 import torch
 
 from daliload.loader.engine import Engine
+from daliload.loader.placement import rank_in_group
 from daliload.loader.settings import Settings
 from daliload.loader.state import Progress
 from daliload.loader.stats import Clock, Skips
 from daliload.order.schedule import Step
 from daliload.pipeline.decoder import Decoder
 from daliload.recipes.base import Recipe
-
-_NOT_SETTINGS = ("self", "source", "recipe")
 
 
 class Loader:
@@ -36,6 +35,7 @@ class Loader:
         num_workers: Planning processes; 0 plans on the calling thread. None suits this rank's cores.
         num_threads: DALI's threads. None suits this rank's cores.
         rank, world_size: None: from `torch.distributed`, else from torchrun's or Slurm's variables.
+        process_group: The data-parallel group, under tensor or pipeline parallelism. It gives `rank` and `world_size`.
         reader: "indexed", or "dali" for `fn.readers.webdataset`.
         on_error: "skip" puts another sample in a bad one's place; "raise" raises `DataError`. None: "skip", or
             "raise" with `reader="dali"`.
@@ -66,6 +66,7 @@ class Loader:
         num_threads: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        process_group: Any = None,
         reader: str = "indexed",
         on_error: str | None = None,
         max_error_rate: float = 0.05,
@@ -74,7 +75,30 @@ class Loader:
         engine: str = "processes",
         ray_options: Mapping[str, Any] | None = None,
     ) -> None:
-        settings = Settings(**{name: value for name, value in locals().items() if name not in _NOT_SETTINGS})
+        if process_group is not None:
+            rank, world_size = rank_in_group(process_group, rank, world_size)
+        settings = Settings(
+            batch_size=batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            shuffle_window=shuffle_window,
+            lanes=lanes,
+            epoch_size=epoch_size,
+            drop_last=drop_last,
+            repeats=repeats,
+            device=device,
+            num_workers=num_workers,
+            num_threads=num_threads,
+            rank=rank,
+            world_size=world_size,
+            reader=reader,
+            on_error=on_error,
+            max_error_rate=max_error_rate,
+            with_info=with_info,
+            decoder=decoder,
+            engine=engine,
+            ray_options=ray_options,
+        )
         self.batch_size, self.drop_last = settings.batch_size, settings.drop_last
         self._engine = Engine(source, recipe, settings)
         self._progress = Progress(self._engine.epoch_size, self._engine.fingerprint)

@@ -1,13 +1,25 @@
 """Where this process stands in a run: its rank, its device and its share of the cores."""
 
+import logging
 import multiprocessing
 import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
 
+import psutil
 import torch
 import torch.distributed as distributed
 
 from daliload.errors import check_count
-from daliload.processes import usable_cores
+from daliload.processes import shared_cores, usable_cores
+
+_log = logging.getLogger("daliload")
+
+DRIVER = Path("/proc/driver/nvidia/version")
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "tmux", "screen")
+_SPECIAL_STEPS = 0xFFFFFFF0  # From here up, Slurm numbers a batch script and salloc's shell.
 
 
 def _variable(*names: str) -> int | None:
@@ -22,10 +34,37 @@ def _launched() -> tuple[int, int]:
         return distributed.get_rank(), distributed.get_world_size()
     if (rank := _variable("RANK")) is not None and (size := _variable("WORLD_SIZE")):
         return rank, size
-    # A batch script that runs Python without srun has these variables too, but is one process.
-    in_batch_script = "SLURM_JOB_ID" in os.environ and _variable("SLURM_STEP_ID", "SLURM_STEPID") is None
     rank, size = _variable("SLURM_PROCID"), _variable("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
-    return (rank, size) if rank is not None and size and not in_batch_script else (0, 1)
+    return (rank, size) if rank is not None and size and _started_by_srun(rank) else (0, 1)
+
+
+def _started_by_srun(rank: int) -> bool:
+    """A batch script and an interactive shell have a task's variables too, but what they start is one process."""
+    step = _variable("SLURM_STEP_ID", "SLURM_STEPID")
+    if step is None:
+        return "SLURM_JOB_ID" not in os.environ
+    if step >= _SPECIAL_STEPS:
+        return False
+    if rank or "SLURM_PTY_PORT" not in os.environ:
+        return True
+    # An srun that is typed into that shell passes the variable on, so it depends on what the task runs.
+    try:
+        program, *arguments = psutil.Process(int(os.environ["SLURM_TASK_PID"])).cmdline()
+    except (KeyError, ValueError, psutil.Error):
+        return False
+    is_shell = os.path.basename(program).lstrip("-") in _SHELLS
+    return not is_shell or any(not argument.startswith("-") for argument in arguments)
+
+
+def rank_in_group(group: Any, rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if rank is not None or world_size is not None:
+        raise ValueError("process_group gives the rank and the world size. Leave `rank` and `world_size` unset.")
+    if not distributed.is_available() or not isinstance(group, distributed.ProcessGroup):
+        raise ValueError(
+            f"process_group must be a torch.distributed group that this rank belongs to, not {group!r}. "
+            'Pass the data-parallel one, such as mesh.get_group("dp").'
+        )
+    return distributed.get_rank(group), distributed.get_world_size(group)
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -43,14 +82,51 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return int(rank), int(world_size)
 
 
+def node_count(world_size: int) -> int:
+    return max(world_size, _launched()[1]) // ranks_on_node(world_size)
+
+
 def ranks_on_node(world_size: int) -> int:
+    world_size = max(world_size, _launched()[1])  # Ranks outside the loader's process group need cores too.
     nodes = _variable("SLURM_STEP_NUM_NODES", "SLURM_NNODES")
     return _variable("LOCAL_WORLD_SIZE", "SUBMITIT_LOCAL_NTASKS") or (-(-world_size // nodes) if nodes else world_size)
+
+
+def driver_version() -> str | None:
+    try:
+        found = re.search(r"\d+\.\d+(\.\d+)?", DRIVER.read_text())
+    except OSError:
+        return None
+    return found[0] if found else "of unknown version"
+
+
+def unseen_gpu() -> str | None:
+    """The cause and the fix, if this machine has an NVIDIA driver and torch sees no GPU."""
+    if torch.cuda.is_available() or not (driver := driver_version()):
+        return None
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if hidden is not None and not re.match(r"\d|GPU-|MIG-", hidden):
+        fix = f"CUDA_VISIBLE_DEVICES={hidden!r} hides them all: unset it."
+    elif not torch.version.cuda:
+        fix = "This torch is built without CUDA: install one that has it."
+    else:
+        fix = (
+            f"This torch is built for CUDA {torch.version.cuda} (CUDA 13 needs driver 580, and CUDA 12 needs 525): "
+            "install one that fits the driver, and give a container its GPUs with --gpus."
+        )
+    return f"The NVIDIA driver {driver} is loaded, but torch sees no GPU. {fix}"
+
+
+@cache
+def _warn_once(message: str) -> None:
+    _log.warning("%s", message)
 
 
 def find_device(device: str | torch.device) -> torch.device:
     if isinstance(device, str) and device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
+        if problem := unseen_gpu():
+            _warn_once(f'{problem} Until then the loader uses the CPU; device="cpu" chooses that without this warning.')
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError):
@@ -70,9 +146,12 @@ def find_device(device: str | torch.device) -> torch.device:
 
 
 def cores_of_rank(world_size: int) -> int:
+    """An equal share of the job's cores on this node, or the cores that this rank is bound to if they are fewer."""
     # srun binds each rank to cores of its own, unless it starts torchrun.
-    bound = _variable("SLURM_CPUS_PER_TASK") is not None and _variable("LOCAL_WORLD_SIZE") is None
-    return max(1, usable_cores() // (1 if bound else ranks_on_node(world_size)))
+    if _variable("SLURM_CPUS_PER_TASK") is not None and _variable("LOCAL_WORLD_SIZE") is None:
+        return usable_cores()
+    shared = _variable("SLURM_CPUS_ON_NODE") or shared_cores()
+    return max(1, min(usable_cores(), shared // ranks_on_node(world_size)))
 
 
 def default_resources(cores: int, *, decodes: bool, gpu: bool) -> tuple[int, int]:

@@ -13,15 +13,15 @@ _WINDOW = 32
 
 @dataclass(kw_only=True)
 class Settings:
-    """`Loader` explains these."""
+    """`Loader` explains these. Those of type `Any` are given as None for their default."""
 
     batch_size: int
     shuffle: bool
     seed: int
-    shuffle_window: int
+    shuffle_window: Any
     lanes: int
     epoch_size: int | None
-    drop_last: bool
+    drop_last: Any
     repeats: int
     device: Any
     num_workers: int | None
@@ -29,12 +29,12 @@ class Settings:
     rank: int | None
     world_size: int | None
     reader: str
-    on_error: str
+    on_error: Any
     max_error_rate: float
     with_info: bool
-    decoder: Decoder
+    decoder: Any
     engine: str
-    ray_options: dict[str, Any]
+    ray_options: Any
 
     def __post_init__(self) -> None:
         native = self.reader == "dali"

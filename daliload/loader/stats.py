@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from daliload.errors import BadSample, DataError
@@ -35,6 +36,28 @@ class Skips:
                 + BadSample.summary(self._seen.values())
             )
         self.count, self._read = count, read
+
+
+class Waits:
+    """How long the caller has waited for each stage."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.seconds = dict.fromkeys(STAGES, 0.0)
+
+    @contextmanager
+    def of(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[stage] += time.perf_counter() - started
+
+    def add_for_workers(self, seconds: float, plan: Plan | None) -> None:
+        """That wait is charged to the stages in the proportion in which the worker spent its time."""
+        reading = plan.read_seconds / (plan.read_seconds + plan.plan_seconds) if plan else 0.0
+        self.seconds["reading"] += seconds * reading
+        self.seconds["planning"] += seconds * (1 - reading)
 
 
 class Clock:

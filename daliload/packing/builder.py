@@ -22,6 +22,7 @@ from daliload.packing.destination import Destination, exclusive
 from daliload.packing.examples import Schema, check_schema
 from daliload.packing.ordering import Ordering
 from daliload.packing.shards import ShardWriter
+from daliload.packing.shrinking import Shrinker
 from daliload.processes import parallel_map, usable_cores
 from daliload.sources.manifest import Manifest
 from daliload.sources.storage import digest
@@ -47,6 +48,8 @@ def pack(
     chunk_size: int = 64,
     engine: str = "processes",
     ray_options: Mapping[str, Any] | None = None,
+    max_side: int | None = None,
+    quality: int | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Write WebDataset shards to `out/SPLIT/`, which is then a source. Returns each split's manifest.
 
@@ -70,6 +73,8 @@ def pack(
         chunk_size: The inputs that a worker takes at a time. Finished chunks are never redone.
         engine: "processes", or "ray" to run on a Ray cluster.
         ray_options: What `ray.remote` takes for the tasks, such as `{"num_gpus": 1}`.
+        max_side: Shrink larger images to this longer side, in their own format. Refuses boxes or crops in pixels.
+        quality: From 1 to 100, for JPEG and WebP. Also stores an image anew that is not shrunk, if that saves bytes.
     """
     check_choice("on_error", on_error, ("raise", "skip"))
     check_choice("engine", engine, ENGINES)
@@ -80,6 +85,7 @@ def pack(
     check_count("max_examples_per_split", 1 if max_examples_per_split is None else max_examples_per_split)
     check_schema(schema)
     _check_splits(splits)
+    shrink = None if max_side is None and quality is None else Shrinker(max_side, quality)
     if is_remote(os.fspath(out)):
         raise ValueError("out must be a local folder. Pack there, and copy the result to the bucket.")
     root = Path(out).expanduser().absolute()
@@ -92,8 +98,16 @@ def pack(
     function = getattr(process, "func", process)
     named = getattr(function, "__qualname__", type(function).__qualname__)
     call = digest(named, shard_size, shuffle, per_modality, schema, max_examples_per_split, list(classes), chunk_size)
+    if shrink:
+        call = digest(call, shrink)
     writer = ChunkWriter(
-        process=process, folder=root, split="", schema=schema, per_modality=per_modality, skip=on_error == "skip"
+        process=process,
+        folder=root,
+        split="",
+        schema=schema,
+        per_modality=per_modality,
+        skip=on_error == "skip",
+        shrink=shrink,
     )
     job, manifests = _Job(run, writer, call, shard_size, shuffle, list(classes)), {}
     with exclusive(root):
@@ -205,4 +219,5 @@ class _Job:
         manifest = Manifest(
             samples=ordering.count, shards=[], skipped=skipped, job=self.call + inputs, classes=self.classes
         )
+        manifest.max_side = self.writer.shrink.max_side if self.writer.shrink else None
         return place.publish(staging, folders, counts, manifest)

@@ -19,6 +19,7 @@ import numpy as np
 from daliload.errors import DataError
 from daliload.files import atomic
 from daliload.packing.examples import Schema, encode_example, modality_of
+from daliload.packing.shrinking import InPixelsError, Shrinker
 
 # An example's place, with the 128-bit hash that orders it.
 ENTRY = np.dtype([("high", "u8"), ("low", "u8"), ("chunk", "i8"), ("offset", "i8"), ("size", "i8")])
@@ -59,6 +60,7 @@ class ChunkWriter:
     schema: Schema | None
     per_modality: bool
     skip: bool
+    shrink: Shrinker | None
 
     def __call__(self, job: tuple[int, list[Any]]) -> Summary:
         number, inputs = job
@@ -82,7 +84,15 @@ class ChunkWriter:
     def _example(self, given: Any, summary: Summary) -> tuple[str, dict[str, bytes]] | None:
         try:
             example = self.process(given)
-            return None if example is None else encode_example(example, self.schema, per_modality=self.per_modality)
+            if example is None:
+                return None
+            key, members = encode_example(example, self.schema, per_modality=self.per_modality)
+            return key, self.shrink(members) if self.shrink else members
+        except InPixelsError as error:
+            raise DataError(
+                f"The input {given!r:.200} has boxes or crops in pixels, in its member {error.args[0]!r}. They "
+                "would not fit its shrunk image. Pack without max_side, or store them as fractions from 0 to 1."
+            ) from None
         except Exception as error:  # the user's own code
             name, cause = f"{given!r:.200}", f"{type(error).__name__}: {error}".encode(errors="replace").decode()
             if self.skip:

@@ -32,7 +32,7 @@ def exclusive(folder: Path) -> Iterator[None]:
         lock.__exit__(None, None, None)
 
 
-def _manifest_in(folder: Path) -> Manifest | None:
+def manifest_in(folder: Path) -> Manifest | None:
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
     return None
@@ -46,7 +46,7 @@ class Destination:
         self.folder, self.work, self._call = folder, folder / WORK, call
 
     def finished(self) -> Manifest | None:
-        manifest = _manifest_in(self.folder)
+        manifest = manifest_in(self.folder)
         return manifest if manifest and manifest.job.startswith(self._call) else None
 
     def is_resumed(self) -> bool:
@@ -57,7 +57,7 @@ class Destination:
     def claim(self, *, overwrite: bool) -> None:
         files = self._files()
         begun = (self.work / "call").exists()  # A kill may have come before the manifests.
-        ours = {folder for folder in {path.parent for path in files} if begun or _manifest_in(folder)}
+        ours = {folder for folder in {path.parent for path in files} if begun or manifest_in(folder)}
         if foreign := [path for path in files if not _OURS.fullmatch(path.name) or path.parent not in ours]:
             raise self.taken(f"holds {foreign[0].relative_to(self.folder)}, which pack never replaces", "")
         if self.is_resumed():

@@ -13,12 +13,12 @@ from PIL import Image
 from webdataset.writer import default_handlers
 
 from daliload.errors import listed
+from daliload.packing.shrinking import DEFAULT_QUALITY
 from daliload.sources.join import PAPERWORK, split_name
 
 Schema = Mapping[str, Any]
 _MEMBER = re.compile(r"[^\W_][\w@+=-]*(\.[\w@+=-]+)*")
 _IMAGES = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG", "webp": "WEBP"}
-_QUALITY = 95
 
 
 def check_key(key: Any) -> str:
@@ -102,7 +102,7 @@ def _encode(name: str, value: Any) -> bytes:
         if isinstance(value, str):
             raise ValueError(f"{name!r} is a str; give an image, an array, its bytes or a pathlib.Path")
         image, out = value if isinstance(value, Image.Image) else Image.fromarray(np.asarray(value)), io.BytesIO()
-        image.save(out, _IMAGES[extension], quality=_QUALITY)
+        image.save(out, _IMAGES[extension], quality=DEFAULT_QUALITY)
         return out.getvalue()
     if extension == "json" or (extension not in default_handlers and isinstance(value, list | dict)):
         return json.dumps(value, default=lambda array: array.tolist(), allow_nan=False).encode()

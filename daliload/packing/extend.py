@@ -9,9 +9,10 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from daliload.errors import DataError, listed
-from daliload.packing.destination import WORK, exclusive
+from daliload.packing.destination import WORK, exclusive, manifest_in
 from daliload.packing.loose import extension_of, stored_key
 from daliload.packing.shards import tar_writer, write_manifest
+from daliload.packing.shrinking import InPixelsError, Shrinker
 from daliload.processes import parallel_map
 from daliload.sources.folders import classes_of, members_under
 from daliload.sources.join import split_name
@@ -43,6 +44,9 @@ def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool
         found.stem: (extension_of(found), path)
         for found, path in members_under(os.path.abspath(os.path.expanduser(files)))
     }
+    manifest = manifest_in(root)
+    if manifest and manifest.max_side:
+        _check_against_shrunk(name, loose, manifest.max_side, shards)
     known = {stored_key(stem): value for stem, value in loose.items()} | loose
     staging = target.parent / f"{WORK}-{target.name}"
 
@@ -80,6 +84,21 @@ def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool
         staging.rename(target)
     source = f"{root.parent}/[{root.name},{target.name}]" if beside else str(root)
     return Added(source, samples, missing, max(0, len(loose) - samples + len(missing)))
+
+
+def _check_against_shrunk(name: str, loose: dict[str, tuple[str, str]], max_side: int, shards: str) -> None:
+    """Boxes and maps that were made for the original photos do not fit the shrunk ones."""
+    for extension, path in loose.values():
+        members = {f"{name}.{extension}": Path(path).read_bytes()}
+        try:
+            fits = Shrinker(max_side, None)(members) == members
+        except InPixelsError:
+            fits = False
+        if not fits:
+            raise DataError(
+                f"The images of {shards} were shrunk to max_side={max_side}, and {path} is larger, or has boxes or "
+                "crops in pixels. Pack the original images again, with these files beside them."
+            )
 
 
 def _keys(shard: Path, *, several: bool) -> list[str]:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from daliload.errors import check_choice, check_count, check_flags, check_fraction
 
+CPU_SETTINGS = ("cpu_resize", "cpu_reduce")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Decoder:
-    """How images are decoded and resized. All but `cpu_resize` apply to a GPU alone, and are DALI's own settings.
+    """How images are decoded and resized. All but the last two apply to a GPU alone, and are DALI's own settings.
 
     Args:
         hw_decoder_load: The share of JPEGs that go to the hardware decoder. `daliload bench sweep=true` tunes it.
@@ -16,6 +18,7 @@ class Decoder:
         device_memory_padding, host_memory_padding: The bytes that each thread reserves for decoding.
         affine: Pin the decoder's threads to cores. Ranks that share a node would pin theirs to the same ones.
         cpu_resize: On the CPU, "fused" is one compiled kernel, and "dali" is the operators that a GPU runs.
+        cpu_reduce: With "fused", decode a JPEG of over 2 megapixels at a reduced scale where its crops allow.
     """
 
     hw_decoder_load: float = 0.65
@@ -26,10 +29,11 @@ class Decoder:
     host_memory_padding: int = 8 * 2**20
     affine: bool = False
     cpu_resize: str = "fused"
+    cpu_reduce: bool = True
 
     def __post_init__(self) -> None:
         check_fraction("hw_decoder_load", self.hw_decoder_load)
-        check_flags(jpeg_fancy_upsampling=self.jpeg_fancy_upsampling, affine=self.affine)
+        check_flags(jpeg_fancy_upsampling=self.jpeg_fancy_upsampling, affine=self.affine, cpu_reduce=self.cpu_reduce)
         check_choice("cpu_resize", self.cpu_resize, ("fused", "dali"))
         for name in (
             "preallocate_height_hint",

@@ -17,7 +17,7 @@ from nvidia.dali.plugin.numba import NumbaFunction
 
 from daliload.arrays import Array, cached, subkernel
 from daliload.pipeline.color import blur, gray, jitter, solarize
-from daliload.pipeline.operators import normalisation
+from daliload.pipeline.operators import normalisation, stored_layout
 from daliload.pipeline.resample import resample
 from daliload.plans import BOX, GRAY, HIDDEN, MATRIX, MEANS, SIGMA, SOLARIZE
 from daliload.views import View
@@ -115,9 +115,9 @@ class _Cached(NumbaFunction):
         return _setup.address
 
 
-def fused_view(image: Any, table: Any, start: int, view: View, layout: str, dtype: Any) -> Any:
+def fused_view(image: Any, table: Any, start: int, view: View, dtype: Any) -> Any:
     """The same pixels as `operators.dali_view` gives, within rounding."""
-    mean, std = normalisation(view)
+    (mean, std), layout = normalisation(view), stored_layout(view)
     switches = [
         view.interpolation == "bicubic",
         view.antialias,

@@ -7,8 +7,9 @@ from typing import Any
 from nvidia.dali import fn
 from nvidia.dali import types as dali
 
-from daliload.pipeline.decoder import Decoder
-from daliload.pipeline.operators import corner_and_extent, dali_view
+from daliload.pipeline.decoder import CPU_SETTINGS, Decoder
+from daliload.pipeline.operators import dali_view
+from daliload.pipeline.parameters import Parameters
 from daliload.plans import READER_EXTENSION, Columns
 from daliload.views import Input, View
 
@@ -18,18 +19,24 @@ _DTYPES = {"float32": dali.FLOAT, "float16": dali.FLOAT16, "bfloat16": dali.FLOA
 _COLORS = {"rgb": dali.RGB, "index": dali.RGB, "gray": dali.GRAY, "depth": dali.GRAY}
 
 
-def stored_layout(view: View) -> str:
-    return "HWC" if view.channels_last else view.layout
+def uses_fused_kernel(view: View, decoder: Decoder, *, gpu: bool) -> bool:
+    return _decodes_regions(decoder, gpu=gpu) and view.channels == "rgb" and view.interpolation != "nearest"
 
 
-def define(columns: Columns, decoder: Decoder, *, gpu: bool, readers: Readers | None = None) -> dict[str, Any]:
+def _decodes_regions(decoder: Decoder, *, gpu: bool) -> bool:
+    """A GPU decodes whole images: nvImageCodec 0.9 hands a cropped decode with fancy upsampling to the CPU, and is
+    reported to crash on cropped decodes on Hopper (NVIDIA/nvImageCodec#55).
+    """
+    return not gpu and decoder.cpu_resize == "fused"
+
+
+def define(
+    columns: Columns, parameters: Parameters, decoder: Decoder, *, gpu: bool, readers: Readers | None = None
+) -> dict[str, Any]:
     """The outputs by name: "packed", "view N" for each view and, with `readers`, "origin N" for each input."""
     packed = fn.external_source(name="packed", dtype=dali.UINT8, ndim=1, no_copy=True)
     # The output must own its memory, which the fed array does not.
     outputs = {"packed": packed.gpu() if gpu else fn.copy(packed)}
-    if not columns.views:
-        return outputs
-    table = fn.external_source(name="table", dtype=dali.FLOAT, ndim=1, no_copy=True)
     images = {}
     for number, (wanted, start) in enumerate(columns.regions.items()):
         if readers:
@@ -39,29 +46,32 @@ def define(columns: Columns, decoder: Decoder, *, gpu: bool, readers: Readers | 
             outputs[f"origin {number}"] = fn.pad(fn.get_property(encoded, key="source_info"))
         else:
             encoded = fn.external_source(name=f"encoded {number}", dtype=dali.UINT8, ndim=1, no_copy=True)
-        images[wanted] = decode(encoded, table, start, wanted, decoder, gpu=gpu)
+        images[wanted] = decode(encoded, parameters, start, wanted, decoder, gpu=gpu)
+    table = None
     for number, (name, view) in enumerate(columns.views.items()):
-        build = dali_view
-        if not gpu and decoder.cpu_resize == "fused" and view.channels == "rgb" and view.interpolation != "nearest":
-            from daliload.pipeline.fused import fused_view as build
+        image, start = images[Input.of(view)], columns.starts[name]
         dtype = _DTYPES[view.dtype] if not view.finish or view.dtype == "uint8" else dali.FLOAT
-        outputs[f"view {number}"] = build(
-            images[Input.of(view)], table, columns.starts[name], view, stored_layout(view), dtype
-        )
+        if uses_fused_kernel(view, decoder, gpu=gpu):
+            from daliload.pipeline.fused import fused_view  # Its import loads or compiles the kernel.
+
+            if table is None:
+                table = parameters.columns(0, (columns.width,))
+            outputs[f"view {number}"] = fused_view(image, table, start, view, dtype)
+        else:
+            origin = None if _decodes_regions(decoder, gpu=gpu) else columns.regions[Input.of(view)]
+            outputs[f"view {number}"] = dali_view(image, parameters, start, origin, view, dtype)
     return outputs
 
 
-def decode(encoded: Any, table: Any, start: int, wanted: Input, decoder: Decoder, *, gpu: bool) -> Any:
-    """The region at column `start` of the table."""
+def decode(encoded: Any, parameters: Parameters, start: int, wanted: Input, decoder: Decoder, *, gpu: bool) -> Any:
+    """The region at column `start` of the table, or the whole image."""
     settings = {
         "output_type": _COLORS[wanted.channels],
         "dtype": dali.UINT16 if wanted.channels == "depth" else dali.UINT8,
         "adjust_orientation": wanted.exif_transpose,
     }
-    if not gpu and decoder.cpu_resize == "fused":
-        return fn.decoders.image_slice(encoded, **corner_and_extent(table, start), **settings)
-    # Whole images, since nvImageCodec 0.9 hands a cropped decode with fancy upsampling to the CPU,
-    # and is reported to crash on cropped decodes on Hopper (NVIDIA/nvImageCodec#55).
-    settings |= {name: value for name, value in asdict(decoder).items() if gpu and name != "cpu_resize"}
-    image = fn.decoders.image(encoded, device="mixed" if gpu else "cpu", **settings)
-    return fn.slice(image, **corner_and_extent(table, start))
+    if _decodes_regions(decoder, gpu=gpu):
+        return fn.decoders.image_slice(encoded, **parameters.box(start), **settings)
+    if gpu:
+        settings |= {name: value for name, value in asdict(decoder).items() if name not in CPU_SETTINGS}
+    return fn.decoders.image(encoded, device="mixed" if gpu else "cpu", **settings)

@@ -11,6 +11,7 @@ from nvidia.dali import types as dali
 
 from daliload.arrays import Array
 from daliload.pipeline.graph import decode
+from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.runner import Setup
 from daliload.views import Input
 
@@ -33,17 +34,18 @@ def undecodable(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]
 def _halve(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
     found: Failures = {}
     for wanted, images in encoded.items():
-        pending, probe = [np.arange(len(table))], None
+        pending, built = [np.arange(len(table))], None
         while pending:
-            rows, probe = pending.pop(), probe or _probe(setup, wanted)
-            probe.feed_input("encoded", [images[row] for row in rows])
-            probe.feed_input("table", table[rows])
+            rows, built = pending.pop(), built or _probe(setup, wanted)
+            probe, values = built[0], built[1].values(table[rows])
+            for name, value in {"encoded": [images[row] for row in rows], **values}.items():
+                probe.feed_input(name, value)
             try:
                 probe.run()
             except RuntimeError as error:
                 if "bad_alloc" in str(error) or "allocate" in str(error):
                     raise
-                probe = None
+                built = None
                 if len(rows) > 1:
                     pending += np.array_split(rows, 2)
                 else:
@@ -51,10 +53,12 @@ def _halve(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> 
     return found
 
 
-def _probe(setup: Setup, wanted: Input) -> Any:
+def _probe(setup: Setup, wanted: Input) -> tuple[Any, Parameters]:
+    parameters = Parameters()
     with setup.pipeline(depth=1) as probe:
         encoded = fn.external_source(name="encoded", dtype=dali.UINT8, ndim=1)
-        table = fn.external_source(name="table", dtype=dali.FLOAT, ndim=1)
-        probe.set_outputs(decode(encoded, table, setup.columns.regions[wanted], wanted, setup.decoder, gpu=setup.gpu))
+        probe.set_outputs(
+            decode(encoded, parameters, setup.columns.regions[wanted], wanted, setup.decoder, gpu=setup.gpu)
+        )
     probe.build()
-    return probe
+    return probe, parameters

@@ -1,15 +1,17 @@
 """A running DALI pipeline behind its `DALIGenericIterator`."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from nvidia.dali import Pipeline
+from nvidia.dali import Pipeline, backend
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from daliload.arrays import Array
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.graph import Readers, define
+from daliload.pipeline.parameters import Parameters
 from daliload.plans import Columns
 
 DEPTH = 2  # the batches that DALI works on ahead
@@ -39,16 +41,19 @@ class Runner:
 
     def __init__(self, setup: Setup, readers: Readers | None = None) -> None:
         self._pipeline, self._reads = setup.pipeline(), bool(readers)
+        self._parameters = Parameters()
+        self._fed: deque[dict[str, Array]] = deque(maxlen=DEPTH + 2)
         with self._pipeline:
-            outputs = define(setup.columns, setup.decoder, gpu=setup.gpu, readers=readers)
+            outputs = define(setup.columns, self._parameters, setup.decoder, gpu=setup.gpu, readers=readers)
             self._pipeline.set_outputs(*outputs.values())
         self._pipeline.build()
         self._iterator = DALIGenericIterator(self._pipeline, list(outputs), prepare_first_batch=False)
 
     def feed(self, packed: Array, table: Array, encoded: Sequence[list[Array]]) -> None:
         self._pipeline.feed_input("packed", packed)
-        if table.size:
-            self._pipeline.feed_input("table", table)
+        self._fed.append(self._parameters.values(table))
+        for name, value in self._fed[-1].items():
+            self._pipeline.feed_input(name, value)
         for number, images in enumerate(() if self._reads else encoded):
             self._pipeline.feed_input(f"encoded {number}", images)
 
@@ -58,3 +63,9 @@ class Runner:
     def close(self) -> None:
         """Wait for DALI's threads, after which the fed arrays may go."""
         self._pipeline._shutdown()
+
+
+def release_memory(setup: Setup) -> None:
+    """DALI's pool keeps its peak on a GPU, which the model could use."""
+    if setup.gpu:
+        backend.ReleaseUnusedMemory()

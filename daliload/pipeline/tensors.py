@@ -9,7 +9,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from daliload.arrays import Path, nested
 from daliload.errors import require
-from daliload.pipeline.graph import stored_layout
+from daliload.pipeline.operators import stored_layout
 from daliload.plans import ABSENT, Columns, Plan
 from daliload.views import View
 
@@ -42,14 +42,20 @@ def _finished(pixels: torch.Tensor, view: View) -> torch.Tensor:
     return pixels
 
 
+def gpu_extra() -> str:
+    """The extra whose CuPy is built for the same CUDA as torch. They load the same libraries."""
+    major = int((torch.version.cuda or "12").partition(".")[0])
+    return "gpu-cuda13" if major >= 13 else "gpu"
+
+
 def apply_array_function(function: Any, tensor: torch.Tensor) -> torch.Tensor:
     """`function(array, xp)` with NumPy on the CPU and CuPy on a GPU, without a copy."""
     if not tensor.is_cuda:
         return torch.from_numpy(function(tensor.numpy(), np))
-    cupy = require("cupy", "gpu", "On a GPU, this recipe")
+    cupy = require("cupy", gpu_extra(), "On a GPU, this recipe")
     # On torch's own stream, CuPy's kernels run after DALI's output is ready and before the model reads their result.
     own = torch.cuda.current_stream(tensor.device)
-    recent = hasattr(cupy.cuda.Stream, "from_external") and hasattr(own, "__cuda_stream__")
+    recent = hasattr(own, "__cuda_stream__")  # Older releases of torch lack the protocol.
     with (
         cupy.cuda.Device(tensor.device.index),
         torch.cuda.device(tensor.device),

@@ -2,18 +2,23 @@
 
 from collections.abc import Mapping
 
-from nvidia.dali import Pipeline, backend
+from nvidia.dali import Pipeline, __version__, backend
 
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.graph import Readers, define
+from daliload.pipeline.parameters import Parameters
 from daliload.plans import Columns
 from daliload.views import View
+
+
+def dali_version() -> str:
+    return str(__version__)
 
 
 def gpu_operators(views: Mapping[str, View], readers: Readers | None = None) -> list[tuple[str, str]]:
     """Define and serialise the GPU graph, and list each operator with its device. Raises if one cannot run there."""
     with Pipeline(2, 1, None) as pipeline:
-        outputs = define(Columns(views), Decoder(), gpu=True, readers=readers)
+        outputs = define(Columns(views), Parameters(), Decoder(), gpu=True, readers=readers)
         pipeline.set_outputs(*outputs.values())
     pipeline.serialize()
     for name, output in outputs.items():

@@ -20,7 +20,6 @@ from daliload.plans import Plan
 from daliload.processes import settle_worker
 
 _PREFETCH = 2  # tickets that each worker holds
-_HELD = 7  # The stream is done with a plan once it has received this many more.
 
 
 class Ticket(NamedTuple):
@@ -113,8 +112,7 @@ class _Plans(Dataset[Result]):
 
     def __getitem__(self, ticket: Ticket) -> Result:
         room = self._rooms[ticket.serial % len(self._rooms)]
-        # A download may be evicted before the training process reads it, and only a worker can fetch it again.
-        result = serve(self._planner, self._schedule, ticket, inline=self._planner.remote, room=room)
+        result = serve(self._planner, self._schedule, ticket, inline=False, room=room)
         if result.plan and np.may_share_memory(result.plan.packed, room):
             result.plan.packed = result.plan.packed.shape
         return result
@@ -131,9 +129,10 @@ class ForkedWorkers(Workers):
     that takes no copy, no fresh pages and no space in /dev/shm.
     """
 
-    def __init__(self, planner: Planner, schedule: Schedule, count: int) -> None:
+    def __init__(self, planner: Planner, schedule: Schedule, count: int, held: int) -> None:
+        """`held` is how many of the latest plans the caller may still be using."""
         super().__init__(planner, schedule)
-        self._count = count
+        self._count, self._held = count, held
         self._results: Any = None
 
     def _receive(self) -> Result:
@@ -149,7 +148,7 @@ class ForkedWorkers(Workers):
         return result
 
     def _start(self, row_bytes: int) -> None:
-        count, size = _PREFETCH * self._count + _HELD, (row_bytes * self._schedule.batch_size // 4096 + 1) * 4096
+        count, size = _PREFETCH * self._count + self._held, (row_bytes * self._schedule.batch_size // 4096 + 1) * 4096
         self._rooms: Array = np.frombuffer(mmap.mmap(-1, count * size), np.uint8).reshape(count, size)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This DataLoader will create|.*use of fork")

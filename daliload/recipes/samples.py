@@ -139,13 +139,15 @@ class Samples:
 
     def _inspect(self, field: str, parts: _Parts = None) -> Images:
         if field not in self._images:
-            wanted = self._inputs[field]
+            wanted, members = self._inputs[field], self._located(field, parts)
+            started = time.perf_counter()
             images = inspect_images(
-                *self._read(field, parts),
+                members,
                 indices=wanted.channels == "index",
                 upright=wanted.exif_transpose,
                 max_pixels=self._source.max_pixels,
             )
+            self._read_seconds += time.perf_counter() - started
             self._reject(field, images.faults)
             self._images[field] = images
         return self._images[field]
@@ -157,6 +159,13 @@ class Samples:
         return self._rows.members(field, parts)
 
     def _read(self, field: str, parts: _Parts) -> tuple[Members, Ragged]:
+        members = self._located(field, parts)
+        started, contents = time.perf_counter(), members.read()
+        self._read_seconds += time.perf_counter() - started
+        return members, contents
+
+    def _located(self, field: str, parts: _Parts) -> Members:
+        """Every sample's member, within the size limit and gunzipped."""
         if parts is None and getattr(self._rows.dataset.fields.get(field), "parts", False):
             raise ValueError(f"The field {field!r} has parts: pass `parts` to name each sample's.")
         started, members, limit = time.perf_counter(), self._members(field, parts), self._source.max_member_bytes
@@ -165,16 +174,15 @@ class Samples:
             self._reject(field, {row: f"it has no part {parts[row]!r}" for row in missing} if parts else {})
             raise RejectedError({row: self._rows.missing(row, field) for row in missing})
         self.reject(field, members.size > limit, f"it is larger than max_member_bytes={limit:,}")
-        contents = members.read()
-        self._read_seconds += time.perf_counter() - started
         gzipped = members.encoding >= GZIPPED
         if gzipped.any():
+            contents = members.read().as_bytes()
             unpacked = self.map(
-                field, lambda data, wanted: stored.gunzip(data, limit) if wanted else data, contents.as_bytes(), gzipped
+                field, lambda data, zipped: stored.gunzip(data, limit) if zipped else data, contents, gzipped
             )
-            contents = Ragged.of_bytes(unpacked)
-            members = replace(Members.in_memory(contents), encoding=members.encoding & ~GZIPPED)
-        return members, contents
+            members = replace(Members.in_memory(Ragged.of_bytes(unpacked)), encoding=members.encoding & ~GZIPPED)
+        self._read_seconds += time.perf_counter() - started
+        return members
 
 
 def _whole(value: Any) -> int:

@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from daliload.arrays import Array, Ragged
+from daliload.arrays import Array
 from daliload.sources import image_headers as h
 from daliload.sources.members import Members
 
 # Pillow would hand some other formats, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "JPEG2000", "PPM", "AVIF")
 _CUT = {h.CUT_JPEG: "the JPEG is cut off: it has no end marker", h.CUT_PNG: "the PNG is cut off: it has no end chunk"}
+# How much of a file's start is read, until its header is found. A camera's EXIF and colour profile take up to 200 kB.
+_STARTS = (1 << 11, 1 << 15, 1 << 18, 1 << 62)
 _RAMP = np.arange(256, dtype=np.uint8).repeat(3).tobytes()
 
 
@@ -26,17 +28,25 @@ class Images(NamedTuple):
     faults: dict[int, str]
 
 
-def inspect_images(members: Members, contents: Ragged, *, indices: bool, upright: bool, max_pixels: int) -> Images:
+def inspect_images(members: Members, *, indices: bool, upright: bool, max_pixels: int) -> Images:
     """`indices` makes a palette image decode to its indices. `upright` gives the sizes after EXIF rotation."""
-    headers = h.read_headers(contents)
+    headers = _headers(members)
     kinds, sizes = headers[:, h.KIND], headers[:, h.HEIGHT : h.WIDTH + 1].copy()
     special = ((kinds != h.JPEG) & (kinds != h.PNG)) | (sizes.prod(axis=1, dtype=float) > max_pixels)
-    special |= (upright & (headers[:, h.EXIF] > 0)) | (indices & (kinds == h.PNG))
+    if upright:
+        special |= (headers[:, h.EXIF] > 0) & (kinds == h.JPEG)
+    if upright or indices:
+        special |= kinds == h.PNG  # Its EXIF may follow the pixels.
     faults, rewritten = {}, {}
     for row in special.nonzero()[0].tolist():
-        content = contents.values[contents.bounds[row] : contents.bounds[row + 1]].tobytes()
+        header, member = headers[row], members.take([row])
+        if header[h.KIND] == h.JPEG:  # Only its EXIF is needed.
+            member = replace(member, size=np.minimum(member.size, header[h.EXIF] + (1 << 16) + 2))
+        content = (found := member.read()).values.tobytes()
+        if header[h.KIND] == h.PNG:
+            header[:] = h.read_headers(found, member.size)[0]
         try:
-            sizes[row], usable = _prepare(content, headers[row].tolist(), indices, upright, max_pixels)
+            sizes[row], usable = _prepare(content, header.tolist(), indices, upright, max_pixels)
         except ValueError as error:
             faults[row] = str(error)
         else:
@@ -47,6 +57,15 @@ def inspect_images(members: Members, contents: Ragged, *, indices: bool, upright
     return Images(members.replaced(rewritten) if rewritten else members, sizes, faults)
 
 
+def _headers(members: Members) -> Array:
+    """The rest of each file is left to the system's read-ahead, so that it is in memory when the decoder asks."""
+    headers = h.read_headers(members.read_ends(_STARTS[0], h.TAIL), members.size)
+    for start in _STARTS[1:]:
+        if len(rows := (headers[:, h.KIND] == h.UNDECIDED).nonzero()[0]):
+            headers[rows] = h.read_headers(members.take(rows).read_ends(start, h.TAIL), members.size[rows])
+    return headers
+
+
 def _prepare(content: bytes, header: list[int], indices: bool, upright: bool, limit: int) -> tuple[list[int], bytes]:
     kind, size = header[h.KIND], header[h.HEIGHT : h.WIDTH + 1]
     if kind in _CUT:
@@ -55,7 +74,7 @@ def _prepare(content: bytes, header: list[int], indices: bool, upright: bool, li
         return _through_pillow(content, indices, upright, limit)
     _check_pixels(size, limit)
     if kind == h.JPEG:
-        return size[::-1] if _is_sideways(content, header[h.EXIF]) else size, content
+        return size[::-1] if jpeg_orientation(content, header[h.EXIF]) > 4 else size, content
     if header[h.BITS] == 16:
         raise ValueError("it is a 16-bit PNG, and a label map must have 8 bits or a palette")
     return size, _with_identity_palette(content, header[h.PALETTE]) if header[h.PALETTE] else content
@@ -66,14 +85,16 @@ def _check_pixels(size: list[int], limit: int) -> None:
         raise ValueError(f"the image has {size[1]}x{size[0]} pixels, over max_pixels={limit:,}")
 
 
-def _is_sideways(content: bytes, at: int) -> bool:
+def jpeg_orientation(content: bytes, at: int) -> int:
+    """EXIF's number from 1 to 8, from the segment at `at`. From 5 up, the image is stored sideways."""
     exif = Image.Exif()
     try:
         with warnings.catch_warnings(action="ignore"):
             exif.load(content[at + 2 : at + int.from_bytes(content[at : at + 2])])
-            return exif.get(0x0112) in (5, 6, 7, 8)
+            orientation = exif.get(0x0112, 1)
     except (SyntaxError, ValueError, OSError, struct.error):
-        return False
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
 
 
 def _with_identity_palette(content: bytes, at: int) -> bytes:

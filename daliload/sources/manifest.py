@@ -33,6 +33,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     skipped: list[dict[str, str]] = []  # the inputs that `pack` left out: input and cause
     job: str = ""  # a digest of the call and the inputs, by which `pack` knows its own finished work
     classes: list[str] = []  # the name of each `cls`, if known
+    max_side: int | None = None  # the longer side that `pack` shrank the images to
 
 
 def read_manifest(storage: Storage, folder: str) -> Manifest | None:

@@ -35,40 +35,56 @@ GZIPPED = 0x80
 _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
 _open: Any = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
 _pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
+_advise: Any = types.ExternalFunction("posix_fadvise", types.intc(types.intc, types.int64, types.int64, types.intc))
+_WILL_NEED = os.POSIX_FADV_WILLNEED
 _close: Any = types.ExternalFunction("close", types.intc(types.intc))
 
 
 @kernel
-def _read(paths: Ragged, files: Array, offsets: Array, rows: Array, out: Ragged) -> Array:
-    """Fill the given rows of `out`, which are sorted by file. Returns a flag for each that fell short."""
-    short = np.zeros(len(rows), np.bool_)
-    current, descriptor = -1, -1
-    for i in range(len(rows)):
-        row = rows[i]
-        if files[row] != current:
-            if descriptor >= 0:
-                _close(descriptor)
-            current = files[row]
-            descriptor = _open(paths.values[paths.bounds[current] :].ctypes.data, _READ_ONLY)
-        start, size, done = out.bounds[row], out.bounds[row + 1] - out.bounds[row], 0
-        while done < size:
-            got = _pread(descriptor, out.values[start + done :].ctypes.data, size - done, offsets[row] + done)
-            if got <= 0:
-                short[i] = True
-                break
-            done += got
-    if descriptor >= 0:
-        _close(descriptor)
-    return short
+def _fill(descriptor: int, target: Array, offset: int) -> bool:
+    done = 0
+    while done < len(target):
+        got = _pread(descriptor, target[done:].ctypes.data, len(target) - done, offset + done)
+        if got <= 0:
+            return False
+        done += got
+    return True
 
 
 @kernel
-def _copy(source: Array, offsets: Array, rows: Array, out: Ragged) -> None:
-    for row in rows:
-        target = out.values[out.bounds[row] : out.bounds[row + 1]]
-        origin = source[offsets[row] : offsets[row] + len(target)]
-        for i in range(len(target)):
-            target[i] = origin[i]
+def _read(
+    paths: Array, starts: Array, files: Array, offsets: Array, sizes: Array, data: Array, head: int, tail: int
+) -> tuple[Array, Array, Array]:
+    """The values and bounds of a `Ragged` of members, and the rows that fell short.
+
+    Of a member longer than `head + tail`, just its first `head` and last `tail` bytes are read.
+    """
+    bounds, short = np.zeros(len(files) + 1, np.int64), np.zeros(len(files), np.bool_)
+    for row in range(len(files)):
+        bounds[row + 1] = bounds[row] + min(sizes[row], head + tail)
+    values = np.empty(bounds[-1], np.uint8)
+    current, descriptor = -1, -1
+    for row in np.argsort(files):
+        target, offset, size = values[bounds[row] : bounds[row + 1]], offsets[row], sizes[row]
+        skipped = size - len(target)
+        if files[row] < 0:
+            for i in range(len(target)):
+                target[i] = data[offset + i] if i < head else data[offset + skipped + i]
+        elif size:
+            if files[row] != current:
+                if descriptor >= 0:
+                    _close(descriptor)
+                current = files[row]
+                descriptor = _open(paths[starts[current] :].ctypes.data, _READ_ONLY)
+            if skipped:
+                _advise(descriptor, offset, size, _WILL_NEED)
+                whole = _fill(descriptor, target[:head], offset)
+                short[row] = not (whole and _fill(descriptor, target[head:], offset + size - tail))
+            else:
+                short[row] = not _fill(descriptor, target, offset)
+    if descriptor >= 0:
+        _close(descriptor)
+    return values, bounds, short.nonzero()[0]
 
 
 class Files:
@@ -81,6 +97,7 @@ class Files:
 
 
 NO_FILES = Files([])
+_EVERYTHING = 1 << 62
 _NO_DATA = np.empty(0, np.uint8)
 
 
@@ -116,24 +133,32 @@ class Members:
         """These members without the means to restore a file, which another process has no use for."""
         return replace(self, files=Files(self.files.paths), data=self.data if (self.file < 0).any() else _NO_DATA)
 
+    def take(self, rows: Any) -> "Members":
+        return Members(self.files, self.file[rows], self.offset[rows], self.size[rows], self.encoding[rows], self.data)
+
     def read(self) -> Ragged:
-        out = Ragged.empty(self.size, np.uint8)
-        rows = self.file.argsort(kind="stable")
-        if len(self.data):
-            _copy(self.data, self.offset, (self.file < 0).nonzero()[0], out)
-        rows = rows[(self.file[rows] >= 0) & (self.size[rows] > 0)]
-        short = rows[_read(self.files.packed, self.file, self.offset, rows, out)]
-        for number in dict.fromkeys(self.file[short].tolist()):
-            self._retry(number, short[self.file[short] == number], out)
+        return self.read_ends(_EVERYTHING, 0)
+
+    def read_ends(self, head: int, tail: int) -> Ragged:
+        """Each member's first `head` and last `tail` bytes, end to end; all of it, if it has no more."""
+        *contents, short = _read(*self.files.packed, self.file, self.offset, self.size, self.data, head, tail)
+        out = Ragged(*contents)
+        for number in dict.fromkeys(self.file[short].tolist()) if len(short) else ():
+            rows = short[self.file[short] == number]
+            for row, content in zip(rows, self.take(rows)._read_again(head, tail).rows(), strict=True):
+                out.values[out.bounds[row] : out.bounds[row + 1]] = content
         return out
 
-    def _retry(self, number: int, rows: Array, out: Ragged) -> None:
-        path, end = self.files.paths[number], int((self.offset + self.size)[rows].max())
+    def _read_again(self, head: int, tail: int) -> Ragged:
+        """For members of one file."""
+        number, end = int(self.file[0]), int((self.offset + self.size).max())
+        path, first = self.files.paths[number], np.zeros_like(self.file)
         # Several tries, since another process may evict a cached file between its return and the read.
         for _ in range(8):
             path = self.files.restore(number, end) if self.files.restore else path
-            if not _read(Files([path]).packed, np.zeros_like(self.file), self.offset, rows, out).any():
-                return
+            *contents, short = _read(*Files([path]).packed, first, self.offset, self.size, self.data, head, tail)
+            if not len(short):
+                return Ragged(*contents)
         try:
             with open(path, "rb") as file:
                 size = file.seek(0, os.SEEK_END)

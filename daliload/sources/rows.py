@@ -7,11 +7,22 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from daliload.arrays import Array
+from daliload.arrays import Array, kernel
 from daliload.errors import BadSample
 from daliload.sources.dataset import Dataset
 from daliload.sources.index import HEADER, NO_CELL, OWN_SLOT
 from daliload.sources.members import Files, Members
+
+
+@kernel
+def _unpack(cells: Array, first: Array, own: Array) -> tuple[Array, Array, Array, Array]:
+    """Each cell's file, offset, size and encoding. `first` and `own` number each row's first file and its index."""
+    found = np.empty((4, len(cells)), np.int64)
+    for row in range(len(cells)):
+        slot = cells[row, 1] >> 8 & 0xFF
+        found[0, row] = own[row] if slot == OWN_SLOT else first[row] + slot
+        found[1, row], found[2, row], found[3, row] = cells[row, 0], cells[row, 1] >> 16, cells[row, 1] & 0xFF
+    return found[0], found[1], found[2], found[3]
 
 
 class Rows:
@@ -98,9 +109,7 @@ class Rows:
         return cells
 
     def _at(self, cells: Array) -> Members:
-        slots = cells[:, 1] >> 8 & 0xFF
-        file = np.where(slots == OWN_SLOT, self._own, self._first + slots)
-        return Members.in_files(self._files, file, cells[:, 0].copy(), cells[:, 1] >> 16, cells[:, 1] & 0xFF)
+        return Members.in_files(self._files, *_unpack(np.ascontiguousarray(cells), self._first, self._own))
 
     def _restore(self, file: int, needed: int) -> str:
         which = int(self._starts.searchsorted(file, "right")) - 1

@@ -17,7 +17,6 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator
 import daliload
 from daliload import Mixture, Part
 from daliload.config import CONF
-from daliload.loader.placement import find_rank
 from tests.builders import Numbers, assert_same, joined, load, numbered, read, small, write_shards
 
 
@@ -146,24 +145,6 @@ def test_hydra_builds_the_same_loader(shards):
         )
     with instantiate(config.loader) as loader:
         assert_same(joined(loader), read(shards, shuffle=True, batch_size=4, with_info=False))
-
-
-@pytest.mark.parametrize(
-    ("variables", "expected"),
-    [
-        ({"RANK": 2, "WORLD_SIZE": 4, "SLURM_PROCID": 0, "SLURM_NTASKS": 1}, (2, 4)),
-        ({"SLURM_PROCID": 3, "SLURM_NTASKS": 8}, (3, 8)),
-        (
-            {"SLURM_PROCID": 3, "SLURM_NTASKS": 8, "SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 4},
-            (3, 4),
-        ),
-        ({"SLURM_PROCID": 0, "SLURM_NTASKS": 8, "SLURM_JOB_ID": 1}, (0, 1)),
-    ],
-)
-def test_ranks_are_found_in_the_launchers_variables(monkeypatch, variables, expected):
-    for name, value in variables.items():
-        monkeypatch.setenv(name, str(value))
-    assert find_rank(None, None) == expected
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import daliload
 from daliload import Color, Crops, Decoder, View
 from daliload.config import names_in
 from daliload.pipeline.validation import gpu_operators
-from daliload.selftest import compare_array_function, compare_preset
+from daliload.selftest.presets import compare_array_function, compare_preset
 from daliload.views import Input
 from tests.builders import levels, load, photo, read, write_samples
 

@@ -16,6 +16,8 @@ from PIL import Image
 import daliload
 from daliload.arrays import Ragged
 from daliload.sources import image_headers as h
+from daliload.sources.images import inspect_images
+from daliload.sources.members import Files, Members
 from daliload.sources.npy import read_alike, read_array
 from daliload.sources.tar import NotTarError, list_tar
 from daliload.sources.values import gunzip
@@ -29,6 +31,11 @@ formats = st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     return tmp_path_factory.mktemp("parsers") / "a.tar"
+
+
+def headers(*contents):
+    files = Ragged.of_bytes(contents)
+    return h.read_headers(files, files.lengths)
 
 
 def as_array(content):
@@ -104,7 +111,7 @@ def test_npy_is_read_as_numpy_reads_it(array, version, fortran):
 def test_image_headers_give_pillows_size_and_notice_any_cut(width, height, kind, progressive, tail, share):
     thumbnail = {"comment": encoded(photo(0, 9, 9)), "restart_marker_blocks": 2}  # an end marker before the real one
     content = encoded(photo(width, width, height).convert(kind[1]), kind[0], progressive=progressive, **thumbnail)
-    whole, cut = h.read_headers(Ragged.of_bytes([content + tail, content[: max(8, int(share * len(content)))]]))
+    whole, cut = headers(content + tail, content[: max(8, int(share * len(content)))])
     assert (whole[h.WIDTH], whole[h.HEIGHT]) == Image.open(io.BytesIO(content)).size
     assert (whole[h.KIND], whole[h.END]) == (getattr(h, kind[0]), len(content))
     assert cut[h.KIND] == getattr(h, f"CUT_{kind[0]}")
@@ -115,10 +122,28 @@ def test_image_headers_give_pillows_size_and_notice_any_cut(width, height, kind,
     st.lists(st.sampled_from(b"\x00\x02\x08\xc0\xd9\xda\xe1\xff"), max_size=60),
 )
 def test_no_header_ends_beyond_its_bytes(start, rest):
-    assert h.read_headers(Ragged.of_bytes([start + bytes(rest)]))[0, h.END] <= len(start) + len(rest)
+    assert headers(start + bytes(rest))[0, h.END] <= len(start) + len(rest)
 
 
 def test_gunzip_joins_streams_and_stops_at_its_limit():
     assert gunzip(gzip.compress(b"ab") + gzip.compress(b"cd"), 4) == b"abcd"
     with pytest.raises(ValueError, match="max_member_bytes"):
         gunzip(gzip.compress(bytes(10**7)), 1000)
+
+
+@given(
+    st.sampled_from(["JPEG", "PNG"]),
+    st.sampled_from([0, 1900, 2030, 40_000, 300_000]),
+    st.sampled_from([b"", b"\0", b"trailer" * 400]),
+    st.sampled_from([0, 0, 1, 2, 13, 700]),
+)
+def test_a_files_two_ends_tell_what_the_whole_file_does(path, kind, profile, trailer, cut):
+    noise = np.random.default_rng(0).bytes(profile)
+    content = encoded(photo(0, 120, 90), kind, **({"icc_profile": noise} if profile else {}))
+    path.write_bytes(b"before" + (content[:-cut] if cut else content + trailer))
+    place = [np.array([number]) for number in (0, 6, path.stat().st_size - 6, 1)]
+    found = inspect_images(Members.in_files(Files([str(path)]), *place), indices=False, upright=False, max_pixels=10**6)
+    if cut:
+        assert "cut off" in found.faults[0]
+    else:
+        assert (found.faults, found.sizes.tolist(), found.members.read().as_bytes()) == ({}, [[90, 120]], [content])

@@ -216,3 +216,14 @@ def test_the_next_window_is_fetched_before_it_is_needed_also_without_images(serv
         list(itertools.islice(loader, 2))
         wait_until(lambda: all(f"shard-{n:05d}.tar" in server.sent for n in range(8)), 30)
     assert "shard-00008.tar" not in server.sent
+
+
+def test_a_download_that_is_evicted_after_a_worker_planned_it_is_fetched_again(server, local, tmp_path):
+    with load(Source(server.url, cache_dir=tmp_path), num_workers=1, **OPTIONS) as loader:
+        batches = []
+        for batch in loader:
+            batches.append(batch)
+            for path in (tmp_path / "downloads/files").glob("*"):
+                if path.suffix != ".partial":
+                    path.unlink(missing_ok=True)
+    assert_same(joined(batches), local)

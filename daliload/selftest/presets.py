@@ -1,10 +1,5 @@
-"""Does this installation work, and does its GPU give the batches that the CPU gives?"""
+"""Does a device give the batches that the CPU gives?"""
 
-import importlib.metadata
-import platform
-import re
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,23 +16,6 @@ from daliload.views import View
 
 # Mean differences, in levels of 255. A GPU's JPEG decoder rounds otherwise than libjpeg.
 CPU_TOLERANCE, GPU_TOLERANCE = 0.1, 2.0
-_PACKAGES = ("daliload", "torch", "nvidia-dali-cuda120", "cupy-cuda12x", "numba", "numpy")
-
-
-def environment() -> Iterator[str]:
-    yield f"python {platform.python_version()}"
-    for name in _PACKAGES:
-        try:
-            yield f"{name} {importlib.metadata.version(name)}"
-        except importlib.metadata.PackageNotFoundError:
-            yield f"{name} is not installed"
-    driver = Path("/proc/driver/nvidia/version")
-    found = re.search(r"\d+\.\d+(\.\d+)?", driver.read_text()) if driver.exists() else None
-    yield f"NVIDIA driver {found[0] if found else 'not found'}; torch is built for CUDA {torch.version.cuda}"
-    if torch.cuda.is_available():
-        yield f"device: {torch.cuda.get_device_name()}"
-    else:
-        yield "device: no GPU. The GPU graphs are only defined, and their operators run on the CPU instead."
 
 
 def compare_preset(demo: DemoSet, device: str) -> float:

@@ -1,0 +1,57 @@
+"""Takes plans from the workers, and has each one's images read while DALI works on those before it."""
+
+import time
+from concurrent.futures import Future
+from functools import partial
+
+from daliload.loader.stats import Waits
+from daliload.loader.supply import Supply, Work
+from daliload.order.schedule import Step
+from daliload.planning.workers import Result, Workers
+
+AHEAD = 1  # plans that have been taken from the workers, and not yet handed on
+
+
+class ReadAhead:
+    def __init__(self, workers: Workers, supply: Supply, waits: Waits) -> None:
+        self._workers, self._supply, self._waits = workers, supply, waits
+        self._reading: Future[Work] | None = None
+
+    def seek(self, step: Step, *, cross_epochs: bool) -> None:
+        self._workers.tickets.seek(step, cross_epochs=cross_epochs)
+        self._reading = None
+
+    def is_stale(self, work: Work) -> bool:
+        """Whether it dates from before a seek."""
+        return work.ticket.generation != self._workers.tickets.generation
+
+    def next(self) -> Work:
+        if not self._supply.setup.columns.views:
+            return self._work_for(self._next_result())
+        reading = self._reading or self._start_reading()
+        self._reading = self._start_reading()
+        with self._waits.of("reading"):
+            return reading.result()
+
+    def close(self) -> None:
+        self._supply.close()
+        self._workers.close()
+        self._reading = None
+
+    def _start_reading(self) -> Future[Work]:
+        return self._supply.in_background(partial(self._work_for, self._next_result()))
+
+    def _next_result(self) -> Result:
+        started = time.perf_counter()
+        result = self._workers.next()
+        self._waits.add_for_workers(time.perf_counter() - started, result.plan)
+        return result
+
+    def _work_for(self, result: Result) -> Work:
+        """An error travels as a blank, to be raised at its own step."""
+        if not result.plan:
+            return self._supply.blank(result.ticket, result.error)
+        try:
+            return self._supply.work_for(result.ticket, result.plan)
+        except Exception as error:
+            return self._supply.blank(result.ticket, error)

@@ -1,0 +1,76 @@
+"""How a plan's images reach DALI: read by a thread of the training process, and fed with the plan."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from daliload.arrays import Array
+from daliload.errors import DataError
+from daliload.order.schedule import Schedule, Step
+from daliload.pipeline.reduction import read_reduced
+from daliload.pipeline.runner import Runner, Setup
+from daliload.planning.planner import Planner
+from daliload.planning.workers import Ticket
+from daliload.plans import BLANK_IMAGE, Plan
+
+
+@dataclass
+class Work:
+    """A batch on its way through DALI. Without a plan it is a blank, which keeps DALI's queue full."""
+
+    ticket: Ticket
+    packed: Array
+    table: Array
+    encoded: list[list[Array]]  # for each input, each row's image
+    plan: Plan | None = None
+    error: Exception | None = None
+    banned: dict[tuple[int, int], tuple[str, str]] = field(default_factory=dict)
+
+
+class Supply:
+    """The loader's `reader="indexed"`. A subclass may take the images from elsewhere."""
+
+    seeks = True  # whether a running pipeline can go on at any step
+
+    def __init__(self, planner: Planner, schedule: Schedule, setup: Setup) -> None:
+        self.planner, self.schedule, self.setup = planner, schedule, setup
+        self._reader = ThreadPoolExecutor(1, "daliload-reader")
+        self._decoders = ThreadPoolExecutor(setup.num_threads, "daliload-reducer")
+
+    def start_pipeline(self, step: Step) -> Runner:
+        """A pipeline whose first batch is that of `step`."""
+        return Runner(self.setup)
+
+    def work_for(self, ticket: Ticket, plan: Plan) -> Work:
+        """Read a plan's images."""
+        try:
+            return self._read(ticket, plan)
+        except DataError:
+            if not self.planner.remote or ticket.step is None:
+                raise
+        # A download has been evicted since a worker saw it. A plan made here can fetch it again.
+        return self._read(ticket, self.planner.plan(self.schedule, ticket.step))
+
+    def in_background(self, task: Callable[[], Work]) -> Future[Work]:
+        return self._reader.submit(task)
+
+    def blank(self, ticket: Ticket, error: Exception | None = None) -> Work:
+        columns, rows = self.setup.columns, 1 if self.seeks else self.setup.batch_size
+        images = [np.frombuffer(bytearray(BLANK_IMAGE), np.uint8)] * rows
+        encoded = [images] * len(columns.regions)
+        return Work(ticket, np.zeros((rows, 1), np.uint8), columns.blank(rows), encoded, error=error)
+
+    def verify(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
+        """Raise if DALI has not decoded the plan's images."""
+
+    def close(self) -> None:
+        for threads in (self._reader, self._decoders):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _read(self, ticket: Ticket, plan: Plan) -> Work:
+        table = plan.table.copy()
+        encoded = [read_reduced(self.setup, *images, table, self._decoders) for images in plan.images.items()]
+        return Work(ticket, plan.packed, table, encoded, plan)

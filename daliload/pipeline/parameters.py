@@ -1,0 +1,50 @@
+"""The plan's parameter table, as typed inputs of the graph.
+
+Slicing or casting the table inside the graph takes a CPU operator, which DALI runs for each sample. NumPy does the same
+for a whole batch at once, before it is fed.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from nvidia.dali import fn
+from nvidia.dali import types as dali
+
+from daliload.arrays import Array
+
+_DTYPES = {np.int32: dali.INT32, np.float32: dali.FLOAT}
+
+
+class Parameters:
+    """Collects the inputs while a graph is defined, and then gives their values for each table."""
+
+    def __init__(self) -> None:
+        self._inputs: dict[str, tuple[Callable[[Array], Array], Any]] = {}
+
+    def derived(self, value: Callable[[Array], Array], ndim: int, dtype: Any = np.float32) -> Any:
+        """An input whose batch is `value(table)`, with `ndim` axes for each sample."""
+        name = f"parameter {len(self._inputs)}"
+        self._inputs[name] = value, dtype
+        return fn.external_source(name=name, dtype=_DTYPES[dtype], ndim=ndim, no_copy=True)
+
+    def columns(self, start: int, shape: tuple[int, ...], dtype: Any = np.float32) -> Any:
+        """An input that is some neighbouring columns, in this shape."""
+        end = start + int(np.prod(shape))
+        return self.derived(lambda table: table[:, start:end].reshape(len(table), *shape), len(shape), dtype)
+
+    def box(self, start: int, origin: int | None = None) -> dict[str, Any]:
+        """The arguments that cut out the box at a column. It is moved by the corner at column `origin`, if given."""
+
+        def corner(table: Array) -> Array:
+            own = table[:, start : start + 2]
+            return own if origin is None else own + table[:, origin : origin + 2]
+
+        return {
+            "start": self.derived(corner, 1, np.int32),
+            "shape": self.columns(start + 2, (2,), np.int32),
+            "axes": [0, 1],
+        }
+
+    def values(self, table: Array) -> dict[str, Array]:
+        return {name: np.ascontiguousarray(value(table), dtype) for name, (value, dtype) in self._inputs.items()}
