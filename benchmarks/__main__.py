@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks import data, host, report
 from benchmarks.trials import isolated, trial
 from benchmarks.works import WORKS
-from daliload.measure import hardware
-from daliload.sources.storage import digest
+from daliload.sources.storage.storage import digest
+from daliload.tools.measure import hardware
 
 
 def arguments() -> argparse.Namespace:

@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 import daliload
 from benchmarks.language import caption, train_tokenizers, words
-from daliload.demo import fourm, text
-from daliload.demo.scenes import Scene
+from daliload.tools.demo import fourm, text
+from daliload.tools.demo.scenes import Scene
 
 BATCH = 64
 SHARDS = 4
@@ -122,7 +122,7 @@ def _varint(number: int) -> bytes:
 
 
 def _records(bench: Bench, folder: Path) -> None:
-    from daliload.sources.example_proto import masked_crc
+    from daliload.sources.formats.example_proto import masked_crc
 
     def field(number: int, content: bytes) -> bytes:
         return bytes([number << 3 | 2]) + _varint(len(content)) + content

@@ -51,7 +51,7 @@ def parameter_milliseconds() -> tuple[int, int, float]:
     from daliload.pipeline.graph import define
     from daliload.pipeline.parameters import Parameters
     from daliload.pipeline.validation import gpu_operators
-    from daliload.plans import Columns
+    from daliload.pixels.table import Columns
 
     views, parameters = daliload.preset("loca").views, Parameters()
     on_cpu = [name for name, device in gpu_operators(views) if device == "cpu"]

@@ -5,7 +5,12 @@ from typing import Any
 
 import daliload
 from benchmarks.data import BATCH, Bench
-from daliload.order.schedule import Step
+from daliload.order.blend import Blend
+from daliload.order.passes import Passes
+from daliload.order.schedule import Schedule, Step
+from daliload.planning.mixture import Part
+from daliload.planning.parts import OpenPart, open_part
+from daliload.planning.planner import Planner
 from daliload.planning.workers import ForkedWorkers, NoWorkers
 from daliload.recipes.fourm.alphas import read_alphas
 
@@ -69,12 +74,12 @@ def fourm(
 
 def planning(bench: Bench, workers: int) -> Iterator[int]:
     """Plans as the training process receives them, without DALI."""
-    engine = _fourm_loader(bench, "fourm7", (), {})._engine
-    planners = (
-        ForkedWorkers(engine._planner, engine.schedule, workers, held=1)
-        if workers
-        else NoWorkers(engine._planner, engine.schedule)
-    )
+    source = bench.pattern("fourm7", folders("fourm7"))
+    dataset, recipe = open_part(Part(source), daliload.preset("fourm7", tokenizer=bench.tokenizer), strict=False)
+    part = OpenPart(dataset, recipe, Passes(dataset.counts, seed=0, shuffle=True, window=32))
+    planner = Planner([part], Blend([1.0], seed=0), seed=0, skip=True, with_info=False)
+    schedule = Schedule(epoch_size=10**9, batch_size=BATCH, drop_last=True)
+    planners = ForkedWorkers(planner, schedule, workers, held=1) if workers else NoWorkers(planner, schedule)
     planners.tickets.seek(Step(0, 0), cross_epochs=True)
     while True:
         result = planners.next()

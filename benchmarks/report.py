@@ -36,15 +36,16 @@ def table(works: Rows, gpu: bool) -> str:
         "First row's lead",
         "First batch, s",
         "Host MiB",
-        *["GPU MiB"] * gpu,
     ]
+    if gpu:
+        header.append("GPU MiB")
     lines = [header, ["---", "---", *["--:"] * (len(header) - 2)]]
     for work, rows in works.items():
         for number, row in enumerate(rows):
             cells = (
                 [f"not run: {_cell(row['not_run'])}"] if "not_run" in row else _figures(row, rows[0] if number else {})
             )
-            lines.append([work * (not number), row["name"], *cells, *[""] * (len(header) - 2 - len(cells))])
+            lines.append(["" if number else work, row["name"], *cells, *[""] * (len(header) - 2 - len(cells))])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

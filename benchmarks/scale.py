@@ -20,14 +20,14 @@ import webdataset
 
 import daliload
 from benchmarks.trials import isolated
-from daliload.demo import make_demo
-from daliload.measure import PeakMemory
+from daliload.building import pack
 from daliload.order.passes import Passes
-from daliload.packing import pack
+from daliload.tools.demo import make_demo
+from daliload.tools.measure import PeakMemory
 
 _FIRST_BATCH = """
-import sys, time, daliload.loader, daliload.demo, pathlib
-demo, began = daliload.demo.make_demo("fourm7", pathlib.Path(sys.argv[1]), 256), time.perf_counter()
+import sys, time, daliload.loader, daliload.tools.demo, pathlib
+demo, began = daliload.tools.demo.make_demo("fourm7", pathlib.Path(sys.argv[1]), 256), time.perf_counter()
 next(iter(daliload.Loader(demo.source(), demo.recipe(), batch_size=64)))
 print(time.perf_counter() - began)
 """

@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.data import Bench
 from benchmarks.works import WORKS
-from daliload.measure import measure
+from daliload.tools.measure import measure
 
 _running: list[Any] = []  # Tearing a peer down can hang, so each lives until its process is killed.
 

@@ -4,20 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from daliload.draws import Random
-    from daliload.errors import DataError
-    from daliload.fourm_data import fourm_loaders
+    from daliload.base.draws import Random
+    from daliload.base.errors import DataError
+    from daliload.building import pack
     from daliload.loader import Loader
-    from daliload.packing import pack
+    from daliload.loader.fourm_data import fourm_loaders
     from daliload.pipeline.decoder import Decoder
+    from daliload.pixels.views import Color, Crops, View
     from daliload.planning.mixture import Mixture, Part
     from daliload.recipes.base import Recipe
     from daliload.recipes.crops import center_crop, random_resized_crop
+    from daliload.recipes.fields import Field
     from daliload.recipes.presets import preset
     from daliload.recipes.samples import Samples
-    from daliload.sources.fields import Field
     from daliload.sources.source import Source
-    from daliload.views import Color, Crops, View
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,20 +43,20 @@ __all__ = [
 
 # Names load on first use, so that `daliload --help` does not wait for torch and DALI.
 _HOMES = {
-    "draws": ("Random",),
-    "errors": ("DataError",),
-    "fourm_data": ("fourm_loaders",),
+    "base.draws": ("Random",),
+    "base.errors": ("DataError",),
+    "loader.fourm_data": ("fourm_loaders",),
     "loader": ("Loader",),
-    "packing": ("pack",),
+    "building": ("pack",),
     "pipeline.decoder": ("Decoder",),
     "planning.mixture": ("Mixture", "Part"),
     "recipes.base": ("Recipe",),
     "recipes.crops": ("center_crop", "random_resized_crop"),
     "recipes.presets": ("preset",),
     "recipes.samples": ("Samples",),
-    "sources.fields": ("Field",),
+    "recipes.fields": ("Field",),
     "sources.source": ("Source",),
-    "views": ("Color", "Crops", "View"),
+    "pixels.views": ("Color", "Crops", "View"),
 }
 
 if not TYPE_CHECKING:

@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageFilter
 
 import daliload
-from daliload.arrays import leaves
+from daliload.base.arrays import leaves
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ROOT = Path(__file__).parent.parent

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 import daliload
-from daliload.demo import make_demo
+from daliload.tools.demo import make_demo
 from tests.builders import FIXTURES, ROOT, encoded, labelled, photo, write_tar
 
 MODEL = "from tests.training.toy import Toy as Net\n"

@@ -8,9 +8,9 @@ from dataclasses import asdict
 import pytest
 
 import daliload
-from daliload.arrays import leaves
+from daliload.base.arrays import leaves
+from daliload.base.config import CONF, read_yaml
 from daliload.cli.usage import COMMANDS
-from daliload.config import CONF, read_yaml
 from tests.builders import FIXTURES, fixture
 
 

@@ -8,7 +8,7 @@ from braceexpand import braceexpand
 from benchmarks.data import BATCH, Bench
 from benchmarks.ours import alphas, folders
 from benchmarks.peers.loading import on_device
-from daliload.config import CONF, read_yaml
+from daliload.base.config import CONF, read_yaml
 
 _LOADING = {"num_gpus": 1, "batch_size": BATCH, "epoch_size": 10**9, "n_repeats": 1}
 # Its default buffers take minutes to fill, and a warm-up that has filled them runs at the same rate as these.

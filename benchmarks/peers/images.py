@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks.data import BATCH, Bench
 from benchmarks.peers.loading import MEAN, STD, normalised, on_device, shuffled_tars, through_workers
-from daliload.measure import endless
+from daliload.tools.measure import endless
 
 _DALI_CROP = {"random_area": [0.08, 1], "random_aspect_ratio": [3 / 4, 4 / 3], "adjust_orientation": False}
 
@@ -138,9 +138,9 @@ def spdl(bench: Bench) -> Iterator[int]:
         packets = spdl.io.demux_image(content)
         image = torch.empty(1).expand(3, packets.height, packets.width)
         top, left, height, width = RandomResizedCrop.get_params(image, [0.08, 1], [3 / 4, 4 / 3])
-        steps = f"crop={width}:{height}:{left}:{top},scale=224:224:flags=bilinear:threads=1,format=rgb24" + ",hflip" * (
-            random.random() < 0.5
-        )
+        steps = f"crop={width}:{height}:{left}:{top},scale=224:224:flags=bilinear:threads=1,format=rgb24"
+        if random.random() < 0.5:
+            steps += ",hflip"
         return spdl.io.decode_packets(packets, filter_desc=steps)
 
     def load(contents: list[bytes]) -> torch.Tensor:

@@ -79,7 +79,7 @@ def bert_sentences(bench: Bench) -> Iterator[int]:
     import datasets
     import transformers
 
-    from daliload.measure import endless
+    from daliload.tools.measure import endless
 
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=bench.path("bert.json"), pad_token="[PAD]")
     options = {"padding": "max_length", "truncation": True, "max_length": 128, "return_tensors": "np"}

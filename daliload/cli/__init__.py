@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from daliload import __version__
+from daliload.base.errors import DataError, suggestion
 from daliload.cli.usage import COMMANDS, command_help, overview
-from daliload.errors import DataError, suggestion
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

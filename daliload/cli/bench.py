@@ -11,15 +11,15 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from daliload.arrays import leaves
+from daliload.base.arrays import leaves
+from daliload.base.processes import usable_cores
 from daliload.cli.demo import overrides_for
 from daliload.cli.loaders import Data, read_data, with_any_epoch, write_json
 from daliload.cli.overrides import launch
 from daliload.cli.usage import chosen_recipe
-from daliload.demo import make_demo
 from daliload.loader.placement import find_device
-from daliload.measure import endless, hardware, measure
-from daliload.processes import usable_cores
+from daliload.tools.demo import make_demo
+from daliload.tools.measure import endless, hardware, measure
 
 _DECODER_LOADS = (0.1, 0.3, 0.5, 0.65, 0.8, 0.95)
 

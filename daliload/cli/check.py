@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 from omegaconf import DictConfig
 
+from daliload.base.processes import usable_cores
 from daliload.cli.loaders import read_data, write_json
 from daliload.cli.overrides import launch
 from daliload.planning.mixture import Mixture, Part
-from daliload.preflight import check_part
-from daliload.processes import usable_cores
+from daliload.tools.check import check_part
 
 
 def main(arguments: Sequence[str]) -> int:

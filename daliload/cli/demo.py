@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 
 from daliload.cli.overrides import as_override, launch, own_options
 from daliload.cli.train import train
-from daliload.demo import DemoSet, make_demo
+from daliload.tools.demo import DemoSet, make_demo
 from daliload.training.checkpoints import NAME
 
 _TRAINING = ["loader.batch_size=16", "train.steps=100", "optimizer.lr=0.004"]
@@ -18,12 +18,9 @@ def overrides_for(demo: DemoSet) -> list[str]:
     settings = [
         f"recipe.{key}={value if key == 'tokenizer' else as_override(value)}" for key, value in demo.settings.items()
     ]
-    return [
-        f"recipe={demo.preset}",
-        f"loader.source={demo.path}",
-        *settings,
-        *["storage.allow_pickle=true"] * demo.pickled,
-    ]
+    if demo.pickled:
+        settings.append("storage.allow_pickle=true")
+    return [f"recipe={demo.preset}", f"loader.source={demo.path}", *settings]
 
 
 def main(arguments: Sequence[str]) -> int:

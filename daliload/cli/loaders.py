@@ -9,8 +9,8 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from daliload.cli.overrides import plain_config
-from daliload.fourm_data import read_data_config
 from daliload.loader import Loader
+from daliload.loader.fourm_data import read_data_config
 from daliload.planning.mixture import Mixture, Part
 from daliload.recipes.base import Recipe
 from daliload.sources.source import as_source

@@ -13,9 +13,9 @@ from hydra.errors import HydraException, InstantiationException, MissingConfigEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from daliload.base.config import CONF, names_in, read_yaml
+from daliload.base.errors import require, suggestion
 from daliload.cli.usage import chosen_recipe
-from daliload.config import CONF, names_in, read_yaml
-from daliload.errors import require, suggestion
 
 _PATHS = (
     "loader.source",
@@ -151,11 +151,11 @@ def _advice(name: str, command: str, arguments: Sequence[str]) -> str:
         tree = {**tree, **read_yaml(CONF / "config.yaml"), **chosen}
     keys = [key for key in _keys(tree) if key != "defaults" and "._" not in key]
     same = [key for key in keys if key.rpartition(".")[2] == name.rpartition(".")[2]]
-    return (
-        f"Did you mean {same[0]!r}?"
-        if same
-        else suggestion(name, keys) + f" To add a key, write +{name}=..." * name.startswith(("model.", "optimizer."))
-    )
+    if same:
+        return f"Did you mean {same[0]!r}?"
+    if name.startswith(("model.", "optimizer.")):
+        return f"{suggestion(name, keys)} To add a key, write +{name}=..."
+    return suggestion(name, keys)
 
 
 def _keys(tree: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

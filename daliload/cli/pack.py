@@ -6,12 +6,12 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from daliload.base.errors import check_choice, listed
+from daliload.base.processes import usable_cores
+from daliload.building import pack
+from daliload.building.extend import add_modality
+from daliload.building.loose import Loose, as_example, find_samples
 from daliload.cli.overrides import launch, plain_config
-from daliload.errors import check_choice, listed
-from daliload.packing import pack
-from daliload.packing.extend import add_modality
-from daliload.packing.loose import Loose, as_example, find_samples
-from daliload.processes import usable_cores
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from daliload.cli.loaders import read_data, with_any_epoch
 from daliload.cli.overrides import launch
 from daliload.planning.mixture import Mixture
-from daliload.preview import draw_batch, unmasked
+from daliload.tools.preview import draw_batch, unmasked
 
 
 def main(arguments: Sequence[str]) -> int:

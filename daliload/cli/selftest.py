@@ -8,13 +8,13 @@ from pathlib import Path
 
 import torch
 
+from daliload.base.config import names_in
+from daliload.base.errors import check_choice
 from daliload.cli.overrides import own_options
-from daliload.config import names_in
-from daliload.demo import make_demo
-from daliload.errors import check_choice
-from daliload.selftest import images, runs
-from daliload.selftest.environment import check_driver, environment
-from daliload.selftest.presets import compare_array_function, compare_preset
+from daliload.tools.demo import make_demo
+from daliload.tools.selftest import images, runs
+from daliload.tools.selftest.environment import check_driver, environment
+from daliload.tools.selftest.presets import compare_array_function, compare_preset
 
 _BESIDE_PRESETS: dict[str, Callable[[Path, str], str | None]] = {
     "a corrupt JPEG": images.check_corrupt_jpeg,

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from daliload.config import CONF, names_in
+from daliload.base.config import CONF, names_in
 
 _SOURCE = "recipe=fourm7 recipe.tokenizer=tokenizer.json loader.source='data/[rgb,caption]/shard-{000..099}.tar'"
 # What each does, and an example.

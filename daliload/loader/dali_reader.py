@@ -5,16 +5,16 @@ from pathlib import Path
 
 import torch
 
-from daliload.errors import DataError
+from daliload.base.errors import DataError
 from daliload.loader.settings import Settings
 from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
 from daliload.pipeline.runner import Runner
 from daliload.planning.parts import OpenPart
+from daliload.planning.plans import Plan
 from daliload.planning.reader_indexes import write_indexes
 from daliload.planning.workers import Ticket
-from daliload.plans import Plan
-from daliload.sources.webdataset import WebDataset
+from daliload.sources.formats.webdataset import WebDataset
 
 _FIX = 'Use reader="indexed".'
 
@@ -52,7 +52,7 @@ class ReaderSupply(Supply):
         if any((members.file < 0).any() for members in plan.images.values()):
             cause = "an image that is gzipped, left out, or of a format that needs Pillow"
             raise DataError(f'reader="dali" cannot serve {cause}. {_FIX}')
-        return Work(ticket, plan.packed, plan.table, [], plan)
+        return Work(ticket, plan.bundle, plan.table, [], plan)
 
     def verify(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
         for number, members in enumerate(plan.images.values()):

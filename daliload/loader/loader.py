@@ -1,4 +1,4 @@
-"""The loader: epochs over the engine's steps."""
+"""The loader: epochs over the producer's steps."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import torch
 
-from daliload.loader.engine import Engine
 from daliload.loader.placement import rank_in_group
+from daliload.loader.producer import Producer
 from daliload.loader.settings import Settings
 from daliload.loader.state import Progress
 from daliload.loader.stats import Clock, Skips
@@ -100,14 +100,14 @@ class Loader:
             ray_options=ray_options,
         )
         self.batch_size, self.drop_last = settings.batch_size, settings.drop_last
-        self._engine = Engine(source, recipe, settings)
-        self._progress = Progress(self._engine.epoch_size, self._engine.fingerprint)
+        self._producer = Producer(source, recipe, settings)
+        self._progress = Progress(self._producer.epoch_size, self._producer.fingerprint)
         self._clock, self._skips = Clock(), Skips(max_error_rate)
         self._turn = 0  # which iterator may move the saved position
 
     def __len__(self) -> int:
         """The batches of a whole epoch, the same on every rank."""
-        return self._engine.schedule.steps_from(0)
+        return self._producer.schedule.steps_from(0)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The next epoch, or the rest of the one that a loaded state stopped in."""
@@ -116,22 +116,27 @@ class Loader:
     @property
     def recipe(self) -> Recipe:
         """The recipe as it reads this data. Of a mixture: the loader's own, else the first part's."""
-        return self._engine.recipe
+        return self._producer.recipe
 
     @property
     def num_samples(self) -> int:
         """The samples in the source, without repeats."""
-        return self._engine.num_samples
+        return self._producer.num_samples
 
     @property
     def device(self) -> torch.device:
         """Where the batches are."""
-        return self._engine.device
+        return self._producer.device
 
     @property
     def sampler(self) -> SimpleNamespace:
         """Has `set_epoch`, for code that expects a `DistributedSampler`."""
         return SimpleNamespace(set_epoch=self.set_epoch)
+
+    @property
+    def remaining(self) -> int:
+        """The batches that the epoch of `state_dict()` has left."""
+        return self._producer.schedule.steps_from(self._progress.save()["offset"])
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the epoch of the next iterator."""
@@ -151,7 +156,7 @@ class Loader:
 
     def describe(self) -> dict[str, Any]:
         """`num_samples`, and under `batch` the (shape, dtype) of each tensor of a batch. Costs no epoch."""
-        _, batch, _ = self._engine.get(Step(self._progress.upcoming().epoch, 0))
+        _, batch, _ = self._producer.get(Step(self._progress.upcoming().epoch, 0))
         return {"num_samples": self.num_samples, "batch": _shapes(batch)}
 
     def stats(self) -> dict[str, Any]:
@@ -161,11 +166,11 @@ class Loader:
         caller waited, without `startup_seconds` for each epoch's first batch; `stage_seconds` for reading, planning and
         decoding; and, if the caller waited 5% of the time or more, the `bottleneck` among them with `advice`.
         """
-        return {**self._clock.report(self._engine.advice), "skipped": self._skips.count}
+        return {**self._clock.report(self._producer.advice), "skipped": self._skips.count}
 
     def close(self) -> None:
         """Release the workers and the pipeline. Iterating again starts new ones."""
-        self._engine.close()
+        self._producer.close()
 
     def __enter__(self) -> Self:
         return self
@@ -193,12 +198,12 @@ class _Epoch:
         if self._step is None:
             loader._turn += 1
             self._step, self._turn = loader._progress.begin(), loader._turn
-        if not loader._engine.schedule.steps_from(self._step.offset):
+        if not loader._producer.schedule.steps_from(self._step.offset):
             raise StopIteration
-        plan, batch, waits = loader._engine.get(self._step)
+        plan, batch, waits = loader._producer.get(self._step)
         loader._skips.add(plan)
         loader._clock.add(plan, asked, waits, first=self._first)
-        self._step, self._first = loader._engine.schedule.end_of(self._step), False
+        self._step, self._first = loader._producer.schedule.end_of(self._step), False
         if self._turn == loader._turn:
             loader._progress.position = self._step
         return batch

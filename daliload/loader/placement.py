@@ -12,8 +12,8 @@ import psutil
 import torch
 import torch.distributed as distributed
 
-from daliload.errors import check_count
-from daliload.processes import shared_cores, usable_cores
+from daliload.base.errors import check_count
+from daliload.base.processes import shared_cores, usable_cores
 
 _log = logging.getLogger("daliload")
 
@@ -158,4 +158,4 @@ def default_resources(cores: int, *, decodes: bool, gpu: bool) -> tuple[int, int
     """Workers and threads. On the CPU decoding takes most of the time, and otherwise planning does."""
     workers = max(1, cores // (2 if gpu else 8)) if decodes else cores
     may_fork = cores > 1 and not multiprocessing.current_process().daemon
-    return min(workers, 8) * may_fork, min(cores, 32) if decodes else 1
+    return min(workers, 8) if may_fork else 0, min(cores, 32) if decodes else 1

@@ -13,6 +13,8 @@ AHEAD = 1  # plans that have been taken from the workers, and not yet handed on
 
 
 class ReadAhead:
+    """Stays one plan ahead of its caller."""
+
     def __init__(self, workers: Workers, supply: Supply, waits: Waits) -> None:
         self._workers, self._supply, self._waits = workers, supply, waits
         self._reading: Future[Work] | None = None

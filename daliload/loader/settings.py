@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from daliload.cluster import ENGINES
-from daliload.config import plain
-from daliload.errors import check_choice, check_count, check_flags, check_fraction
+from daliload.base.cluster import ENGINES
+from daliload.base.config import plain
+from daliload.base.errors import check_choice, check_count, check_flags, check_fraction
 from daliload.pipeline.decoder import Decoder
 
 _WINDOW = 32
@@ -55,7 +55,7 @@ class Settings:
         if not isinstance(self.decoder, Decoder):
             raise ValueError(f"decoder must be a daliload.Decoder, not {self.decoder!r}.")
         required = {"batch_size": 1, "shuffle_window": 1, "lanes": 1, "repeats": 1, "seed": -(2**63)}
-        optional = {"epoch_size": 1, "num_threads": 1, "num_workers": int(self.engine == "ray")}
+        optional = {"epoch_size": 1, "num_threads": 1, "num_workers": 1 if self.engine == "ray" else 0}
         for name, least in (required | optional).items():
             if name in required or getattr(self, name) is not None:
                 check_count(name, getattr(self, name), least)

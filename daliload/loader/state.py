@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from daliload.errors import check_count
+from daliload.base.errors import check_count
 from daliload.order.schedule import Step
 
 VERSION = 1
@@ -18,6 +18,8 @@ def fingerprint(shards: list[list[tuple[str, int]]], **order: Any) -> dict[str, 
 
 
 class Progress:
+    """Follows `iter`, `set_epoch` and loaded states, and says where the next epoch starts."""
+
     def __init__(self, epoch_size: int, identity: dict[str, Any]) -> None:
         self._epoch_size, self._identity = epoch_size, identity
         self.position = Step(0, 0)  # just after the last batch that was handed out

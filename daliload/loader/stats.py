@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from daliload.errors import BadSample, DataError
-from daliload.plans import Plan
+from daliload.base.errors import BadSample, DataError
+from daliload.planning.plans import Plan
 
 _log = logging.getLogger("daliload")
 STAGES = ("reading", "planning", "decoding")
@@ -17,6 +17,8 @@ _NOTICEABLE = 0.05
 
 
 class Skips:
+    """Counts and logs bad samples, and gives up when they are too many."""
+
     def __init__(self, max_error_rate: float) -> None:
         self._rate = max_error_rate
         self.count = self._read = 0

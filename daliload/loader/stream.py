@@ -13,9 +13,9 @@ from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
 from daliload.pipeline.runner import DEPTH, Runner, release_memory
 from daliload.pipeline.tensors import assemble
+from daliload.planning.plans import Plan
 from daliload.planning.prefetch import Prefetcher
 from daliload.planning.workers import Workers
-from daliload.plans import Plan
 
 # The plans whose arrays may be in use at once: those in DALI's queue, the one that joins them, those that are read
 # ahead, and the last one that was handed out.
@@ -100,7 +100,7 @@ class Stream:
     def _feed(self, work: Work) -> None:
         if self._runner:
             with self.waits.of("decoding"):
-                self._runner.feed(work.packed, work.table, work.encoded)
+                self._runner.feed(work.bundle, work.table, work.encoded)
 
     def _stop_runner(self) -> None:
         runner, self._runner = self._runner, None

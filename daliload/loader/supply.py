@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from daliload.arrays import Array
-from daliload.errors import DataError
+from daliload.base.arrays import Array
+from daliload.base.errors import DataError
 from daliload.order.schedule import Schedule, Step
 from daliload.pipeline.reduction import read_reduced
 from daliload.pipeline.runner import Runner, Setup
+from daliload.pixels.table import BLANK_IMAGE
 from daliload.planning.planner import Planner
+from daliload.planning.plans import Plan
 from daliload.planning.workers import Ticket
-from daliload.plans import BLANK_IMAGE, Plan
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Work:
     """A batch on its way through DALI. Without a plan it is a blank, which keeps DALI's queue full."""
 
     ticket: Ticket
-    packed: Array
+    bundle: Array
     table: Array
     encoded: list[list[Array]]  # for each input, each row's image
     plan: Plan | None = None
@@ -73,4 +74,4 @@ class Supply:
     def _read(self, ticket: Ticket, plan: Plan) -> Work:
         table = plan.table.copy()
         encoded = [read_reduced(self.setup, *images, table, self._decoders) for images in plan.images.items()]
-        return Work(ticket, plan.packed, table, encoded, plan)
+        return Work(ticket, plan.bundle, table, encoded, plan)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daliload.arrays import Array, kernel, subkernel
-from daliload.draws import fold, uniform
+from daliload.base.arrays import Array, kernel, subkernel
+from daliload.base.draws import fold, uniform
 
 _SMALLEST_ALPHA = 1e-9
 _TRIES = 100

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daliload.arrays import Array, kernel
-from daliload.draws import below, choose, uniform
+from daliload.base.arrays import Array, kernel
+from daliload.base.draws import below, choose, uniform
 
 _FAILURES = 10
 
@@ -56,7 +56,8 @@ def hide_blocks(grid: int, most: int, smallest: int, aspect: float, keys: Array)
             added = 0
             for y in range(top, top + height):
                 for x in range(start, start + width):
-                    added += not hidden[row, y, x]
+                    if not hidden[row, y, x]:
+                        added += 1
             if 0 < added <= left:
                 hidden[row, top : top + height, start : start + width] = True
                 left, failures = left - added, 0

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged, kernel, subkernel
-from daliload.draws import below, fold, uniform
+from daliload.base.arrays import Array, Ragged, kernel, subkernel
+from daliload.base.draws import below, fold, uniform
 
 _BACK_OFF = 0.9
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged, kernel
-from daliload.draws import below, choose, fold, uniform
+from daliload.base.arrays import Array, Ragged, kernel
+from daliload.base.draws import below, choose, fold, uniform
 
 
 @kernel

@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from daliload.arrays import Array
-from daliload.draws import fold, key_of
+from daliload.base.arrays import Array
+from daliload.base.draws import fold, key_of
 from daliload.order.permutation import permute_each
 
 BLOCK = 1024

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daliload.arrays import Array
-from daliload.draws import fold, fold_each, key_of
+from daliload.base.arrays import Array
+from daliload.base.draws import fold, fold_each, key_of
 from daliload.order.permutation import permute_each
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daliload.arrays import Array, kernel
-from daliload.draws import fold
+from daliload.base.arrays import Array, kernel
+from daliload.base.draws import fold
 
 _ROUNDS = 8
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daliload.arrays import Array
+from daliload.base.arrays import Array
 
 
 class Step(NamedTuple):
@@ -17,6 +17,8 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
+    """How an epoch is cut into global batches, and which share of each is one rank's."""
+
     epoch_size: int
     batch_size: int
     drop_last: bool

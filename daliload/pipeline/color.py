@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daliload.arrays import Array, subkernel
-from daliload.plans import LUMA
+from daliload.base.arrays import Array, subkernel
+from daliload.pixels.table import LUMA
 
 _RED, _GREEN, _BLUE = map(np.float32, LUMA)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from daliload.errors import check_choice, check_count, check_flags, check_fraction
+from daliload.base.errors import check_choice, check_count, check_flags, check_fraction
 
 CPU_SETTINGS = ("cpu_resize", "cpu_reduce")
 

@@ -1,7 +1,6 @@
 """On the CPU, one compiled operator does all of an RGB view's work after decoding.
 
-DALI's CPU resize alone takes several times as long. Its Numba operator compiles its function anew in every process,
-which takes seconds, so this one hands DALI the addresses of cached functions instead.
+DALI's CPU resize alone takes several times as long.
 """
 
 from functools import partial
@@ -13,14 +12,14 @@ from numba import types
 from numba.extending import intrinsic
 from nvidia.dali import fn
 from nvidia.dali import types as dali
-from nvidia.dali.plugin.numba import NumbaFunction
 
-from daliload.arrays import Array, cached, subkernel
+from daliload.base.arrays import Array, cached, subkernel
 from daliload.pipeline.color import blur, gray, jitter, solarize
+from daliload.pipeline.internals import compiled_operator
 from daliload.pipeline.operators import normalisation, stored_layout
 from daliload.pipeline.resample import resample
-from daliload.plans import BOX, GRAY, HIDDEN, MATRIX, MEANS, SIGMA, SOLARIZE
-from daliload.views import View
+from daliload.pixels.table import BOX, GRAY, HIDDEN, MATRIX, MEANS, SIGMA, SOLARIZE
+from daliload.pixels.views import View
 
 # A view's constant settings. Six numbers follow them: each channel's scale, then its shift.
 _START, _CUBIC, _ANTIALIAS, _INTERLEAVED, _JITTER, _COLOR, _GRID, _AFFINE = range(8)
@@ -107,14 +106,6 @@ def _setup(out_shapes: int, _a: int, _b: int, in_shapes: int, _c: int, _d: int, 
             _words(outputs[sample], 3)[axis] = _words(inputs[3 * samples + sample], 4)[1 + axis]
 
 
-class _Cached(NumbaFunction):
-    def _get_run_fn_cpu(self, *_: Any) -> int:
-        return _run.address
-
-    def _get_setup_fn_cpu(self, _: Any) -> int:
-        return _setup.address
-
-
 def fused_view(image: Any, table: Any, start: int, view: View, dtype: Any) -> Any:
     """The same pixels as `operators.dali_view` gives, within rounding."""
     (mean, std), layout = normalisation(view), stored_layout(view)
@@ -127,6 +118,8 @@ def fused_view(image: Any, table: Any, start: int, view: View, dtype: Any) -> An
     ]
     settings = np.array([start, *switches, view.grid or 0, *(1 / std), *(-mean / std)], np.float32)
     shape = np.empty((0, *view.shape, 3) if layout == "HWC" else (0, 3, *view.shape), np.uint8)
-    operator = _Cached(None, [dali.FLOAT], [dali.UINT8, dali.FLOAT, dali.FLOAT, dali.UINT8], [3], [3, 1, 1, 4])
+    operator = compiled_operator(
+        _run.address, _setup.address, [dali.FLOAT], [dali.UINT8, dali.FLOAT, dali.FLOAT, dali.UINT8], [3], [3, 1, 1, 4]
+    )
     pixels = operator(image, table, dali.Constant(settings), dali.Constant(shape))
     return pixels if dtype == dali.FLOAT else fn.cast(pixels, dtype=dtype)

@@ -10,8 +10,9 @@ from nvidia.dali import types as dali
 from daliload.pipeline.decoder import CPU_SETTINGS, Decoder
 from daliload.pipeline.operators import dali_view
 from daliload.pipeline.parameters import Parameters
-from daliload.plans import READER_EXTENSION, Columns
-from daliload.views import Input, View
+from daliload.pixels.table import Columns
+from daliload.pixels.views import Input, View
+from daliload.planning.plans import READER_EXTENSION
 
 # For DALI's own reader: each input's tars, and the index files that steer it through them.
 Readers = Mapping[Input, tuple[Sequence[str], Sequence[str]]]
@@ -33,10 +34,10 @@ def _decodes_regions(decoder: Decoder, *, gpu: bool) -> bool:
 def define(
     columns: Columns, parameters: Parameters, decoder: Decoder, *, gpu: bool, readers: Readers | None = None
 ) -> dict[str, Any]:
-    """The outputs by name: "packed", "view N" for each view and, with `readers`, "origin N" for each input."""
-    packed = fn.external_source(name="packed", dtype=dali.UINT8, ndim=1, no_copy=True)
+    """The outputs by name: "bundle", "view N" for each view and, with `readers`, "origin N" for each input."""
+    bundle = fn.external_source(name="bundle", dtype=dali.UINT8, ndim=1, no_copy=True)
     # The output must own its memory, which the fed array does not.
-    outputs = {"packed": packed.gpu() if gpu else fn.copy(packed)}
+    outputs = {"bundle": bundle.gpu() if gpu else fn.copy(bundle)}
     images = {}
     for number, (wanted, start) in enumerate(columns.regions.items()):
         if readers:

@@ -6,10 +6,10 @@ import numpy as np
 from nvidia.dali import fn, math
 from nvidia.dali import types as dali
 
-from daliload.arrays import Array
+from daliload.base.arrays import Array
 from daliload.pipeline.parameters import Parameters
-from daliload.plans import BOX, FLIP, GRAY, HIDDEN, LUMA, MATRIX, MEANS, SIGMA, SOLARIZE
-from daliload.views import View
+from daliload.pixels.table import BOX, FLIP, GRAY, HIDDEN, LUMA, MATRIX, MEANS, SIGMA, SOLARIZE
+from daliload.pixels.views import View
 
 _FILTERS = {"bilinear": dali.INTERP_LINEAR, "bicubic": dali.INTERP_CUBIC, "nearest": dali.INTERP_NN}
 _NO_BLUR = 0.01  # DALI refuses a sigma of 0, and this one leaves all the weight on the centre.

@@ -11,7 +11,7 @@ import numpy as np
 from nvidia.dali import fn
 from nvidia.dali import types as dali
 
-from daliload.arrays import Array
+from daliload.base.arrays import Array
 
 _DTYPES = {np.int32: dali.INT32, np.float32: dali.FLOAT}
 

@@ -9,11 +9,11 @@ import torch
 from nvidia.dali import fn
 from nvidia.dali import types as dali
 
-from daliload.arrays import Array
+from daliload.base.arrays import Array
 from daliload.pipeline.graph import decode
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.runner import Setup
-from daliload.views import Input
+from daliload.pixels.views import Input
 
 Failures = dict[int, tuple[str, str]]  # row: field, cause
 _CAUSE = "the image data is damaged: the decoder fails on it"

@@ -9,14 +9,14 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged
+from daliload.base.arrays import Array, Ragged
 from daliload.pipeline.graph import uses_fused_kernel
 from daliload.pipeline.runner import Setup
-from daliload.plans import BOX
-from daliload.sources import image_headers as h
-from daliload.sources.images import jpeg_orientation
-from daliload.sources.members import Members
-from daliload.views import Input
+from daliload.pixels.table import BOX
+from daliload.pixels.views import Input
+from daliload.sources.content import image_headers as h
+from daliload.sources.content.images import jpeg_orientation
+from daliload.sources.content.members import Members
 
 _LARGE_IMAGE = 2_000_000  # pixels
 _LARGE_REGION = 250_000
@@ -105,7 +105,7 @@ def _decode(content: Array, region: Array, factor: int, *, upright: bool) -> tup
     pixels = np.flip(pixels.swapaxes(0, 1) if transposed else pixels, tuple(np.flatnonzero(mirrored).tolist()))
     # The last stored pixel may stand for fewer than `factor`, and mirroring brings it to the front.
     overhang = pixels.shape[:2] - np.array([width, height] if transposed else [height, width]) / factor
-    corner = region[:2] / factor + overhang * mirrored
+    corner = region[:2] / factor + np.where(mirrored, overhang, 0)
     (top, left), (bottom, right) = corner.astype(int), np.ceil(corner + region[2:] / factor).astype(int)
     return pixels[top:bottom, left:right], corner - (top, left)
 

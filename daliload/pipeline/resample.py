@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from daliload.arrays import Array, subkernel
-from daliload.pipeline.lanes import LANES, SIDE, load, multiply_add, spread, store, transpose, whole_levels
+from daliload.base.arrays import Array, subkernel
+from daliload.pipeline.vectors import LANES, SIDE, load, multiply_add, spread, store, transpose, whole_levels
 
 
 @subkernel

@@ -8,17 +8,20 @@ import torch
 from nvidia.dali import Pipeline, backend
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-from daliload.arrays import Array
+from daliload.base.arrays import Array
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.graph import Readers, define
+from daliload.pipeline.internals import shut_down
 from daliload.pipeline.parameters import Parameters
-from daliload.plans import Columns
+from daliload.pixels.table import Columns
 
 DEPTH = 2  # the batches that DALI works on ahead
 
 
 @dataclass(frozen=True)
 class Setup:
+    """What a pipeline is built from."""
+
     columns: Columns
     batch_size: int
     device: torch.device
@@ -49,8 +52,8 @@ class Runner:
         self._pipeline.build()
         self._iterator = DALIGenericIterator(self._pipeline, list(outputs), prepare_first_batch=False)
 
-    def feed(self, packed: Array, table: Array, encoded: Sequence[list[Array]]) -> None:
-        self._pipeline.feed_input("packed", packed)
+    def feed(self, bundle: Array, table: Array, encoded: Sequence[list[Array]]) -> None:
+        self._pipeline.feed_input("bundle", bundle)
         self._fed.append(self._parameters.values(table))
         for name, value in self._fed[-1].items():
             self._pipeline.feed_input(name, value)
@@ -62,7 +65,7 @@ class Runner:
 
     def close(self) -> None:
         """Wait for DALI's threads, after which the fed arrays may go."""
-        self._pipeline._shutdown()
+        shut_down(self._pipeline)
 
 
 def release_memory(setup: Setup) -> None:

@@ -7,19 +7,20 @@ import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
-from daliload.arrays import Path, nested
-from daliload.errors import require
+from daliload.base.arrays import Address, nested
+from daliload.base.errors import require
 from daliload.pipeline.operators import stored_layout
-from daliload.plans import ABSENT, Columns, Plan
-from daliload.views import View
+from daliload.pixels.table import Columns
+from daliload.pixels.views import View
+from daliload.planning.plans import ABSENT, Plan
 
 
 def assemble(plan: Plan, outputs: Mapping[str, torch.Tensor], columns: Columns) -> dict[str, Any]:
-    flat = outputs["packed"].view(-1)
-    found: dict[Path, Any] = dict(plan.lists)
-    for path, slot in plan.slots.items():
+    flat = outputs["bundle"].view(-1)
+    found: dict[Address, Any] = dict(plan.lists)
+    for address, slot in plan.slots.items():
         # DLPack gives each slice a storage of its own: `torch.save` refuses views of one storage that differ in dtype.
-        found[path] = from_dlpack(
+        found[address] = from_dlpack(
             to_dlpack(flat[slot.start : slot.end].view(getattr(torch, slot.dtype)).view(slot.shape))
         )
     for number, (name, view) in enumerate(columns.views.items()):
@@ -27,7 +28,7 @@ def assemble(plan: Plan, outputs: Mapping[str, torch.Tensor], columns: Columns) 
         if (absent := found.get((ABSENT, name))) is not None:
             pixels.masked_fill_(absent.view(-1, *[1] * (pixels.ndim - 1)), 0)
         found[tuple(name.split("/"))] = pixels
-    return nested({path: found[path] for path in plan.order})
+    return nested({address: found[address] for address in plan.order})
 
 
 def _finished(pixels: torch.Tensor, view: View) -> torch.Tensor:

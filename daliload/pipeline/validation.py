@@ -6,9 +6,10 @@ from nvidia.dali import Pipeline, __version__, backend
 
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.graph import Readers, define
+from daliload.pipeline.internals import operators_of
 from daliload.pipeline.parameters import Parameters
-from daliload.plans import Columns
-from daliload.views import View
+from daliload.pixels.table import Columns
+from daliload.pixels.views import View
 
 
 def dali_version() -> str:
@@ -24,7 +25,7 @@ def gpu_operators(views: Mapping[str, View], readers: Readers | None = None) -> 
     for name, output in outputs.items():
         if output.device != "gpu" and not name.startswith("origin"):
             raise RuntimeError(f"The output {name!r} is not on the GPU.")
-    operators = [(instance._op.schema.Name(), instance._op.device) for instance in pipeline._ops]
+    operators = operators_of(pipeline)
     for name, device in operators:
         if device not in backend.GetSchema(name).GetSupportedBackends():
             raise RuntimeError(f"DALI's {name} has no back end for {device!r}.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from daliload.errors import check_count
+from daliload.base.errors import check_count
 from daliload.recipes.base import Recipe
 
 

@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array, Path, leaves
-from daliload.draws import Random
-from daliload.errors import BadSample, DataError, RejectedError, listed
+from daliload.base.arrays import Address, Array, leaves
+from daliload.base.draws import Random
+from daliload.base.errors import BadSample, DataError, RejectedError, listed
 from daliload.order.passes import Passes
+from daliload.pixels.views import Crops, Input
 from daliload.planning.mixture import Part
 from daliload.planning.survey import SourceSurveyor
 from daliload.recipes.base import Adaptive, Recipe
-from daliload.recipes.samples import Samples
-from daliload.sources.dataset import Dataset
-from daliload.sources.formats import open_dataset, select
-from daliload.sources.images import Images
-from daliload.sources.rows import Rows
+from daliload.recipes.fields import CONVENTIONS
+from daliload.recipes.samples import Reading, Samples
+from daliload.sources.content.images import Images
+from daliload.sources.formats.dataset import Dataset
+from daliload.sources.formats.rows import Rows
+from daliload.sources.opening import open_dataset
 from daliload.sources.source import as_source
-from daliload.views import Crops, Input
 
 ATTEMPTS = 100
 # Samples that only the decoder found bad: (row, attempt), with the field and the cause.
@@ -32,7 +33,7 @@ class Draft:
     """What a recipe made of some rows."""
 
     rows: Rows
-    values: dict[Path, Any]  # arrays, lists and Crops
+    values: dict[Address, Any]  # arrays, lists and Crops
     images: dict[str, Images]
     read_seconds: float
     attempts: Array = field(default_factory=lambda: np.empty(0, np.int64))
@@ -54,7 +55,7 @@ def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False) 
             raise ValueError(f"A view shows {wanted.field!r}, which is not among the fields {listed(recipe.fields)}.")
         if sum(other.field == wanted.field for other in inputs) > 1:
             raise ValueError(f"The views of {wanted.field!r} differ in channels or exif_transpose. Use two fields.")
-    dataset = open_dataset(source, recipe.fields, strict=strict)
+    dataset = open_dataset(source, recipe.fields, CONVENTIONS, strict=strict)
     dataset.count(scan_all=scan_all)
     return dataset, recipe
 
@@ -64,37 +65,41 @@ def draft_rows(rows: Rows, recipe: Recipe, random: Random, refused: Mapping[int,
     started = time.perf_counter()
     if faults := rows.faults() | {row: rows.bad(row, *reason) for row, reason in refused.items()}:
         raise RejectedError(faults)
-    samples, opening = Samples(rows, recipe.views.values()), time.perf_counter() - started
+    reading = Reading(seconds=time.perf_counter() - started)
+    samples = Samples(rows, recipe.views.values(), reading)
     values = dict(leaves(recipe.plan(samples, random)))
     _check_values(values, recipe, len(rows))
-    images = {view.field: samples._inspect(view.field) for view in recipe.views.values()}
-    return Draft(rows, values, images, opening + samples._read_seconds)
+    for unread in {view.field: None for view in recipe.views.values() if view.field not in reading.images}:
+        samples.sizes(unread)
+    return Draft(rows, values, reading.images, reading.seconds)
 
 
-def _check_values(values: dict[Path, Any], recipe: Recipe, count: int) -> None:
+def _check_values(values: dict[Address, Any], recipe: Recipe, count: int) -> None:
     owner = f"{type(recipe).__name__}.plan"
-    cropped = {"/".join(path) for path, value in values.items() if isinstance(value, Crops)}
+    cropped = {"/".join(address) for address, value in values.items() if isinstance(value, Crops)}
     if cropped != set(recipe.views):
         raise ValueError(
             f"{owner} must return a Crops for each view ({listed(recipe.views)}), not [{listed(cropped)}]."
         )
-    for path, value in values.items():
+    for address, value in values.items():
         if isinstance(value, Crops):
             value.box = np.asarray(value.box)
             if value.box.shape != (count, 4) or value.box.dtype.kind not in "iu":
-                raise ValueError(f"{owner}: the box of {'/'.join(path)!r} must be an integer array [batch, 4].")
+                raise ValueError(f"{owner}: the box of {'/'.join(address)!r} must be an integer array [batch, 4].")
             if value.box[:, 2:].min() < 1 or np.abs(value.box).max() > 2**23:
-                raise ValueError(f"{owner}: a box of {'/'.join(path)!r} is empty, or millions of pixels long.")
+                raise ValueError(f"{owner}: a box of {'/'.join(address)!r} is empty, or millions of pixels long.")
             continue
         numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim
         if not (numeric or isinstance(value, list)) or len(value) != count:
             raise ValueError(
-                f"{owner}: {'/'.join(path)!r} must be a numeric array or a list, with a row for each sample."
+                f"{owner}: {'/'.join(address)!r} must be a numeric array or a list, with a row for each sample."
             )
 
 
 @dataclass
 class OpenPart:
+    """A mixture's part, or a plain source, with its data opened and its order."""
+
     dataset: Dataset
     recipe: Recipe
     passes: Passes
@@ -104,7 +109,7 @@ class OpenPart:
         attempts, random = np.zeros_like(inner), Random(seed, positions)
         bad: list[BadSample] = []
         while True:
-            rows = select(self.dataset, *self.passes.locate(inner, attempts))
+            rows = self.dataset.rows(*self.passes.locate(inner, attempts))
             refused = {row: reason for (row, attempt), reason in banned.items() if attempts[row] == attempt}
             try:
                 draft = draft_rows(rows, self.recipe, random, refused)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daliload.arrays import Array
+from daliload.base.arrays import Array
+from daliload.pixels.table import BLANK_IMAGE, BOX, FLIP, GRAY, HIDDEN, LUMA, MATRIX, MEANS, SIGMA, SOLARIZE, Columns
+from daliload.pixels.views import Color, Crops, Input, View
 from daliload.planning.parts import Draft
-from daliload.plans import BLANK_IMAGE, BOX, FLIP, GRAY, HIDDEN, LUMA, MATRIX, MEANS, SIGMA, SOLARIZE, Columns
-from daliload.sources.members import Encoding, Files, Members
-from daliload.views import Color, Crops, Input, View
+from daliload.sources.content.members import Encoding, Files, Members
 
 _TO_GRAY = np.array([LUMA] * 3)
 _TO_YIQ = np.array([LUMA, [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -52,7 +52,7 @@ def _region(crops: list[Crops], sizes: Array) -> tuple[Array, Array]:
         np.minimum(low, found.box[:, :2], out=low, where=shown[:, None])
         np.maximum(high, found.box[:, :2] + found.box[:, 2:], out=high, where=shown[:, None])
         needed |= shown
-    low = low.clip(0, sizes - 1) * needed[:, None]
+    low = np.where(needed[:, None], low.clip(0, sizes - 1), 0)
     return np.concatenate([low, high.clip(low + 1, sizes) - low], axis=1), needed
 
 
@@ -103,7 +103,7 @@ def _joined(pieces: list[tuple[Array, Array, Members]], count: int) -> Members:
     for rows, needed, members in pieces:
         held = members.file < 0
         file[rows[needed]] = np.where(held, -1, members.file + len(paths))[needed]
-        offset[rows[needed]] = (members.offset + held * sum(map(len, data)))[needed]
+        offset[rows[needed]] = (members.offset + np.where(held, sum(map(len, data)), 0))[needed]
         size[rows[needed]] = members.size[needed]
         owners += [(members.files, number) for number in range(len(members.files.paths))]
         paths += members.files.paths

@@ -6,23 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array, Path
+from daliload.base.arrays import Address, Array
 from daliload.order.blend import BLOCK, Blend
 from daliload.order.schedule import Schedule, Step
+from daliload.pixels.table import Columns
+from daliload.pixels.views import Crops, View
 from daliload.planning.parts import Banned, Draft, OpenPart
 from daliload.planning.pixels import describe_pixels
-from daliload.plans import ABSENT, Columns, Plan, pack_arrays
-from daliload.sources.members import Members
-from daliload.views import Crops, View
+from daliload.planning.plans import ABSENT, Plan, bundle_arrays
+from daliload.sources.content.members import Members
 
 
 class Planner:
+    """Finds a step's samples in the order, has each part's recipe draft its rows, and joins the drafts."""
+
     def __init__(self, parts: Sequence[OpenPart], blend: Blend, *, seed: int, skip: bool, with_info: bool) -> None:
         self.parts, self.blend = parts, blend
         self._seed, self._skip, self._with_info = seed, skip, with_info
         self.columns = Columns(_shared_views(parts))
         self.remote = any(part.dataset.remote for part in parts)
-        self._template: dict[Path, Any] = {}  # for a mixture: each key's value where a part lacks it
+        self._template: dict[Address, Any] = {}  # for a mixture: each key's value where a part lacks it
 
     def prepare(self, schedule: Schedule, step: Step, *, local_only: bool = False) -> None:
         """Look for the recipes' fields, and learn a mixture's keys. Reads only shards that this rank needs soon."""
@@ -30,13 +33,13 @@ class Planner:
             return
         soon = schedule.positions(step)[0][0] + schedule.lanes * np.arange(BLOCK if len(self.parts) > 1 else 1)
         owners, inner = self.blend.locate(soon)
-        template: dict[Path, Any] = {}
+        template: dict[Address, Any] = {}
         for number, part in enumerate(self.parts):
             first = np.append(inner[owners == number], soon[0] % schedule.lanes)[:1]
             part.dataset.check_fields(int(part.passes.locate(first, np.zeros(1, np.int64))[0][0]))
             if len(self.parts) > 1:
-                for path, value in part.draft(self._seed, soon[:1], first, {}, skip=True).values.items():
-                    _add_to_template(template, path, value, part.recipe.absent("/".join(path)))
+                for address, value in part.draft(self._seed, soon[:1], first, {}, skip=True).values.items():
+                    _add_to_template(template, address, value, part.recipe.absent("/".join(address)))
         self._template = template
 
     def plan(self, schedule: Schedule, step: Step, banned: Banned | None = None, room: Array | None = None) -> Plan:
@@ -60,35 +63,35 @@ class Planner:
         plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
         return plan
 
-    def _merged(self, drafts: list[tuple[Array, Draft]], count: int) -> dict[Path, Any]:
-        values: dict[Path, Any] = {}
-        for path, filler in self._template.items():
+    def _merged(self, drafts: list[tuple[Array, Draft]], count: int) -> dict[Address, Any]:
+        values: dict[Address, Any] = {}
+        for address, filler in self._template.items():
             if isinstance(filler, Crops):
-                values[path] = filler
+                values[address] = filler
             elif isinstance(filler, list):
-                values[path] = filler * count
+                values[address] = filler * count
                 for rows, draft in drafts:
-                    for row, value in zip(rows, draft.values.get(path, ()), strict=False):
-                        values[path][row] = value
+                    for row, value in zip(rows, draft.values.get(address, ()), strict=False):
+                        values[address][row] = value
             else:
-                values[path] = np.empty((count, *filler.shape[1:]), filler.dtype)
+                values[address] = np.empty((count, *filler.shape[1:]), filler.dtype)
                 for rows, draft in drafts:
-                    values[path][rows] = draft.values.get(path, filler)
+                    values[address][rows] = draft.values.get(address, filler)
         return values
 
 
 def _build_plan(
-    values: dict[Path, Any], drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int, room: Array | None
+    values: dict[Address, Any], drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int, room: Array | None
 ) -> Plan:
     table, images, present = describe_pixels(drafts, columns, count)
-    arrays = {path: value for path, value in values.items() if isinstance(value, np.ndarray)}
+    arrays = {address: value for address, value in values.items() if isinstance(value, np.ndarray)}
     arrays |= {(ABSENT, name): ~shown for name, shown in present.items() if not shown.all()}
     return Plan(
         count,
         table,
         images,
-        *pack_arrays(arrays, count, room),
-        lists={path: value for path, value in values.items() if isinstance(value, list)},
+        *bundle_arrays(arrays, count, room),
+        lists={address: value for address, value in values.items() if isinstance(value, list)},
         order=list(values),
         bad=[bad for _, draft in drafts for bad in draft.bad],
         read_seconds=sum(draft.read_seconds for _, draft in drafts),
@@ -116,7 +119,7 @@ def _shared_views(parts: Sequence[OpenPart]) -> dict[str, View]:
     return views
 
 
-def _add_to_template(template: dict[Path, Any], path: Path, value: Any, absent: Any) -> None:
+def _add_to_template(template: dict[Address, Any], address: Address, value: Any, absent: Any) -> None:
     def form(filler: Any) -> str:
         return f"{filler.dtype}{list(filler.shape[1:])}" if isinstance(filler, np.ndarray) else type(filler).__name__
 
@@ -127,8 +130,8 @@ def _add_to_template(template: dict[Path, Any], path: Path, value: Any, absent: 
         if isinstance(value, list)
         else value
     )
-    if form(template.setdefault(path, filler)) != form(filler):
+    if form(template.setdefault(address, filler)) != form(filler):
         raise ValueError(
-            f"The mixture's recipes differ in {'/'.join(path)!r}: {form(template[path])} and {form(filler)}. "
+            f"The mixture's recipes differ in {'/'.join(address)!r}: {form(template[address])} and {form(filler)}. "
             "Give them the same lengths and sizes."
         )

@@ -8,13 +8,15 @@ from contextlib import suppress
 from daliload.order.schedule import Schedule, Step
 from daliload.planning.parts import OpenPart
 from daliload.planning.planner import Planner
-from daliload.sources.dataset import Dataset
+from daliload.sources.formats.dataset import Dataset
 
 _log = logging.getLogger("daliload")
 _THREADS = 4
 
 
 class Prefetcher:
+    """Follows the stream's position, and keeps a few threads downloading what comes next."""
+
     def __init__(self, planner: Planner, schedule: Schedule) -> None:
         self._planner, self._schedule = planner, schedule
         self._jobs: queue.SimpleQueue[tuple[Dataset, int] | None] = queue.SimpleQueue()

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any
 
-from daliload.cluster import connect
+from daliload.base.cluster import connect
 from daliload.order.schedule import Schedule
 from daliload.planning.planner import Planner
 from daliload.planning.prefetch import Prefetcher
@@ -42,7 +42,7 @@ class RayWorkers(Workers):
         result: Result = self._ray.get(self._pending.popleft())
         if result.plan:
             # Ray's arrays are read-only views of its object store, which DALI refuses.
-            result.plan.packed, result.plan.table = result.plan.packed.copy(), result.plan.table.copy()
+            result.plan.bundle, result.plan.table = result.plan.bundle.copy(), result.plan.table.copy()
         return result
 
     def close(self) -> None:

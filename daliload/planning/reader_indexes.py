@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from daliload.errors import DataError
+from daliload.base.errors import DataError
 from daliload.order.schedule import Schedule, Step
+from daliload.pixels.views import Input
 from daliload.planning.planner import Planner
-from daliload.plans import READER_EXTENSION
-from daliload.sources.formats import select
-from daliload.views import Input
+from daliload.planning.plans import READER_EXTENSION
 
 _STEPS_AT_ONCE = 64
 _BLOCK = 512
@@ -26,7 +25,7 @@ def write_indexes(
     for start in range(0, len(offsets), _STEPS_AT_ONCE):
         steps = [Step(step.epoch, offset) for offset in offsets[start : start + _STEPS_AT_ONCE]]
         positions = np.concatenate([schedule.positions(one)[0] for one in steps])
-        rows = select(part.dataset, *part.passes.locate(positions, np.zeros_like(positions)))
+        rows = part.dataset.rows(*part.passes.locate(positions, np.zeros_like(positions)))
         for wanted, found in entries.items():
             members = rows.members(wanted.field)
             # A missing image reads one byte of a header. The planner raises before that batch is taken.

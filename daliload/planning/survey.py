@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from daliload.errors import DataError, RejectedError
+from daliload.base.errors import DataError, RejectedError
 from daliload.recipes.base import Survey
+from daliload.recipes.fields import CONVENTIONS, Field
 from daliload.recipes.samples import Samples
-from daliload.sources.dataset import Dataset
-from daliload.sources.fields import Field
-from daliload.sources.formats import open_dataset, select
+from daliload.sources.formats.dataset import Dataset
+from daliload.sources.formats.text_tables import kind_of
+from daliload.sources.opening import open_dataset
 from daliload.sources.source import Source
-from daliload.sources.text_tables import kind_of
 
 
 class SourceSurveyor:
@@ -20,7 +20,7 @@ class SourceSurveyor:
         self._source = source
 
     def survey(self) -> Survey:
-        dataset = open_dataset(self._source, {}, strict=False)
+        dataset = open_dataset(self._source, {}, CONVENTIONS, strict=False)
         notes = dataset.first_notes()
         if not notes.stored:
             raise DataError(f"{dataset.label(0)} has no rows. Check that it was saved or downloaded whole.")
@@ -43,7 +43,7 @@ class SourceSurveyor:
         return _values(dataset, shard, np.arange(min(dataset.counts[shard], 200)))
 
     def _open(self, field: Field) -> Dataset:
-        dataset = open_dataset(self._source, {"value": field}, strict=False)
+        dataset = open_dataset(self._source, {"value": field}, CONVENTIONS, strict=False)
         dataset.count()
         return dataset
 
@@ -51,7 +51,7 @@ class SourceSurveyor:
 def _values(dataset: Dataset, shard: int, rows: Any) -> list[Any]:
     """Those that can be read. The loader reports the others when it meets them."""
     while len(rows):
-        selected = select(dataset, np.full(len(rows), shard), rows)
+        selected = dataset.rows(np.full(len(rows), shard), rows)
         try:
             if faults := selected.faults():
                 raise RejectedError(faults)

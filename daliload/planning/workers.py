@@ -12,17 +12,19 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from daliload.arrays import Array
-from daliload.errors import DataError
+from daliload.base.arrays import Array
+from daliload.base.errors import DataError
+from daliload.base.processes import settle_worker
 from daliload.order.schedule import Schedule, Step
 from daliload.planning.planner import Planner, for_another_process
-from daliload.plans import Plan
-from daliload.processes import settle_worker
+from daliload.planning.plans import Plan
 
 _PREFETCH = 2  # tickets that each worker holds
 
 
 class Ticket(NamedTuple):
+    """A request for one step's plan."""
+
     generation: int  # counts the seeks, so that what was planned before one can be told apart
     step: Step | None  # None beyond the horizon
     serial: int
@@ -85,6 +87,8 @@ def _portable(error: Exception) -> Exception:
 
 
 class Workers(ABC):
+    """Gives the result of each ticket, in order."""
+
     def __init__(self, planner: Planner, schedule: Schedule) -> None:
         self._planner, self._schedule = planner, schedule
         self.tickets = Tickets(schedule)
@@ -113,8 +117,8 @@ class _Plans(Dataset[Result]):
     def __getitem__(self, ticket: Ticket) -> Result:
         room = self._rooms[ticket.serial % len(self._rooms)]
         result = serve(self._planner, self._schedule, ticket, inline=False, room=room)
-        if result.plan and np.may_share_memory(result.plan.packed, room):
-            result.plan.packed = result.plan.packed.shape
+        if result.plan and np.may_share_memory(result.plan.bundle, room):
+            result.plan.bundle = result.plan.bundle.shape
         return result
 
 
@@ -139,12 +143,12 @@ class ForkedWorkers(Workers):
         if self._results is None:
             # Planning the first step here loads the kernels once, for the forks to inherit.
             first = serve(self._planner, self._schedule, next(self.tickets))
-            self._start(first.plan.packed.shape[1] + 64 if first.plan else 0)
+            self._start(first.plan.bundle.shape[1] + 64 if first.plan else 0)
             return first
         result: Result = next(self._results)
-        if result.plan and isinstance(shape := result.plan.packed, tuple):
+        if result.plan and isinstance(shape := result.plan.bundle, tuple):
             room = self._rooms[result.ticket.serial % len(self._rooms)]
-            result.plan.packed = room[: shape[0] * shape[1]].reshape(shape)
+            result.plan.bundle = room[: shape[0] * shape[1]].reshape(shape)
         return result
 
     def _start(self, row_bytes: int) -> None:

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from daliload.draws import Random
+from daliload.base.draws import Random
+from daliload.pixels.views import View
+from daliload.recipes.fields import Field
 from daliload.recipes.samples import Samples
-from daliload.sources.fields import Field
-from daliload.views import View
 
 
 class Recipe(ABC):

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged
-from daliload.draws import Random
-from daliload.errors import DataError, check_count, check_flags, check_fraction, listed, suggestion
+from daliload.base.arrays import Array, Ragged
+from daliload.base.draws import Random
+from daliload.base.errors import DataError, check_count, check_flags, check_fraction, listed, suggestion
 from daliload.masking.tokens import mask_tokens, order_segments
 from daliload.recipes.base import Adaptive, Recipe, Survey, Surveyor
+from daliload.recipes.fields import Field
 from daliload.recipes.presets import PRESET, Preset
 from daliload.recipes.samples import Samples
 from daliload.recipes.tokenizer import load_tokenizer, special_id
-from daliload.sources.fields import Field
-from daliload.sources.values import as_number
+from daliload.sources.content.values import as_number
 
 IGNORED = -100
 _LABELS = ("label", "gold_label", "is_duplicate", "quality", "score", "cls", "labels")

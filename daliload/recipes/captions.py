@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from daliload.arrays import Array
+from daliload.base.arrays import Array
 from daliload.recipes.samples import Samples
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daliload.arrays import Array
-from daliload.draws import Random
+from daliload.base.arrays import Array
+from daliload.base.draws import Random
 
 
 def whole_image(sizes: Array) -> Array:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array
-from daliload.draws import Random
-from daliload.errors import check_choice, check_count, check_fraction
+from daliload.base.arrays import Array
+from daliload.base.draws import Random
+from daliload.base.errors import check_choice, check_count, check_fraction
+from daliload.pixels.views import Crops, View
 from daliload.recipes.captions import read_captions
 from daliload.recipes.crops import center_crop, check_range, random_resized_crop, whole_image
+from daliload.recipes.fields import Field
 from daliload.recipes.presets import PRESET, Preset
 from daliload.recipes.samples import Samples
 from daliload.recipes.tokenizer import encode, load_tokenizer, special_id
-from daliload.sources.fields import Field
-from daliload.views import Crops, View
 
 
 @dataclass(kw_only=True, eq=False)

@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 from tokenizers import pre_tokenizers
 
-from daliload.arrays import Array, Ragged
-from daliload.draws import Random
-from daliload.errors import check_count, check_flags, check_fraction
+from daliload.base.arrays import Array, Ragged
+from daliload.base.draws import Random
+from daliload.base.errors import check_count, check_flags, check_fraction
 from daliload.masking.patches import hide_blocks
 from daliload.masking.tokens import hide_poisson_spans
+from daliload.pixels.views import Crops
 from daliload.recipes.bert import IGNORED
 from daliload.recipes.crops import whole_image
+from daliload.recipes.fields import Field
 from daliload.recipes.images import ImagePreset
 from daliload.recipes.presets import PRESET
 from daliload.recipes.samples import Samples
 from daliload.recipes.tokenizer import load_tokenizer, special_id
 from daliload.recipes.words import Words
-from daliload.sources.fields import IMAGE_EXTENSIONS, Field
-from daliload.views import Crops
+from daliload.sources.content.extensions import IMAGE_EXTENSIONS
 
 SCALE = 1000
 _COLUMNS = ("text", "x", "y", "x2", "y2")

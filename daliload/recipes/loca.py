@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array, kernel
-from daliload.draws import Random, below, uniform
-from daliload.errors import check_count, check_flags, check_fraction, suggestion
+from daliload.base.arrays import Array, kernel
+from daliload.base.draws import Random, below, uniform
+from daliload.base.errors import check_count, check_flags, check_fraction, suggestion
+from daliload.pixels.views import Color, Crops
 from daliload.recipes.crops import check_range
+from daliload.recipes.fields import Field
 from daliload.recipes.images import ImagePreset
 from daliload.recipes.presets import PRESET, preset_settings
 from daliload.recipes.samples import Samples
-from daliload.sources.fields import Field
-from daliload.views import Color, Crops
 
 _TRIES = 100
 _LEAST_OVERLAP = 0.1
@@ -91,7 +91,7 @@ class Loca(ImagePreset):
         }
 
     def _steps(self, kind: _Kind) -> tuple[str, ...]:
-        chances = (self.color_jitter, self.grayscale, self.blur * kind.blur, self.solarize * kind.solarize)
+        chances = (self.color_jitter, self.grayscale, self.blur and kind.blur, self.solarize and kind.solarize)
         return tuple(
             step for step, chance in zip(("jitter", "gray", "blur", "solarize"), chances, strict=True) if chance
         )
@@ -117,7 +117,9 @@ class Loca(ImagePreset):
         return batch
 
     def _color(self, draws: Array, kind: _Kind) -> Color:
-        changes = (2 * draws[:4] - 1) * np.array(self.jitter_strength)[:, None] * (draws[4] < self.color_jitter)
+        changes = np.where(
+            draws[4] < self.color_jitter, (2 * draws[:4] - 1) * np.array(self.jitter_strength)[:, None], 0
+        )
         low, high = self.blur_sigma
         return Color(
             offset=changes[0],
@@ -125,8 +127,8 @@ class Loca(ImagePreset):
             saturation=1 + changes[2],
             hue=changes[3],
             gray=draws[5] < self.grayscale,
-            blur=(low + draws[6] * (high - low)) * (draws[7] < self.blur * kind.blur),
-            solarize=draws[8] < self.solarize * kind.solarize,
+            blur=np.where(self.blur & (draws[7] < kind.blur), low + draws[6] * (high - low), 0),
+            solarize=self.solarize & (draws[8] < kind.solarize),
         )
 
     def absent(self, key: str) -> Any:

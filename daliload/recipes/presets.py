@@ -5,8 +5,8 @@ import pydoc
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from daliload.config import CONF, names_in, plain, read_yaml
-from daliload.errors import check_choice, suggestion
+from daliload.base.config import CONF, names_in, plain, read_yaml
+from daliload.base.errors import check_choice, suggestion
 from daliload.recipes.base import Recipe
 
 

@@ -1,27 +1,36 @@
 """A batch of stored samples, as a recipe reads it."""
 
 import builtins
+import dataclasses
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from daliload.arrays import Array, Ragged
-from daliload.errors import RejectedError, suggestion
-from daliload.sources import values as stored
-from daliload.sources.images import Images, inspect_images
-from daliload.sources.members import GZIPPED, Encoding, Members
-from daliload.sources.npy import read_alike, read_archive
-from daliload.sources.rows import Rows
-from daliload.views import Input, View
+from daliload.base.arrays import Array, Ragged
+from daliload.base.errors import RejectedError, suggestion
+from daliload.pixels.views import Input, View
+from daliload.sources.content import values as stored
+from daliload.sources.content.images import Images, inspect_images
+from daliload.sources.content.members import GZIPPED, Encoding, Members
+from daliload.sources.content.npy import read_alike, read_archive
+from daliload.sources.formats.rows import Rows
 
 _Result = TypeVar("_Result")
 _Parts = Sequence[str] | None
 _decoder = cache(msgspec.json.Decoder)
+
+
+@dataclass
+class Reading:
+    """What planning learns from a recipe's use of its `Samples`."""
+
+    images: dict[str, Images] = dataclasses.field(default_factory=dict)  # by field, those whose sizes were asked for
+    seconds: float = 0.0
 
 
 class Samples:
@@ -31,11 +40,10 @@ class Samples:
     the recipe again. `parts` names, for each sample, the part to read of a `Field(parts=True)`.
     """
 
-    def __init__(self, rows: Rows, views: Iterable[View]) -> None:
+    def __init__(self, rows: Rows, views: Iterable[View], reading: Reading | None = None) -> None:
         self._rows, self._source = rows, rows.dataset.source
         self._inputs = {view.field: Input.of(view) for view in views}
-        self._images: dict[str, Images] = {}
-        self._read_seconds = 0.0
+        self._reading = reading or Reading()
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -138,7 +146,7 @@ class Samples:
         return Ragged.of_arrays(self.map(field, _flat_integers, self._arrays(field, members, contents)))
 
     def _inspect(self, field: str, parts: _Parts = None) -> Images:
-        if field not in self._images:
+        if field not in self._reading.images:
             wanted, members = self._inputs[field], self._located(field, parts)
             started = time.perf_counter()
             images = inspect_images(
@@ -147,10 +155,10 @@ class Samples:
                 upright=wanted.exif_transpose,
                 max_pixels=self._source.max_pixels,
             )
-            self._read_seconds += time.perf_counter() - started
+            self._reading.seconds += time.perf_counter() - started
             self._reject(field, images.faults)
-            self._images[field] = images
-        return self._images[field]
+            self._reading.images[field] = images
+        return self._reading.images[field]
 
     def _members(self, field: str, parts: _Parts) -> Members:
         declared = self._rows.dataset.fields
@@ -161,7 +169,7 @@ class Samples:
     def _read(self, field: str, parts: _Parts) -> tuple[Members, Ragged]:
         members = self._located(field, parts)
         started, contents = time.perf_counter(), members.read()
-        self._read_seconds += time.perf_counter() - started
+        self._reading.seconds += time.perf_counter() - started
         return members, contents
 
     def _located(self, field: str, parts: _Parts) -> Members:
@@ -181,7 +189,7 @@ class Samples:
                 field, lambda data, zipped: stored.gunzip(data, limit) if zipped else data, contents, gzipped
             )
             members = replace(Members.in_memory(Ragged.of_bytes(unpacked)), encoding=members.encoding & ~GZIPPED)
-        self._read_seconds += time.perf_counter() - started
+        self._reading.seconds += time.perf_counter() - started
         return members
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from daliload.arrays import Array, Ragged
-from daliload.errors import listed
+from daliload.base.arrays import Array, Ragged
+from daliload.base.errors import listed
 
 
 def load_tokenizer(tokenizer: Any) -> tokenizers.Tokenizer:

@@ -6,7 +6,7 @@ from itertools import chain
 
 import tokenizers
 
-from daliload.arrays import Ragged
+from daliload.base.arrays import Ragged
 
 _REMEMBERED = 200_000
 # These treat a text as they would its words one by one.

@@ -1,22 +1,12 @@
 """The user's description of where data is and how it is stored."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from daliload.errors import check_choice, check_count, check_flags
-
-FORMATS = ("auto", "webdataset", "tfrecord", "table", "folders")
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-
-
-def parse_bytes(setting: str, value: int | float | str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d*)?(?:e\+?\d+)?)\s*((?:[kmgt]i?)?)b?", str(value).strip().lower())
-    if not match or not float(match[1]):
-        raise ValueError(f"{setting}={value!r} is not a size. Give bytes, or a text such as '200GB'.")
-    return int(float(match[1]) * _UNITS[match[2]])
+from daliload.base.errors import check_choice, check_count, check_flags, parse_bytes
+from daliload.sources.formats import FORMATS
 
 
 @dataclass(frozen=True)
@@ -58,7 +48,7 @@ class Source:
     allow_pickle: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("format", self.format, FORMATS)
+        check_choice("format", self.format, dict.fromkeys(["auto", *(format.name for format in FORMATS)]))
         check_flags(skip_missing=self.skip_missing, allow_pickle=self.allow_pickle)
         parse_bytes("cache_size", self.cache_size)
         check_count("retries", self.retries, 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from daliload.files import atomic
+from daliload.base.files import atomic
 
 VERSION = 1
 NAME = "checkpoint.pt"

@@ -13,8 +13,8 @@ import torch.distributed as distributed
 from torch import nn
 from tqdm import tqdm
 
-from daliload.draws import key_of
-from daliload.errors import check_choice, check_count, check_flags
+from daliload.base.draws import key_of
+from daliload.base.errors import check_choice, check_count, check_flags
 from daliload.loader import Loader
 from daliload.training import checkpoints
 from daliload.training.ranks import summed
@@ -37,8 +37,10 @@ class Settings:
     find_unused_parameters: bool
 
     def __post_init__(self) -> None:
-        for name in ("epochs", "checkpoint_every", "log_every", *["steps"] * (self.steps is not None)):
+        for name in ("epochs", "checkpoint_every", "log_every"):
             check_count(f"train.{name}", getattr(self, name))
+        if self.steps is not None:
+            check_count("train.steps", self.steps)
         check_count("train.warmup_steps", self.warmup_steps, 0)
         check_count("train.seed", self.seed, 0)
         check_choice("train.precision", self.precision, ("auto", "float32", "float16", "bfloat16"))
@@ -102,8 +104,7 @@ class Trainer:
     def _steps_left(self) -> int:
         """From the loader's position, since the batch size or the ranks may have changed."""
         epochs = self._settings.epochs - self._position["epoch"]
-        left = self._loader._engine.schedule.steps_from(self._position["offset"])
-        return left + (epochs - 1) * len(self._loader) if epochs > 0 else 0
+        return self._loader.remaining + (epochs - 1) * len(self._loader) if epochs > 0 else 0
 
     def _train(self, validation: Mapping[str, Loader]) -> list[float]:
         settings, history, recent = self._settings, [], []

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as distributed
 
-from daliload.errors import require
+from daliload.base.errors import require
 from daliload.loader.placement import find_device, find_rank
 
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import daliload
+from daliload.base.config import CONF, names_in
 from daliload.cli.demo import overrides_for
 from daliload.cli.overrides import quoted
 from daliload.cli.usage import COMMANDS
-from daliload.config import CONF, names_in
-from daliload.preview import sheet
+from daliload.tools.preview import sheet
 from tests.builders import as_bytes, encoded, labelled, photo, read, run_python, write_samples, write_shards, write_tar
 from tests.loader.test_bad_samples import SUBTLE
 from tests.recipes.fourm_builders import geometry
@@ -232,7 +232,7 @@ def test_a_wheel_carries_its_configs_and_runs_the_demo_from_any_folder(tmp_path)
     run_python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path)
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
     assert (tmp_path / "site/daliload/py.typed").exists()
-    script = "import daliload.cli, daliload.config as c; print(c.CONF); raise SystemExit(daliload.cli.main())"
+    script = "import daliload.cli, daliload.base.config as c; print(c.CONF); raise SystemExit(daliload.cli.main())"
     (tmp_path / "elsewhere").mkdir()
     output = run_python(
         "-c",

@@ -16,7 +16,7 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 import daliload
 from daliload import Mixture, Part
-from daliload.config import CONF
+from daliload.base.config import CONF
 from tests.builders import Numbers, assert_same, joined, load, numbered, read, small, write_shards
 
 
@@ -88,9 +88,13 @@ def test_repeats_give_each_use_its_own_draws(shards):
 
 
 def test_class_sorted_shards_come_out_mixed(tmp_path):
-    folder = write_shards(tmp_path, [100] * 20, numbered)
-    with load(folder, Numbers(), batch_size=256) as loader:
-        assert all(len(set((next(iter(loader))["label"] // 100).tolist())) >= 12 for _ in range(5))
+    """Each shard is a class, and there are three windows of them."""
+    with load(write_shards(tmp_path, [16] * 96, numbered), Numbers(), batch_size=256) as loader:
+        epochs = [[set((batch["label"] // 16).tolist()) for batch in loader] for _ in range(2)]
+    assert all(28 <= len(classes) <= 32 for epoch in epochs for classes in epoch)
+    # A window's shards come from all over the set, and are others in the next pass.
+    assert all({number // 24 for number in classes} == {0, 1, 2, 3} for classes in epochs[0])
+    assert max(len(epochs[0][0] & classes) for classes in epochs[1]) < 20
 
 
 def test_a_loader_pickles_closes_and_starts_again_where_it_stood(shards):

@@ -28,7 +28,7 @@ dist.destroy_process_group()
 """
 ENDLESS = """
 import sys
-from daliload.demo import make_demo
+from daliload.tools.demo import make_demo
 from pathlib import Path
 from tests.builders import load
 demo = make_demo("fourm7", Path(sys.argv[1]), 16, 0)

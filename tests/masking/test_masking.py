@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daliload.arrays import Ragged
-from daliload.draws import Random
+from daliload.base.arrays import Ragged
+from daliload.base.draws import Random
 from daliload.masking.budgets import draw_budgets
 from daliload.masking.patches import hide_blocks, split_patches
 from daliload.masking.spans import mask_spans

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daliload.draws import Random, fold
+from daliload.base.draws import Random, fold
 from daliload.order.blend import BLOCK, Blend
 from daliload.order.passes import Passes
 from daliload.order.permutation import permute

@@ -10,10 +10,10 @@ from torchvision.transforms.v2 import functional as vision
 
 import daliload
 from daliload import Color, Crops, Decoder, View
-from daliload.config import names_in
+from daliload.base.config import names_in
 from daliload.pipeline.validation import gpu_operators
-from daliload.selftest.presets import compare_array_function, compare_preset
-from daliload.views import Input
+from daliload.pixels.views import Input
+from daliload.tools.selftest.presets import compare_array_function, compare_preset
 from tests.builders import levels, load, photo, read, write_samples
 
 BACK_ENDS = pytest.mark.parametrize(

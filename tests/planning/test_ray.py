@@ -8,9 +8,9 @@ import pytest
 import daliload
 from daliload import DataError
 from tests.builders import ROOT, assert_same, joined, load, read
+from tests.building.test_pack import example, files
 from tests.documents import furnish, run_examples
 from tests.loader.test_bad_samples import SUBTLE, write
-from tests.packing.test_pack import example, files
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from daliload import Source
-from daliload.config import names_in
+from daliload.base.config import names_in
 from tests.builders import read, write_tar
 
 ODD = [None, "", "x", -1, 1e300, 10**400, True, [], {}, [None], [[1]], {"0": None}]
@@ -38,15 +38,13 @@ def test_no_damaged_member_ends_an_epoch(demo, tmp_path, name):
         with tarfile.open(path) as tar:
             members = [(member.name, tar.extractfile(member).read()) for member in tar]
         for copy in range(4):
-            # In about every other sample; the images have tests of their own.
-            rate = 0.5 * 32 / (len(members) * len(tars))
+            # In about every other sample. Images have tests of their own, unless the recipe reads nothing else.
+            rate, spared = 0.5 * 32 / (len(members) * len(tars)), () if name == "loca" else ("jpg", "png")
             changed = [
-                (
-                    key,
-                    damaged(key, content, rng) if rng.random() < rate and not key.endswith(("jpg", "png")) else content,
-                )
+                (key, damaged(key, content, rng) if rng.random() < rate and not key.endswith(spared) else content)
                 for key, content in members
             ]
             write_tar(tmp_path / path.relative_to(demo(name).path).with_stem(f"{path.stem}-{copy}"), changed)
     found = read(Source(tmp_path, allow_pickle=True), demo(name).recipe(), max_error_rate=1)
     assert len(found["__key__"]) == 128
+    assert 0 < found["__filler__"].sum() < 96

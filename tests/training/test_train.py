@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from daliload.base.config import names_in
 from daliload.cli.demo import overrides_for
-from daliload.config import names_in
-from daliload.demo.text import train_tokenizer
+from daliload.tools.demo.text import train_tokenizer
 from tests.builders import FIXTURES, ROOT, python, run_python
 
 TOY = [

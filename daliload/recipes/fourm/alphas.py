@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daliload.arrays import Array
-from daliload.config import CONF, names_in, read_yaml
-from daliload.errors import check_choice, listed, suggestion
+from daliload.base.arrays import Array
+from daliload.base.config import CONF, names_in, read_yaml
+from daliload.base.errors import check_choice, listed, suggestion
 
 KEEP = ("random", "all", "binary")
 _SETTINGS = ("input_alphas", "target_alphas", "keep")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged
+from daliload.base.arrays import Array, Ragged
 from daliload.recipes.fourm.modality import Batch, Modality, Tokens
 
 _STEPS = 49

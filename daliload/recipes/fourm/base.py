@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from daliload.config import CONF, read_yaml
-from daliload.draws import Random
-from daliload.errors import check_choice, check_flags, check_fraction, suggestion
+from daliload.base.config import CONF, read_yaml
+from daliload.base.draws import Random
+from daliload.base.errors import check_choice, check_flags, check_fraction, suggestion
 from daliload.recipes.crops import check_range
+from daliload.recipes.fields import Field
 from daliload.recipes.fourm import attributes, dense, detections, instances, polygon_masks, poses, stored
 from daliload.recipes.fourm.geometry import AUGMENTERS, CROP_SETTINGS, Augmenter, Geometry
 from daliload.recipes.fourm.modality import Batch, Modality
@@ -16,7 +17,6 @@ from daliload.recipes.fourm.vocabulary import Vocabulary
 from daliload.recipes.images import ImagePreset
 from daliload.recipes.presets import PRESET
 from daliload.recipes.samples import Samples
-from daliload.sources.fields import Field
 
 KINDS: dict[str, Any] = {
     "rgb": dense.Rgb,
@@ -89,7 +89,7 @@ class FourMPreset(ImagePreset):
         self._modalities = modalities
         self.fields = {modality.field: modality.stored_as() for modality in modalities}
         self.views = {
-            modality.name + "/tensor" * bool(masked and modality.type): view
+            f"{modality.name}/tensor" if masked and modality.type else modality.name: view
             for modality in modalities
             if (view := modality.view(self._shared))
         }
@@ -122,7 +122,8 @@ class FourMPreset(ImagePreset):
             )
         if not self.augment:
             name = {"random": "center", "scale_jitter": "padding"}.get(name, name)
-        flip = _RANDOM_FLIP * (name == "random") if self.flip is None else self.flip
+        usual_flip = _RANDOM_FLIP if name == "random" else 0.0
+        flip = usual_flip if self.flip is None else self.flip
         check_fraction("flip", flip)
         needs_size = with_sizes or any(modality.needs_image_size for modality in self._modalities)
         needs_size |= needs_crop and name != "pretokenized"
@@ -133,7 +134,7 @@ class FourMPreset(ImagePreset):
             scale=self.scale,
             ratio=self.ratio,
             jitter_scale=self.jitter_scale,
-            flip=flip * self.augment,
+            flip=flip if self.augment else 0.0,
             exif_transpose=self.exif_transpose,
         )
 

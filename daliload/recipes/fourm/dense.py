@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from daliload.errors import check_count, check_flags
+from daliload.base.errors import check_count, check_flags
+from daliload.pixels.views import Color, Crops, View
+from daliload.recipes.fields import Field
 from daliload.recipes.fourm.modality import Batch, Modality
-from daliload.sources.fields import IMAGE_EXTENSIONS, Field
-from daliload.views import Color, Crops, View
+from daliload.sources.content.extensions import IMAGE_EXTENSIONS
 
 _JITTER, _JITTER_CHANCE, _GRAY_CHANCE = (0.4, 0.4, 0.4, 0.1), 0.8, 0.2
 
@@ -89,7 +90,9 @@ class Rgb(Dense):
         if not self.color_jitter:
             return None
         draws = batch.random.uniform(f"{self.field} color", shape=(6,)).T
-        gain, contrast, saturation, hue = (2 * draws[:4] - 1) * np.array(_JITTER)[:, None] * (draws[4] < _JITTER_CHANCE)
+        gain, contrast, saturation, hue = np.where(
+            draws[4] < _JITTER_CHANCE, (2 * draws[:4] - 1) * np.array(_JITTER)[:, None], 0
+        )
         return Color(
             gain=1 + gain,
             contrast=1 + contrast,
@@ -107,7 +110,7 @@ class Normals(Dense):
 
     def _color(self, batch: Batch) -> Color:
         """A mirrored surface points the other way along x."""
-        inverted = batch.geometry.flips[:, None] * np.array([1, 0, 0])
+        inverted = np.where(batch.geometry.flips[:, None], [1, 0, 0], 0)
         return Color(gain=1 - 2 * inverted, offset=inverted)
 
 

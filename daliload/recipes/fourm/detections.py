@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from daliload.arrays import Array, Ragged
-from daliload.draws import fold_pairs
-from daliload.errors import check_choice, check_count, check_fraction
+from daliload.base.arrays import Array, Ragged
+from daliload.base.draws import fold_pairs
+from daliload.base.errors import check_choice, check_count, check_fraction
 from daliload.recipes.fourm.modality import Batch, Modality, Tokens
 
 

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from daliload.arrays import Array
-from daliload.draws import Random
+from daliload.base.arrays import Array
+from daliload.base.draws import Random
 from daliload.recipes.crops import center_crop, placed, random_resized_crop, whole_image
 from daliload.recipes.samples import Samples
 

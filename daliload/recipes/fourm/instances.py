@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged, kernel
-from daliload.draws import fold_each
-from daliload.errors import check_choice, check_count
+from daliload.base.arrays import Array, Ragged, kernel
+from daliload.base.draws import fold_each
+from daliload.base.errors import check_choice, check_count
 from daliload.recipes.fourm.modality import Batch, Modality, Tokens
 from daliload.recipes.fourm.stored import check_crop_count
 from daliload.recipes.fourm.vocabulary import Vocabulary

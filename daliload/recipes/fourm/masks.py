@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged
+from daliload.base.arrays import Array, Ragged
 from daliload.masking.patches import split_patches
 from daliload.masking.spans import mask_spans
 from daliload.recipes.fourm.modality import Modality, Tokens

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from daliload.arrays import Array, Ragged
-from daliload.draws import Random
-from daliload.errors import check_count
+from daliload.base.arrays import Array, Ragged
+from daliload.base.draws import Random
+from daliload.base.errors import check_count
+from daliload.pixels.views import View
+from daliload.recipes.fields import Field
 from daliload.recipes.fourm.geometry import Geometry
 from daliload.recipes.fourm.vocabulary import Vocabulary
 from daliload.recipes.samples import Samples
-from daliload.sources.fields import Field
-from daliload.views import View
 
 
 class Batch(NamedTuple):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from daliload.arrays import Array
-from daliload.draws import fold_each
-from daliload.errors import check_count
+from daliload.base.arrays import Array
+from daliload.base.draws import fold_each
+from daliload.base.errors import check_count
 from daliload.recipes.fourm.modality import Batch, Modality
 
 _SMALLEST_SHARE = 0.0005

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged
-from daliload.draws import fold_pairs
-from daliload.errors import check_flags
+from daliload.base.arrays import Array, Ragged
+from daliload.base.draws import fold_pairs
+from daliload.base.errors import check_flags
 from daliload.recipes.fourm.detections import mirrored
 from daliload.recipes.fourm.modality import Batch, Modality, Tokens
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array
-from daliload.draws import Random
-from daliload.errors import check_count, check_flags
+from daliload.base.arrays import Array
+from daliload.base.draws import Random
+from daliload.base.errors import check_count, check_flags
 from daliload.masking.budgets import draw_budgets
+from daliload.pixels.views import Crops
 from daliload.recipes.fourm.alphas import make_alphas
 from daliload.recipes.fourm.base import FourMPreset, make_modalities
 from daliload.recipes.fourm.masks import with_masks
 from daliload.recipes.presets import PRESET
 from daliload.recipes.samples import Samples
-from daliload.views import Crops
 
 
 @dataclass(kw_only=True, eq=False)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array, Ragged
-from daliload.errors import check_count
+from daliload.base.arrays import Array, Ragged
+from daliload.base.errors import check_count
 from daliload.recipes.captions import pick, read_captions
+from daliload.recipes.fields import Field
 from daliload.recipes.fourm.modality import Batch, Modality, Tokens
-from daliload.sources.fields import Field
 
 _LARGEST_ID = 2**31 - 1
 

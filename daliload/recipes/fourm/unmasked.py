@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from daliload.draws import Random
-from daliload.errors import check_count, check_flags
+from daliload.base.draws import Random
+from daliload.base.errors import check_count, check_flags
 from daliload.recipes.fourm.base import FourMPreset, make_modalities
 from daliload.recipes.fourm.masks import with_masks
 from daliload.recipes.presets import PRESET
@@ -34,7 +34,8 @@ class FourMTransfer(FourMPreset):
         check_flags(mask_valid=self.mask_valid)
         self.inputs, self.targets = _names(self.inputs), _names(self.targets)
         names = [*self.inputs, *self.targets]
-        names += ["mask_valid"] * (self.mask_valid and "mask_valid" not in names)
+        if self.mask_valid and "mask_valid" not in names:
+            names.append("mask_valid")
         modalities = make_modalities(names, "fourm", self.modality_info, self.size)
         for modality in modalities:
             if modality.type == "seq_emb" and modality.name in self.targets:
@@ -46,7 +47,7 @@ class FourMTransfer(FourMPreset):
         for modality in self._modalities:
             value, is_input, count = modality.read(source), modality.name in self.inputs, len(samples)
             if modality.type:
-                budgets = np.full(count, modality.max_tokens * is_input), np.full(count, -1)
+                budgets = np.full(count, modality.max_tokens if is_input else 0), np.full(count, -1)
                 value = with_masks(
                     modality, value, self._vocabulary, np.ones(count), *budgets, random.keys(modality.name)
                 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from daliload.arrays import Array
+from daliload.base.arrays import Array
 from daliload.recipes.tokenizer import ids_of, load_tokenizer
 from daliload.recipes.words import Words
 

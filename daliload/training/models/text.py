@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from daliload.errors import require
+from daliload.base.errors import require
 from daliload.recipes.bert import IGNORED, BertClassification, BertPretraining
 from daliload.recipes.layoutlmv3 import LayoutLMv3
 from daliload.training.models.images import as_float

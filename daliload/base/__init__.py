@@ -1,0 +1,1 @@
+"""What every layer uses: arrays, random draws, errors, files, processes and the conf/ folder."""

@@ -1,0 +1,113 @@
+"""Array types shared by every layer, and the decorator that compiles their kernels."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+Address = tuple[str, ...]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def cached(decorator: Callable[..., Any], function: Any) -> Any:
+    """Apply one of Numba's decorators, keeping the machine code on disk if any folder can be written."""
+    try:
+        return decorator(cache=True, error_model="numpy")(function)
+    except RuntimeError:
+        return decorator(error_model="numpy")(function)
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first use, and run without the GIL."""
+    return cast(_Function, cached(partial(numba.njit, nogil=True, no_cfunc_wrapper=True), function))
+
+
+def subkernel(function: _Function) -> _Function:
+    """For a function that only kernels call: it is compiled, and cached, as part of them."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(error_model="numpy", **options)(function))
+
+
+class Ragged(NamedTuple):
+    """Rows of different lengths: row i is `values[bounds[i]:bounds[i + 1]]`."""
+
+    values: Array
+    bounds: Array
+
+    @classmethod
+    def empty(cls, lengths: Any, dtype: npt.DTypeLike) -> "Ragged":
+        bounds = np.zeros(len(lengths) + 1, np.int64)
+        bounds[1:] = np.cumsum(lengths)
+        return cls(np.empty(bounds[-1], dtype), bounds)
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]], dtype: npt.DTypeLike = np.int64) -> "Ragged":
+        bounds = np.cumsum([0, *map(len, rows)])
+        return cls(np.fromiter(chain.from_iterable(rows), dtype, bounds[-1]), bounds)
+
+    @classmethod
+    def of_arrays(cls, rows: Sequence[Array]) -> "Ragged":
+        """Of int64."""
+        return cls(np.concatenate(rows, dtype=np.int64, casting="unsafe"), np.cumsum([0, *map(len, rows)]))
+
+    @classmethod
+    def of_bytes(cls, rows: Sequence[Any]) -> "Ragged":
+        return cls(np.frombuffer(bytearray().join(rows), np.uint8), np.cumsum([0, *map(len, rows)]))
+
+    @property
+    def lengths(self) -> Array:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    def rows(self) -> list[Array]:
+        return [self.values[start:end] for start, end in pairwise(self.bounds.tolist())]
+
+    def as_bytes(self) -> list[bytes]:
+        data = self.values.data
+        return [bytes(data[start:end]) for start, end in pairwise(self.bounds.tolist())]
+
+    @property
+    def owners(self) -> Array:
+        """The row of each value."""
+        return np.arange(len(self.bounds) - 1).repeat(self.lengths)
+
+    def rows_with(self, flags: Array) -> Array:
+        """bool [rows]: which have a value whose flag is set."""
+        found = np.zeros(len(self.bounds) - 1, bool)
+        found[self.bounds.searchsorted(flags.nonzero()[0], "right") - 1] = True
+        return found
+
+    def filled(self, width: int) -> Array:
+        """bool [rows, width]: where `padded` holds a value."""
+        return np.arange(width) < self.lengths[:, None]
+
+    def padded(self, width: int, fill: int) -> Array:
+        """[rows, width], with longer rows cut."""
+        inside = self.filled(width)
+        out = np.full(inside.shape, fill, self.values.dtype)
+        out[inside] = self.values[(self.bounds[:-1, None] + np.arange(width))[inside]]
+        return out
+
+
+def leaves(tree: Mapping[str, Any], address: Address = ()) -> Iterator[tuple[Address, Any]]:
+    """The values of a nested dict, each with the keys that lead to it."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from leaves(value, (*address, key))
+        else:
+            yield (*address, key), value
+
+
+def nested(flat: Mapping[Address, Any]) -> dict[str, Any]:
+    """The inverse of `leaves`."""
+    tree: dict[str, Any] = {}
+    for address, value in flat.items():
+        branch = tree
+        for key in address[:-1]:
+            branch = branch.setdefault(key, {})
+        branch[address[-1]] = value
+    return tree

@@ -1,0 +1,57 @@
+"""The conf/ folder, and YAML files of the user's."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries conf/ inside the package; a checkout has it beside the package.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 1e-9 as a number, and refuses a repeated key, of which PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} appears twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), None)
+
+
+def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            content = yaml.load(file, _Loader)
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).split())
+        raise ValueError(f"{path} is not valid YAML: {cause}. Save it as UTF-8, indented with spaces.") from None
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} must hold a YAML mapping, with lines such as `name: value`.")
+    return content
+
+
+def names_in(group: str) -> list[str]:
+    """The configs of a folder of conf/, without the blank one for a user's own class."""
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml") if path.stem != "custom")
+
+
+def plain(value: Any) -> Any:
+    """A setting with OmegaConf's containers turned into dicts and lists."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and type(value).__module__.startswith("omegaconf"):
+        return [plain(item) for item in value]
+    return value

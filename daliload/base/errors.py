@@ -1,0 +1,102 @@
+"""The errors that users see."""
+
+import difflib
+import importlib
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+class DataError(Exception):
+    """Something is wrong with files or their content. The message names shard, key, field and cause."""
+
+
+@dataclass(frozen=True)
+class BadSample:
+    """Where a sample is stored, and why it cannot be used."""
+
+    shard: str
+    key: str
+    field: str
+    cause: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.shard}, sample {self.key!r}, field {self.field!r}: {self.cause}")
+
+    @staticmethod
+    def summary(samples: Iterable["BadSample"]) -> str:
+        """The end of the message that gives up on a stream: the commonest causes, each with an example."""
+        groups: dict[tuple[str, str], list[BadSample]] = {}
+        for sample in dict.fromkeys(samples):
+            groups.setdefault((sample.field, re.sub(r"\d+|'[^']*'", "", sample.cause)), []).append(sample)
+        lines = [f"  {len(group)} like {group[0]}" for group in sorted(groups.values(), key=len, reverse=True)[:8]]
+        return "\n".join(["The causes:", *lines, "Check the source and the recipe; `daliload check` lists them all."])
+
+
+class RejectedError(DataError):
+    """Some rows of a batch are bad. The planner replaces them and plans the batch again."""
+
+    def __init__(self, rows: dict[int, BadSample]) -> None:
+        super().__init__(rows)
+        self.rows = rows
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.rows.values()))
+
+
+def listed(items: Iterable[object], most: int = 20) -> str:
+    """Join items for a message, and count those beyond `most`."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def suggestion(name: object, known: Collection[str]) -> str:
+    """The sentence that follows 'unknown name': the nearest known one, or all of them."""
+    nearest = difflib.get_close_matches(str(name), list(known), n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {listed(known, 60)}."
+
+
+def check_choice(setting: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{setting}={value!r} is not known. {suggestion(value, choices)}")
+
+
+def check_count(setting: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{setting} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_fraction(setting: str, value: Any) -> None:
+    if not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise ValueError(f"{setting} must be a number from 0 to 1, not {value!r}.")
+
+
+def check_flags(**settings: object) -> None:
+    for setting, value in settings.items():
+        if value not in (True, False):
+            raise ValueError(f"{setting} must be True or False, not {value!r}.")
+
+
+def parse_bytes(setting: str, value: int | float | str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d*)?(?:e\+?\d+)?)\s*((?:[kmgt]i?)?)b?", str(value).strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError(f"{setting}={value!r} is not a size. Give bytes, or a text such as '200GB'.")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"{purpose} needs {module} ({error}). Run: pip install 'daliload[{extra}]'") from None
+
+
+def printable(text: str) -> str:
+    """Text from users' files, with the characters that would steer a terminal spelt out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

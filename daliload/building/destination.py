@@ -1,0 +1,95 @@
+"""A split's folder: whose data it holds, and how new shards take their place in it."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from daliload.base.files import atomic, locked
+from daliload.building.shards import shard_name, write_manifest
+from daliload.sources.locating.manifest import MANIFEST, Manifest, ShardEntry, manifest_in
+
+WORK = ".pack"
+_OURS = re.compile(rf"shard-\d+\.tar|{re.escape(MANIFEST)}")
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = locked(folder / ".pack.lock", wait=False)
+    try:
+        lock.__enter__()
+    except BlockingIOError:
+        raise ValueError(f"Another process is packing into {folder}. Wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        (folder / ".pack.lock").unlink(missing_ok=True)
+        lock.__exit__(None, None, None)
+
+
+class Destination:
+    """Unfinished work lies in a hidden folder, so that a loader never takes half a set for a whole one."""
+
+    def __init__(self, folder: Path, call: str) -> None:
+        """`call` is a digest of the settings that the shards depend on."""
+        self.folder, self.work, self._call = folder, folder / WORK, call
+
+    def finished(self) -> Manifest | None:
+        manifest = manifest_in(self.folder)
+        return manifest if manifest and manifest.job.startswith(self._call) else None
+
+    def is_resumed(self) -> bool:
+        with suppress(FileNotFoundError):
+            return (self.work / "call").read_text() == self._call
+        return False
+
+    def claim(self, *, overwrite: bool) -> None:
+        files = self._files()
+        begun = (self.work / "call").exists()  # A kill may have come before the manifests.
+        ours = {folder for folder in {path.parent for path in files} if begun or manifest_in(folder)}
+        if foreign := [path for path in files if not _OURS.fullmatch(path.name) or path.parent not in ours]:
+            raise self.taken(f"holds {foreign[0].relative_to(self.folder)}, which pack never replaces", "")
+        if self.is_resumed():
+            return
+        if not overwrite and (files or begun):
+            raise self.taken("holds other shards" if files else "holds the unfinished work of another call")
+        shutil.rmtree(self.work, ignore_errors=True)
+        self.work.mkdir(parents=True)
+        with atomic(self.work / "call", durable=True) as file:
+            file.write(self._call.encode())
+
+    def taken(self, why: str, fix: str = ", or pass overwrite=True") -> ValueError:
+        return ValueError(f"{self.folder} {why}. Choose another folder{fix}.")
+
+    def publish(self, staging: Path, folders: Sequence[str], counts: list[int], manifest: Manifest) -> Manifest:
+        """Move the shards in. The split's own manifest comes last, and marks it finished."""
+        for path in sorted(self._files(), key=lambda path: path != self.folder / MANIFEST):
+            path.unlink()
+            if path.parent != self.folder and not any(path.parent.iterdir()):
+                path.parent.rmdir()
+        for folder in folders:
+            (self.folder / folder).mkdir(exist_ok=True)
+            shards = []
+            for number, count in enumerate(counts):
+                target = self.folder / folder / shard_name(number)
+                os.replace(staging / folder / target.name, target)
+                shards.append(ShardEntry(target.name, count, target.stat().st_size))
+            if folder:
+                write_manifest(self.folder / folder, Manifest(samples=manifest.samples, shards=shards))
+            else:
+                manifest.shards = shards
+        write_manifest(self.folder, manifest)
+        return manifest
+
+    def drop_chunks(self) -> None:
+        for path in self.work.glob("*"):
+            if path.is_dir():
+                shutil.rmtree(path)
+
+    def _files(self) -> list[Path]:
+        """What a loader would see here."""
+        found = [path for pattern in ("[!.]*", "[!.]*/[!.]*") for path in self.folder.glob(pattern)]
+        return [path for path in found if not path.is_dir() or path.parent != self.folder]

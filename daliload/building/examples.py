@@ -1,0 +1,115 @@
+"""One example as `process` returns it: checked, and encoded by its members' extensions."""
+
+import gzip
+import io
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from webdataset.writer import default_handlers
+
+from daliload.base.errors import listed
+from daliload.building.shrinking import DEFAULT_QUALITY
+from daliload.sources.formats.join import PAPERWORK, split_name
+
+Schema = Mapping[str, Any]
+_MEMBER = re.compile(r"[^\W_][\w@+=-]*(\.[\w@+=-]+)*")
+_IMAGES = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG", "webp": "WEBP"}
+
+
+def check_key(key: Any) -> str:
+    """Raises ValueError, as every function here does."""
+    if isinstance(key, int | np.integer) and not isinstance(key, bool):
+        return str(key)
+    if not isinstance(key, str):
+        raise ValueError(f"its key is {key!r}, not a str or an int")
+    folders = key.split("/")
+    if "." in folders[-1]:
+        raise ValueError(f"its key {key!r} has a dot, where readers of WebDataset end a key")
+    odd = any(not name or name.startswith(".") or re.fullmatch(r"__.*__", name) for name in folders)
+    if odd or not key.isprintable() or not split_name(f"{key}.x"):
+        raise ValueError(f"its key {key!r} would not read back: use printable names, without leading dots or slashes")
+    return key
+
+
+def check_schema(schema: Schema | None) -> None:
+    for name, form in (schema or {}).items():
+        try:
+            if form is not None and not isinstance(form, type):
+                dtype, shape = form
+                np.dtype(dtype)
+                np.empty([0 if side is None else min(side, 1) for side in shape])
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"schema[{name!r}] must be (dtype, shape), a type such as str, or None, not {form!r}."
+            ) from None
+
+
+def _check_form(name: str, value: Any, form: Any) -> None:
+    if isinstance(form, type):
+        if not isinstance(value, form) and not (form is int and isinstance(value, np.integer)):
+            raise ValueError(f"{name!r} is a {type(value).__name__}, and the schema says {form.__name__}")
+    elif form is not None:
+        array, (dtype, shape) = np.asarray(value), form
+        fits = array.ndim == len(shape) and all(
+            side in (None, found) for side, found in zip(shape, array.shape, strict=True)
+        )
+        if array.dtype != dtype or not fits:
+            raise ValueError(
+                f"{name!r} is {array.dtype} {list(array.shape)}, and the schema says {np.dtype(dtype)} {list(shape)}"
+            )
+
+
+def encode_example(example: Any, schema: Schema | None, *, per_modality: bool) -> tuple[str, dict[str, bytes]]:
+    if (
+        not isinstance(example, tuple | list)
+        or len(example) != 2
+        or not isinstance(example[1], Mapping)
+        or not example[1]
+    ):
+        raise ValueError(f"process must return (key, {{member name: value}}), not {example!r:.80}")
+    key, members = check_key(example[0]), example[1]
+    for name in members:
+        if not isinstance(name, str) or not _MEMBER.fullmatch(name):
+            raise ValueError(f"its member name {name!r} would not read back: use one such as 'jpg' or 'depth.png'")
+    if len({(modality_of(name) if per_modality else name).lower() for name in members}) < len(members):
+        raise ValueError(f"two of its members, {listed(members)}, would be stored under one name")
+    if PAPERWORK.match(key.rpartition("/")[2]) and all(name.endswith(("txt", "md", "rst")) for name in members):
+        raise ValueError(f"its key {key!r} would be taken for a README or a licence, not for a sample")
+    if schema is not None:
+        if members.keys() != schema.keys():
+            raise ValueError(f"it has the members {listed(members)}, and the schema has {listed(schema)}")
+        for name, value in members.items():
+            _check_form(name, value, schema[name])
+    return key, {name: _encode(name, value) for name, value in members.items()}
+
+
+def modality_of(member: str) -> str:
+    return member.partition(".")[0]
+
+
+def _encode(name: str, value: Any) -> bytes:
+    extension = name.rpartition(".")[2].lower()
+    if isinstance(value, bytes | bytearray | Path):
+        return value.read_bytes() if isinstance(value, Path) else bytes(value)
+    if extension == "gz":
+        return gzip.compress(_encode(name[:-3], value), mtime=0)
+    if extension in _IMAGES:
+        if isinstance(value, str):
+            raise ValueError(f"{name!r} is a str; give an image, an array, its bytes or a pathlib.Path")
+        image, out = value if isinstance(value, Image.Image) else Image.fromarray(np.asarray(value)), io.BytesIO()
+        image.save(out, _IMAGES[extension], quality=DEFAULT_QUALITY)
+        return out.getvalue()
+    if extension == "json" or (extension not in default_handlers and isinstance(value, list | dict)):
+        return json.dumps(value, default=lambda array: array.tolist(), allow_nan=False).encode()
+    if isinstance(value, str) and extension not in ("npy", "npz", "pth", "pickle", "pyd"):
+        return value.encode()
+    if extension not in default_handlers:
+        raise ValueError(
+            f"no encoder is known for {name!r}: give bytes, or end the name in jpg, png, npy, json, txt or cls"
+        )
+    return default_handlers[extension](value)

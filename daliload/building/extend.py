@@ -1,0 +1,113 @@
+"""Add a modality to existing shards, aligned by key."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from daliload.base.errors import DataError, listed
+from daliload.base.processes import parallel_map
+from daliload.building.destination import WORK, exclusive
+from daliload.building.loose import extension_of, stored_key
+from daliload.building.shards import tar_writer, write_manifest
+from daliload.building.shrinking import InPixelsError, Shrinker
+from daliload.sources.formats.folders import classes_of, members_under
+from daliload.sources.formats.join import split_name
+from daliload.sources.formats.tar import NotTarError, list_tar
+from daliload.sources.locating.manifest import Manifest, ShardEntry, manifest_in
+
+
+class Added(NamedTuple):
+    source: str  # what a loader takes to read the set with its new modality
+    samples: int
+    missing: list[str]  # keys without a file
+    unused: int  # files without a key
+
+
+def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool, overwrite: bool) -> Added:
+    """`shards` holds per-modality folders, which gain one; or it holds tars, and a folder is put beside it."""
+    if not re.fullmatch(r"[^\W_][\w@+=-]*", name):
+        raise ValueError(f"add={name!r} must be a modality's name, such as depth or tok_depth@224.")
+    root = Path(shards).expanduser().absolute()
+    folders = [root / folder for folder in ["", *(classes_of(str(root)) if root.is_dir() else ())] if folder != name]
+    reference = next(
+        (folder for folder in sorted(folders, key=lambda f: f.name != "rgb") if any(folder.glob("[!.]*.tar"))), None
+    )
+    if reference is None:
+        raise DataError(f"{shards} holds no tars, and no folders of them. Give the folder of one split as out=.")
+    beside = reference == root
+    target = root.with_name(f"{root.name}_{name}") if beside else root / name
+    loose = {
+        found.stem: (extension_of(found), path)
+        for found, path in members_under(os.path.abspath(os.path.expanduser(files)))
+    }
+    manifest = manifest_in(root)
+    if manifest and manifest.max_side:
+        _check_against_shrunk(name, loose, manifest.max_side, shards)
+    known = {stored_key(stem): value for stem, value in loose.items()} | loose
+    staging = target.parent / f"{WORK}-{target.name}"
+
+    def write(shard: Path) -> tuple[ShardEntry, list[str]]:
+        keys = _keys(shard, several=beside)
+        with tar_writer(staging / shard.name) as writer:
+            for key in filter(known.__contains__, keys):
+                extension, path = known[key]
+                writer.write({"__key__": key, f"{name}.{extension}" if beside else extension: Path(path).read_bytes()})
+        return ShardEntry(shard.name, len(keys), (staging / shard.name).stat().st_size), [
+            key for key in keys if key not in known
+        ]
+
+    with exclusive(target.parent):
+        old = list(target.glob("*"))
+        if old and not (overwrite and all(path.suffix == ".tar" or path.name == "manifest.json" for path in old)):
+            raise ValueError(f"{target} exists. Choose another name, or replace its shards with overwrite=true.")
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        tars = sorted(reference.glob("[!.]*.tar"))
+        results = list(
+            tqdm(parallel_map(write, tars, workers), f"Adding {name}", len(tars), False, unit="shard", disable=None)
+        )
+        entries, missing = [entry for entry, _ in results], [key for _, keys in results for key in keys]
+        samples = sum(entry.samples for entry in entries)
+        if len(missing) == samples or (missing and not skip):
+            shutil.rmtree(staging)
+            raise DataError(
+                f"{files} has no file for {len(missing)} of the {samples} keys: {listed(map(repr, missing), 5)}. "
+                "Name each file KEY.ext, or go on without them with on_error=skip."
+            )
+        skipped = [{"input": key, "cause": "no file has this key"} for key in missing]
+        write_manifest(staging, Manifest(samples=samples, shards=entries, skipped=skipped))
+        shutil.rmtree(target, ignore_errors=True)
+        staging.rename(target)
+    source = f"{root.parent}/[{root.name},{target.name}]" if beside else str(root)
+    return Added(source, samples, missing, max(0, len(loose) - samples + len(missing)))
+
+
+def _check_against_shrunk(name: str, loose: dict[str, tuple[str, str]], max_side: int, shards: str) -> None:
+    """Boxes and maps that were made for the original photos do not fit the shrunk ones."""
+    for extension, path in loose.values():
+        members = {f"{name}.{extension}": Path(path).read_bytes()}
+        try:
+            fits = Shrinker(max_side, None)(members) == members
+        except InPixelsError:
+            fits = False
+        if not fits:
+            raise DataError(
+                f"The images of {shards} were shrunk to max_side={max_side}, and {path} is larger, or has boxes or "
+                "crops in pixels. Pack the original images again, with these files beside them."
+            )
+
+
+def _keys(shard: Path, *, several: bool) -> list[str]:
+    """In a tar of several modalities, a key ends at the first dot of its last name."""
+    try:
+        listing = list_tar(str(shard))
+    except NotTarError:
+        raise DataError(f"{shard} is not a tar file. Copy it again.") from None
+    if listing.damage:
+        raise DataError(f"{shard} is incomplete: {listing.damage}. Copy it again.")
+    stems = [name.stem for path, _, _ in listing.members if (name := split_name(os.fsdecode(path)))]
+    return list(dict.fromkeys(re.sub(r"\.[^/]*$", "", stem) if several else stem for stem in stems))

@@ -1,0 +1,68 @@
+"""The order of a split's examples, sorted through disk so that memory stays small."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from daliload.base.arrays import Array
+from daliload.base.errors import DataError
+from daliload.building.chunks import ENTRY, read_example
+
+_BUCKET_BITS = 10  # Sorting holds one bucket: 40 MB for a billion examples.
+_BUFFERED = 1 << 16
+
+
+class Ordering:
+    def __init__(self, chunks: Path) -> None:
+        self._chunks, self._folder = chunks, chunks / "order"
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir()
+        self._buffer = bytearray()
+        self.count = 0
+
+    def add(self, entries: bytes) -> None:
+        self._buffer += entries
+        self.count += len(entries) // ENTRY.itemsize
+        if len(self._buffer) >= _BUFFERED * ENTRY.itemsize:
+            self._flush()
+
+    def check_keys(self) -> None:
+        self._flush()
+        for entries in self._by_hash():
+            if len(repeats := (entries[1:][["high", "low"]] == entries[:-1][["high", "low"]]).nonzero()[0]):
+                key, _ = read_example(self._chunks, entries[repeats[0]])
+                raise DataError(f"Two inputs give the key {key!r}. Make the keys of a split distinct.")
+
+    def shards(self, size: int, *, shuffle: bool) -> Iterator[Array]:
+        """The entries of each shard."""
+        held = np.empty(0, ENTRY)
+        for entries in self._by_hash() if shuffle else self._as_given():
+            held = np.concatenate([held, entries])
+            while len(held) >= size:
+                yield held[:size]
+                held = held[size:]
+        if len(held):
+            yield held
+
+    def _flush(self) -> None:
+        entries, self._buffer = np.frombuffer(self._buffer, ENTRY), bytearray()
+        self._append("given", entries)
+        buckets = entries["high"] >> np.uint64(64 - _BUCKET_BITS)
+        for bucket in np.unique(buckets).tolist():
+            self._append(f"bucket-{bucket:04d}", entries[buckets == bucket])
+
+    def _append(self, name: str, entries: Array) -> None:
+        with open(self._folder / name, "ab") as file:
+            file.write(entries.tobytes())
+
+    def _by_hash(self) -> Iterator[Array]:
+        for path in sorted(self._folder.glob("bucket-*")):
+            entries = np.fromfile(path, ENTRY)
+            yield entries[np.lexsort((entries["low"], entries["high"]))]
+
+    def _as_given(self) -> Iterator[Array]:
+        with open(self._folder / "given", "rb") as file:
+            while piece := file.read(_BUFFERED * ENTRY.itemsize):
+                yield np.frombuffer(piece, ENTRY)

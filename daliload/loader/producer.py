@@ -1,0 +1,175 @@
+"""Gives the batch of any step: opens the data, and starts and stops the stream for this rank."""
+
+import logging
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from daliload.loader import placement
+from daliload.loader.dali_reader import ReaderSupply, check_reader
+from daliload.loader.settings import Settings
+from daliload.loader.state import fingerprint
+from daliload.loader.stream import PLANS_HELD, Stream
+from daliload.loader.supply import Supply
+from daliload.order.blend import Blend
+from daliload.order.passes import Passes
+from daliload.order.schedule import Schedule, Step
+from daliload.pipeline.runner import Setup
+from daliload.planning.mixture import Mixture, Part
+from daliload.planning.parts import OpenPart, open_part
+from daliload.planning.planner import Planner
+from daliload.planning.plans import Plan
+from daliload.planning.prefetch import Prefetcher
+from daliload.planning.ray_workers import RayWorkers
+from daliload.planning.workers import ForkedWorkers, NoWorkers, Workers
+from daliload.recipes.base import Recipe
+
+_log = logging.getLogger("daliload")
+
+
+class _Running(NamedTuple):
+    stream: Stream
+    schedule: Schedule
+    device: torch.device
+    release: Callable[[], Any]
+
+
+class Producer:
+    """Rank and device are looked up anew until the stream runs: a launcher may start its ranks after this is built."""
+
+    def __init__(self, source: Any, recipe: Recipe | None, settings: Settings) -> None:
+        self._settings = settings
+        self._running: _Running | None = None
+        placement.find_device(settings.device)
+        placement.find_rank(settings.rank, settings.world_size)
+        mixture = isinstance(source, Mixture)
+        if mixture and settings.epoch_size is None:
+            raise ValueError("A Mixture has no natural end. Give epoch_size, the samples of an epoch over all ranks.")
+        parts = source.parts if mixture else [Part(source)]
+        opened = [self._open(part, number, recipe) for number, part in enumerate(parts)]
+        if settings.reader == "dali":
+            check_reader(opened[0], settings, mixture=mixture)
+        weights = [float(part.weight) for part in parts]
+        blend = Blend(weights, seed=settings.seed, lanes=settings.lanes)
+        self._planner = Planner(opened, blend, seed=settings.seed, skip=settings.skip, with_info=settings.with_info)
+        self.recipe = recipe if recipe and all(part.recipe for part in parts) else opened[0].recipe
+        self.num_samples = sum(int(part.dataset.counts.sum()) for part in opened)
+        self.epoch_size = settings.epoch_size or opened[0].passes.size
+        self.fingerprint = fingerprint(
+            [part.dataset.identity() for part in opened],
+            seed=settings.seed,
+            shuffle=settings.shuffle,
+            shuffle_window=settings.shuffle_window,
+            lanes=settings.lanes,
+            epoch_size=self.epoch_size,
+            repeats=[settings.repeats * int(part.repeats) for part in parts],
+            weights=weights,
+        )
+        self._planner.prepare(self.schedule, Step(0, 0), local_only=True)
+
+    def _open(self, part: Part, number: int, recipe: Recipe | None) -> OpenPart:
+        settings = self._settings
+        dataset, own = open_part(part, recipe, strict=not settings.skip)
+        passes = Passes(
+            dataset.counts,
+            seed=settings.seed,
+            shuffle=settings.shuffle,
+            window=settings.shuffle_window,
+            lanes=settings.lanes,
+            repeats=settings.repeats * int(part.repeats),
+            part=number,
+        )
+        return OpenPart(dataset, own, passes)
+
+    @property
+    def device(self) -> torch.device:
+        return self._running.device if self._running else placement.find_device(self._settings.device)
+
+    @property
+    def schedule(self) -> Schedule:
+        if self._running:
+            return self._running.schedule
+        settings = self._settings
+        rank, world_size = placement.find_rank(settings.rank, settings.world_size)
+        schedule = Schedule(
+            epoch_size=self.epoch_size,
+            batch_size=settings.batch_size,
+            drop_last=settings.drop_last,
+            rank=rank,
+            world_size=world_size,
+            lanes=settings.lanes,
+        )
+        if not schedule.steps_from(0):
+            raise ValueError(
+                f"An epoch has {self.epoch_size} samples, fewer than one global batch of {settings.batch_size} x "
+                f"{world_size} ranks. Lower batch_size, raise epoch_size, or pass drop_last=False."
+            )
+        if settings.reader == "dali" and not settings.drop_last and self.epoch_size % schedule.global_batch:
+            raise ValueError('reader="dali" cannot give a short last batch. Pass drop_last=True, or reader="indexed".')
+        return schedule
+
+    def get(self, step: Step) -> tuple[Plan, dict[str, Any], dict[str, float]]:
+        """The plan, the batch, and the seconds waited for each stage."""
+        try:
+            self._running = self._running or self._start(step)
+            plan, batch = self._running.stream.get(step)
+        except BaseException:
+            self.close()  # Whatever broke, the next call starts afresh at the same step.
+            raise
+        return plan, self.recipe.finish(batch), self._running.stream.waits.seconds
+
+    def advice(self, stage: str) -> str:
+        """The setting to change if the caller waits for this stage."""
+        workers, threads, cores = self._resources()
+        more_workers = f"raise num_workers (now {workers})"
+        if stage == "planning":
+            return more_workers if workers < cores else f'{more_workers}, or plan on other nodes with engine="ray"'
+        if stage == "reading":
+            return "raise lanes or cache_size" if self._planner.remote else f"{more_workers}, or use a faster disk"
+        if not self._planner.columns.views:
+            return "raise batch_size, since handing over a batch has a fixed cost"
+        if self.device.type == "cuda":
+            return f"tune hw_decoder_load and num_threads (now {threads}) with `daliload bench sweep=true`"
+        return f"raise num_threads (now {threads})" if threads < cores else "use a GPU, or more cores and num_threads"
+
+    def close(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.release()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_running": None}
+
+    def _resources(self) -> tuple[int, int, int]:
+        """Workers, threads, and the cores that this rank has for them."""
+        settings, cores = self._settings, placement.cores_of_rank(self.schedule.world_size)
+        workers, threads = placement.default_resources(
+            cores, decodes=bool(self._planner.columns.views), gpu=self.device.type == "cuda"
+        )
+        if settings.num_workers is not None:
+            workers = settings.num_workers
+        elif settings.engine == "ray":
+            workers = max(workers, 1)
+        return workers, settings.num_threads or threads, cores
+
+    def _start(self, step: Step) -> _Running:
+        settings, planner, schedule, device = self._settings, self._planner, self.schedule, self.device
+        count, threads, _ = self._resources()
+        place = f"rank {schedule.rank} of {schedule.world_size}"
+        _log.info("Loading on %s with num_workers=%d and num_threads=%d, as %s.", device, count, threads, place)
+        nodes = placement.node_count(schedule.world_size)
+        if planner.remote and nodes > 1 and settings.lanes == 1:
+            _log.warning("Every node downloads every shard. With lanes=%d, each would fetch only its own.", nodes)
+        planner.prepare(schedule, step)
+        workers: Workers
+        if settings.engine == "ray":
+            workers = RayWorkers(planner, schedule, count, settings.ray_options)
+        else:
+            workers = ForkedWorkers(planner, schedule, count, PLANS_HELD) if count else NoWorkers(planner, schedule)
+        setup = Setup(planner.columns, settings.batch_size, device, threads, settings.decoder)
+        supply = (ReaderSupply if settings.reader == "dali" else Supply)(planner, schedule, setup)
+        # Ray's actors download to their own nodes.
+        stream = Stream(workers, supply, None if settings.engine == "ray" else Prefetcher(planner, schedule))
+        return _Running(stream, schedule, device, weakref.finalize(self, stream.close))

@@ -1,5 +1,0 @@
-"""The data set builder."""
-
-from daliload.packing.builder import pack
-
-__all__ = ["pack"]

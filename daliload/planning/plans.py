@@ -1,0 +1,69 @@
+"""A planned batch: all that the pipeline needs, in a form that travels between processes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daliload.base.arrays import Address, Array
+from daliload.base.errors import BadSample
+from daliload.pixels.views import Input
+from daliload.sources.content.members import Members
+
+ABSENT = "__absent__"  # with a view's name: the address of the bool array that says where the view is 0
+READER_EXTENSION = "image"  # what the index files of DALI's own reader call every member
+_ALIGNMENT = 64
+
+
+class Slot(NamedTuple):
+    """Where an array lies in a plan's bundle bytes."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    end: int
+
+
+@cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # slow enough to show in a profile
+
+
+def bundle_arrays(
+    arrays: Mapping[Address, Array], rows: int, room: Array | None = None
+) -> tuple[Array, dict[Address, Slot]]:
+    """All arrays in one uint8 [rows, n], since DALI charges for each sample of each output.
+
+    They lie one after another, across the rows, so that each is a contiguous slice of the flattened result.
+    That is the start of `room`, if it fits there.
+    """
+    slots, end = {}, 0
+    for address, array in arrays.items():
+        start = -(-end // _ALIGNMENT) * _ALIGNMENT
+        end = start + array.nbytes
+        slots[address] = Slot(_name(array.dtype), array.shape, start, end)
+    size = -(-max(end, 1) // rows) * rows
+    bundle = room[:size] if room is not None and size <= len(room) else np.empty(size, np.uint8)
+    for array, slot in zip(arrays.values(), slots.values(), strict=True):
+        bundle[slot.start : slot.end].view(slot.dtype).reshape(slot.shape)[...] = array
+    return bundle.reshape(rows, -1), slots
+
+
+@dataclass
+class Plan:
+    """One step of one rank, with every choice made. Only the pixel work is left."""
+
+    size: int
+    table: Array  # see Columns
+    images: dict[Input, Members]
+    bundle: Any = None  # see bundle_arrays; on its way from a worker through shared memory, its shape
+    slots: dict[Address, Slot] = field(default_factory=dict)
+    lists: dict[Address, list[Any]] = field(default_factory=dict)
+    order: list[Address] = field(default_factory=list)  # the batch's keys, as the recipe gave them
+    attempts: list[int] = field(default_factory=list)  # for each row, how many samples were passed over
+    bad: list[BadSample] = field(default_factory=list)
+    skipped: int = 0
+    read_seconds: float = 0.0
+    plan_seconds: float = 0.0

@@ -1,0 +1,1 @@
+"""A member's bytes, and what they hold: images, arrays, JSON, text and numbers."""

@@ -1,0 +1,134 @@
+"""Make sure that DALI gets only images that it can decode, of a size that is known beforehand."""
+
+import io
+import struct
+import warnings
+import zlib
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from daliload.base.arrays import Array
+from daliload.sources.content import image_headers as h
+from daliload.sources.content.members import Members
+
+# Pillow would hand some other formats, such as EPS, to outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "JPEG2000", "PPM", "AVIF")
+_CUT = {h.CUT_JPEG: "the JPEG is cut off: it has no end marker", h.CUT_PNG: "the PNG is cut off: it has no end chunk"}
+# How much of a file's start is read, until its header is found. A camera's EXIF and colour profile take up to 200 kB.
+_STARTS = (1 << 11, 1 << 15, 1 << 18, 1 << 62)
+_RAMP = np.arange(256, dtype=np.uint8).repeat(3).tobytes()
+
+
+class Images(NamedTuple):
+    members: Members
+    sizes: Array  # int64 [rows, 2]: height, width
+    faults: dict[int, str]
+
+
+def inspect_images(members: Members, *, indices: bool, upright: bool, max_pixels: int) -> Images:
+    """`indices` makes a palette image decode to its indices. `upright` gives the sizes after EXIF rotation."""
+    headers = _headers(members)
+    kinds, sizes = headers[:, h.KIND], headers[:, h.HEIGHT : h.WIDTH + 1].copy()
+    special = ((kinds != h.JPEG) & (kinds != h.PNG)) | (sizes.prod(axis=1, dtype=float) > max_pixels)
+    if upright:
+        special |= (headers[:, h.EXIF] > 0) & (kinds == h.JPEG)
+    if upright or indices:
+        special |= kinds == h.PNG  # Its EXIF may follow the pixels.
+    faults, rewritten = {}, {}
+    for row in special.nonzero()[0].tolist():
+        header, member = headers[row], members.take([row])
+        if header[h.KIND] == h.JPEG:  # Only its EXIF is needed.
+            member = replace(member, size=np.minimum(member.size, header[h.EXIF] + (1 << 16) + 2))
+        content = (found := member.read()).values.tobytes()
+        if header[h.KIND] == h.PNG:
+            header[:] = h.read_headers(found, member.size)[0]
+        try:
+            sizes[row], usable = _prepare(content, header.tolist(), indices, upright, max_pixels)
+        except ValueError as error:
+            faults[row] = str(error)
+        else:
+            if usable is not content:
+                rewritten[row] = usable
+    # Some decoders trip on bytes after the end marker.
+    members = replace(members, size=np.where((kinds == h.JPEG) | (kinds == h.PNG), headers[:, h.END], members.size))
+    return Images(members.replaced(rewritten) if rewritten else members, sizes, faults)
+
+
+def _headers(members: Members) -> Array:
+    """The rest of each file is left to the system's read-ahead, so that it is in memory when the decoder asks."""
+    headers = h.read_headers(members.read_ends(_STARTS[0], h.TAIL), members.size)
+    for start in _STARTS[1:]:
+        if len(rows := (headers[:, h.KIND] == h.UNDECIDED).nonzero()[0]):
+            headers[rows] = h.read_headers(members.take(rows).read_ends(start, h.TAIL), members.size[rows])
+    return headers
+
+
+def _prepare(content: bytes, header: list[int], indices: bool, upright: bool, limit: int) -> tuple[list[int], bytes]:
+    kind, size = header[h.KIND], header[h.HEIGHT : h.WIDTH + 1]
+    if kind in _CUT:
+        raise ValueError(_CUT[kind])
+    if kind == h.OTHER or (kind == h.PNG and upright and header[h.EXIF]):
+        return _through_pillow(content, indices, upright, limit)
+    _check_pixels(size, limit)
+    if kind == h.JPEG:
+        return size[::-1] if jpeg_orientation(content, header[h.EXIF]) > 4 else size, content
+    if header[h.BITS] == 16:
+        raise ValueError("it is a 16-bit PNG, and a label map must have 8 bits or a palette")
+    return size, _with_identity_palette(content, header[h.PALETTE]) if header[h.PALETTE] else content
+
+
+def _check_pixels(size: list[int], limit: int) -> None:
+    if size[0] * size[1] > limit:
+        raise ValueError(f"the image has {size[1]}x{size[0]} pixels, over max_pixels={limit:,}")
+
+
+def jpeg_orientation(content: bytes, at: int) -> int:
+    """EXIF's number from 1 to 8, from the segment at `at`. From 5 up, the image is stored sideways."""
+    exif = Image.Exif()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            exif.load(content[at + 2 : at + int.from_bytes(content[at : at + 2])])
+            orientation = exif.get(0x0112, 1)
+    except (SyntaxError, ValueError, OSError, struct.error):
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _with_identity_palette(content: bytes, at: int) -> bytes:
+    length = int.from_bytes(content[at : at + 4])
+    chunk = b"PLTE" + _RAMP[:length]
+    return content[: at + 4] + chunk + zlib.crc32(chunk).to_bytes(4) + content[at + 12 + length :]
+
+
+def _through_pillow(content: bytes, indices: bool, upright: bool, limit: int) -> tuple[list[int], bytes]:
+    """Pass a still WebP on, and turn anything else that Pillow reads into a PNG."""
+    if not content:
+        raise ValueError("the image is empty")
+    Image.init()
+    formats = [name for name in _FORMATS if name in Image.OPEN]
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content), formats=formats) as stored:
+            _check_pixels([stored.height, stored.width], limit)
+            if stored.format == "WEBP" and not (getattr(stored, "is_animated", 0) or (upright and stored.getexif())):
+                return [stored.height, stored.width], content
+            image = _storable(ImageOps.exif_transpose(stored) if upright else stored, indices)
+            image.save(out := io.BytesIO(), "PNG", compress_level=0)
+            return [image.height, image.width], out.getvalue()
+    except UnidentifiedImageError:
+        raise ValueError(f"it is not an image: it starts with {content[:16]!r}") from None
+    except ValueError:
+        raise
+    except Exception as error:  # Each of Pillow's plugins has errors of its own.
+        raise ValueError(f"the image cannot be decoded ({error})") from None
+
+
+def _storable(image: Image.Image, indices: bool) -> Image.Image:
+    """The pixels alone, in a mode that PNG has."""
+    if image.mode == "F" or (indices and image.mode.startswith("I")):
+        raise ValueError(f"an image of mode {image.mode} cannot be read exactly; store it as a PNG")
+    if image.mode.startswith("I"):
+        return Image.fromarray(np.asarray(image).clip(0, 65535).astype(np.uint16))
+    return Image.fromarray(np.asarray(image if indices and image.mode == "P" else image.convert("RGB")))

@@ -1,0 +1,168 @@
+"""Byte ranges of files, read a batch at a time.
+
+Reads use `pread` rather than a memory map: a mapped shard that shrinks kills the process with a bus error.
+Files are opened for one batch only, so no limit on open files applies and a fork inherits nothing.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from daliload.base.arrays import Array, Ragged, kernel
+from daliload.base.errors import DataError
+
+
+class Encoding(IntEnum):
+    """How a member's bytes are to be read. Stored in indexes."""
+
+    MISSING = 0
+    RAW = 1
+    JSON = 2
+    NPY = 3
+    INT64 = 4
+    FLOAT64 = 5
+    FLOAT32 = 6
+    VARINTS = 7
+    TAGGED_VARINTS = 8  # a protobuf list that is not packed
+
+
+GZIPPED = 0x80
+_READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
+_open: Any = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
+_pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
+_advise: Any = types.ExternalFunction("posix_fadvise", types.intc(types.intc, types.int64, types.int64, types.intc))
+_WILL_NEED = os.POSIX_FADV_WILLNEED
+_close: Any = types.ExternalFunction("close", types.intc(types.intc))
+
+
+@kernel
+def _fill(descriptor: int, target: Array, offset: int) -> bool:
+    done = 0
+    while done < len(target):
+        got = _pread(descriptor, target[done:].ctypes.data, len(target) - done, offset + done)
+        if got <= 0:
+            return False
+        done += got
+    return True
+
+
+@kernel
+def _read(
+    paths: Array, starts: Array, files: Array, offsets: Array, sizes: Array, data: Array, head: int, tail: int
+) -> tuple[Array, Array, Array]:
+    """The values and bounds of a `Ragged` of members, and the rows that fell short.
+
+    Of a member longer than `head + tail`, just its first `head` and last `tail` bytes are read.
+    """
+    bounds, short = np.zeros(len(files) + 1, np.int64), np.zeros(len(files), np.bool_)
+    for row in range(len(files)):
+        bounds[row + 1] = bounds[row] + min(sizes[row], head + tail)
+    values = np.empty(bounds[-1], np.uint8)
+    current, descriptor = -1, -1
+    for row in np.argsort(files):
+        target, offset, size = values[bounds[row] : bounds[row + 1]], offsets[row], sizes[row]
+        skipped = size - len(target)
+        if files[row] < 0:
+            for i in range(len(target)):
+                target[i] = data[offset + i] if i < head else data[offset + skipped + i]
+        elif size:
+            if files[row] != current:
+                if descriptor >= 0:
+                    _close(descriptor)
+                current = files[row]
+                descriptor = _open(paths[starts[current] :].ctypes.data, _READ_ONLY)
+            if skipped:
+                _advise(descriptor, offset, size, _WILL_NEED)
+                whole = _fill(descriptor, target[:head], offset)
+                short[row] = not (whole and _fill(descriptor, target[head:], offset + size - tail))
+            else:
+                short[row] = not _fill(descriptor, target, offset)
+    if descriptor >= 0:
+        _close(descriptor)
+    return values, bounds, short.nonzero()[0]
+
+
+class Files:
+    """Paths in the form that the kernel takes. `restore(number, size)` brings back a file that a cache lost."""
+
+    def __init__(self, paths: Sequence[str], restore: Callable[[int, int], str] | None = None) -> None:
+        self.paths = paths
+        self.restore = restore
+        self.packed = Ragged.of_bytes([os.fsencode(path) + b"\0" for path in paths])
+
+
+NO_FILES = Files([])
+_EVERYTHING = 1 << 62
+_NO_DATA = np.empty(0, np.uint8)
+
+
+@dataclass(frozen=True)
+class Members:
+    """One member for each row of a batch. Those with file -1 are ranges of `data`."""
+
+    files: Files
+    file: Array
+    offset: Array
+    size: Array
+    encoding: Array
+    data: Array
+
+    @classmethod
+    def in_files(cls, files: Files, file: Array, offset: Array, size: Array, encoding: Array) -> "Members":
+        return cls(files, file, offset, size, encoding, _NO_DATA)
+
+    @classmethod
+    def in_memory(cls, contents: Ragged) -> "Members":
+        count = len(contents.bounds) - 1
+        encoding = np.full(count, Encoding.RAW)
+        return cls(NO_FILES, np.full(count, -1), contents.bounds[:-1], contents.lengths, encoding, contents.values)
+
+    def replaced(self, contents: dict[int, bytes]) -> "Members":
+        """These members, with some rows held in memory instead."""
+        rows, added = list(contents), Ragged.of_bytes(list(contents.values()))
+        file, offset, size = self.file.copy(), self.offset.copy(), self.size.copy()
+        file[rows], offset[rows], size[rows] = -1, added.bounds[:-1] + len(self.data), added.lengths
+        return replace(self, file=file, offset=offset, size=size, data=np.concatenate([self.data, added.values]))
+
+    def portable(self) -> "Members":
+        """These members without the means to restore a file, which another process has no use for."""
+        return replace(self, files=Files(self.files.paths), data=self.data if (self.file < 0).any() else _NO_DATA)
+
+    def take(self, rows: Any) -> "Members":
+        return Members(self.files, self.file[rows], self.offset[rows], self.size[rows], self.encoding[rows], self.data)
+
+    def read(self) -> Ragged:
+        return self.read_ends(_EVERYTHING, 0)
+
+    def read_ends(self, head: int, tail: int) -> Ragged:
+        """Each member's first `head` and last `tail` bytes, end to end; all of it, if it has no more."""
+        *contents, short = _read(*self.files.packed, self.file, self.offset, self.size, self.data, head, tail)
+        out = Ragged(*contents)
+        for number in dict.fromkeys(self.file[short].tolist()) if len(short) else ():
+            rows = short[self.file[short] == number]
+            for row, content in zip(rows, self.take(rows)._read_again(head, tail).rows(), strict=True):
+                out.values[out.bounds[row] : out.bounds[row + 1]] = content
+        return out
+
+    def _read_again(self, head: int, tail: int) -> Ragged:
+        """For members of one file."""
+        number, end = int(self.file[0]), int((self.offset + self.size).max())
+        path, first = self.files.paths[number], np.zeros_like(self.file)
+        # Several tries, since another process may evict a cached file between its return and the read.
+        for _ in range(8):
+            path = self.files.restore(number, end) if self.files.restore else path
+            *contents, short = _read(*Files([path]).packed, first, self.offset, self.size, self.data, head, tail)
+            if not len(short):
+                return Ragged(*contents)
+        try:
+            with open(path, "rb") as file:
+                size = file.seek(0, os.SEEK_END)
+            cause = f"it has {size} bytes, and its index reaches to {end}" if size < end else "the read failed"
+        except OSError as error:
+            cause = str(error.strerror)
+        raise DataError(f"{path} can no longer be read: {cause}. Restore the file, then resume the run.")

@@ -1,0 +1,110 @@
+"""From a member's bytes to text and numbers, whichever format stored them."""
+
+import zlib
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from daliload.base.arrays import Array, Ragged, kernel
+from daliload.sources.content.members import Encoding
+from daliload.sources.content.npy import MAGIC, read_array
+
+BOM = b"\xef\xbb\xbf"
+_DTYPES: dict[int, Any] = {Encoding.INT64: np.int64, Encoding.FLOAT64: np.float64, Encoding.FLOAT32: np.float32}
+
+
+def gunzip(content: bytes, limit: int) -> bytes:
+    """Raises ValueError with the cause, as every function here does."""
+    pieces, size = [], 0
+    while content:
+        inflater = zlib.decompressobj(31)
+        try:
+            pieces.append(inflater.decompress(content, limit + 1 - size))
+        except zlib.error as error:
+            raise ValueError(f"it is not a sound gzip file ({error})") from None
+        size += len(pieces[-1])
+        if size > limit:
+            raise ValueError(f"it unpacks to more than max_member_bytes={limit:,}")
+        if not inflater.eof:
+            raise ValueError("its gzip stream is cut off")
+        content = inflater.unused_data.lstrip(b"\0")
+    return b"".join(pieces)
+
+
+def as_text(content: bytes) -> str:
+    """Without a byte order mark, carriage returns or a final newline."""
+    try:
+        text = content.decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"it is not UTF-8 (byte {error.start})") from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n")
+
+
+@kernel
+def read_varints(contents: Ragged, tagged: Array) -> Ragged:
+    """Protobuf's integers, as int64. In a `tagged` row, a tag stands before each."""
+    values, bounds, count = np.empty(len(contents.values), np.int64), np.zeros(len(contents.bounds), np.int64), 0
+    for row in range(len(tagged)):
+        number, shift, is_tag = 0, 0, tagged[row]
+        for at in range(contents.bounds[row], contents.bounds[row + 1]):
+            byte = int(contents.values[at])
+            number |= (byte & 0x7F) << min(shift, 63)
+            shift += 7
+            if byte < 0x80:
+                if not is_tag:
+                    values[count] = number
+                    count += 1
+                number, shift, is_tag = 0, 0, tagged[row] and not is_tag
+        bounds[row + 1] = count
+    return Ragged(values[:count], bounds)
+
+
+def as_array(content: Array, encoding: int, *, allow_pickle: bool = False) -> Array:
+    """The numbers in a member: `.npy`, JSON, a typed column or feature, or one number as text."""
+    if encoding in _DTYPES:
+        return content.view(_DTYPES[encoding])
+    if encoding in (Encoding.VARINTS, Encoding.TAGGED_VARINTS):
+        one = Ragged(content, np.array([0, len(content)]))
+        return read_varints(one, np.array([encoding == Encoding.TAGGED_VARINTS])).values
+    if encoding == Encoding.NPY or content[:6].tobytes() == MAGIC:
+        return read_array(content, allow_pickle=allow_pickle)
+    value = as_json(content.tobytes()) if encoding == Encoding.JSON else as_text(content.tobytes())
+    array = np.array(as_number(value) if isinstance(value, str) else value)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {str(value)[:40]!r}, not numbers")
+    return array
+
+
+def as_number(text: str) -> int | float:
+    try:
+        return int(text)
+    except ValueError:
+        try:
+            return float(text.replace(",", "."))
+        except ValueError:
+            raise ValueError(f"{text[:40]!r} is not a number") from None
+
+
+def as_json(content: bytes, decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder()) -> Any:  # noqa: B008
+    try:
+        return decoder.decode(content.removeprefix(BOM))
+    except msgspec.ValidationError as error:
+        raise ValueError(f"its JSON has the wrong form: {error}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"it is not valid JSON: {error}") from None
+
+
+def as_scalar(content: Array, encoding: int) -> Any:
+    """A member that holds one value: a str if it is text, else a number."""
+    if encoding == Encoding.RAW:
+        return as_text(content.tobytes())
+    if encoding == Encoding.JSON:
+        value = as_json(content.tobytes())
+        if not isinstance(value, str | int | float):
+            raise ValueError(f"it holds {str(value)[:40]}, not one value")
+        return value
+    array = as_array(content, encoding)
+    if array.size != 1:
+        raise ValueError(f"it holds {array.size} values, not one")
+    return array.item()

@@ -1,0 +1,152 @@
+"""Kernels for TFRecord's checksums and for the `tf.train.Example` message inside a record."""
+
+import numpy as np
+
+from daliload.base.arrays import Array, Ragged, kernel
+from daliload.sources.content.members import Encoding
+
+_RAW, _FLOAT32, _VARINTS = int(Encoding.RAW), int(Encoding.FLOAT32), int(Encoding.VARINTS)
+TAGGED_VARINTS = int(Encoding.TAGGED_VARINTS)
+
+
+def _crc_tables() -> Array:
+    tables = np.tile(np.arange(256, dtype=np.uint32), (8, 1))
+    for _ in range(8):
+        tables[0] = (tables[0] >> 1) ^ (tables[0] & 1) * np.uint32(0x82F63B78)
+    for k in range(1, 8):
+        tables[k] = (tables[k - 1] >> 8) ^ tables[0][tables[k - 1] & 0xFF]
+    return tables
+
+
+_TABLES = _crc_tables()
+
+
+@kernel
+def masked_crc(data: Array) -> int:
+    """TFRecord's checksum: CRC-32C, eight bytes at a time, then rotated and offset."""
+    crc, whole = 0xFFFFFFFF, len(data) // 8 * 8
+    for start in range(0, whole, 8):
+        folded = 0
+        for k in range(8):
+            folded ^= _TABLES[7 - k, (data[start + k] ^ (crc >> 8 * k)) & 0xFF]
+        crc = folded
+    for at in range(whole, len(data)):
+        crc = (crc >> 8) ^ _TABLES[0, (crc ^ data[at]) & 0xFF]
+    crc ^= 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@kernel
+def _little_endian(data: Array, at: int, size: int) -> int:
+    number = np.int64(0)
+    for k in range(size):
+        number |= np.int64(data[at + k]) << 8 * k
+    return int(number)
+
+
+@kernel
+def find_records(data: Array, places: Array) -> tuple[int, int]:
+    """Fill `places` [n, 2] with the offset and size of the records that begin in `data`, with their last checksum.
+
+    Returns their count, and the offset of the next header. The count is negative, -1 - n, if that header is damaged.
+    """
+    at = count = 0
+    while at + 12 <= len(data):
+        size = _little_endian(data, at, 8)
+        if masked_crc(data[at : at + 8]) != _little_endian(data, at + 8, 4) or not 0 <= size < 1 << 46:
+            return -1 - count, at
+        places[count, 0], places[count, 1] = at + 12, size + 4
+        count, at = count + 1, at + size + 16
+    return count, at
+
+
+@kernel
+def next_header(data: Array) -> int:
+    """The first offset at which a record's header has the right checksum, or -1."""
+    for at in range(len(data) - 11):
+        if data[at + 7] == 0 and masked_crc(data[at : at + 8]) == _little_endian(data, at + 8, 4):
+            return at
+    return -1
+
+
+@kernel
+def _delimited(data: Array, at: int, end: int) -> tuple[int, int, int]:
+    """The number of the length-delimited protobuf field at `at`, or -1; and the start and end of its bytes."""
+    if at >= end or data[at] & 0x87 != 2:
+        return -1, at, end
+    number, size = data[at] >> 3, np.int64(0)
+    for shift in range(0, 42, 7):
+        at += 1
+        if at >= end:
+            break
+        size |= np.int64(data[at] & 0x7F) << shift
+        if data[at] < 0x80:
+            return (number, at + 1, at + 1 + int(size)) if at + 1 + size <= end else (-1, at, end)
+    return -1, at, end
+
+
+@kernel
+def list_features(data: Array, at: int, end: int, found: Array) -> int:
+    """Fill `found` [n, 5] with each feature's name start, name end, value start, value end and encoding.
+
+    Returns their count, or -1 if this is no Example. Of a list of byte strings, the first is the value.
+    """
+    if at == end:
+        return 0
+    number, at, end = _delimited(data, at, end)
+    count = 0
+    while number == 1 and at < end and count < len(found):
+        number, inner, at = _delimited(data, at, end)
+        found[count] = 0
+        while number == 1 and inner < at:
+            half, start, inner = _delimited(data, inner, at)
+            if half == 1:
+                found[count, 0], found[count, 1] = start, inner
+            elif half != 2:
+                return -1
+            elif start < inner:
+                kind, start, stop = _delimited(data, start, inner)
+                encoding = _RAW if kind == 1 else _FLOAT32 if kind == 2 else _VARINTS
+                if start < stop and data[start] == 0x08:
+                    encoding = TAGGED_VARINTS
+                elif start < stop and data[start] == 0x0D:
+                    start, stop = start + 1, min(stop, start + 5)
+                elif start < stop:
+                    kind, start, stop = _delimited(data, start, stop)
+                if kind < 1:
+                    return -1
+                found[count, 2], found[count, 3], found[count, 4] = start, stop, encoding
+        count += 1
+    return count if number == 1 else -1
+
+
+@kernel
+def locate_features(records: Ragged, names: Ragged) -> tuple[Array, Array]:
+    """For each record and lower-case name, (start, size, encoding) within the record; and each record's fault.
+
+    The fault is 0 for none, 1 for a wrong checksum and 2 for a record that is no Example.
+    """
+    data, count, wanted = records.values, len(records.bounds) - 1, len(names.bounds) - 1
+    places, faults = np.zeros((count, wanted, 3), np.int64), np.zeros(count, np.int64)
+    found = np.empty((4096, 5), np.int64)
+    for row in range(count):
+        start, end = records.bounds[row], records.bounds[row + 1] - 4
+        if end < start or masked_crc(data[start:end]) != _little_endian(data, end, 4):
+            faults[row] = 1
+            continue
+        features = list_features(data, start, end, found)
+        faults[row] = 2 if features < 0 else 0
+        for feature in range(features):
+            for name in range(wanted):
+                at, length = names.bounds[name], names.bounds[name + 1] - names.bounds[name]
+                same = found[feature, 1] - found[feature, 0] == length
+                for k in range(length):
+                    if not same:
+                        break
+                    letter = np.int64(data[found[feature, 0] + k])
+                    same = (letter + 32 if 65 <= letter <= 90 else letter) == names.values[at + k]
+                if same:
+                    places[row, name, 0] = found[feature, 2] - start
+                    places[row, name, 1] = found[feature, 3] - found[feature, 2]
+                    places[row, name, 2] = found[feature, 4]
+    return places, faults

@@ -1,0 +1,1 @@
+"""From a source's patterns to its files."""

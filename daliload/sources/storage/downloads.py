@@ -1,0 +1,115 @@
+"""A folder of downloads that stays under a size bound and that the processes of a node share.
+
+A file's modification time is its last use, and the least recently used goes first. A download in progress is
+`NAME.partial`, grown to its reserved size, so the folder's listing is the only account there is. One whose lock
+nobody holds was left by a killed job, and is removed.
+"""
+
+import os
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from daliload.base.files import locked
+
+_PARTIAL = ".partial"
+
+
+class NoRoomError(Exception):
+    """A file that is fetched ahead would push out one that is needed sooner."""
+
+
+class CacheTooSmallError(ValueError):
+    pass
+
+
+class Downloads:
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.limit = limit
+        self._files, self._locks = folder / "files", folder / "locks"
+
+    def path(self, name: str) -> str:
+        return f"{self._files}/{name}"
+
+    def use(self, name: str) -> bool:
+        """Mark a file as just used. False if it is not there."""
+        try:
+            now = time.time_ns()
+            os.utime(self.path(name), ns=(now, now))
+        except FileNotFoundError:
+            return False
+        except PermissionError:  # another user's download
+            pass
+        return True
+
+    def store(self, name: str, size: int | None, pieces: Iterable[bytes], keep: Collection[str] = ()) -> None:
+        """Write a file, unless another process has. `pieces` is only read if need be. `keep` must not be evicted."""
+        for folder in (self._files, self._locks):
+            folder.mkdir(parents=True, exist_ok=True)
+        with locked(self._locks / name):
+            if self.use(name):
+                return
+            partial, written, reserved = self.path(name + _PARTIAL), 0, 0
+            try:
+                with open(partial, "wb", buffering=0) as file:
+                    if size:
+                        reserved = self._reserve(name, size, keep)
+                    for piece in pieces:
+                        if written + len(piece) > reserved:
+                            reserved = self._reserve(name, written + len(piece), keep)
+                        view = memoryview(piece)
+                        while view:
+                            view = view[file.write(view) :]
+                        written += len(piece)
+                    file.truncate(written)
+                    os.fsync(file.fileno())
+                with locked(self._locks / "room"):
+                    os.replace(partial, self.path(name))
+                    self.use(name)
+            finally:
+                Path(partial).unlink(missing_ok=True)
+
+    def _reserve(self, name: str, size: int, keep: Collection[str]) -> int:
+        if size > self.limit:
+            raise CacheTooSmallError(
+                f"cache_size is {self.limit:,} bytes, and one shard needs {size:,} or more. Raise it."
+            )
+        partial = self.path(name + _PARTIAL)
+        while True:
+            with locked(self._locks / "room"):
+                if self._evict(name, size, keep):
+                    os.truncate(partial, size)
+                    return size
+            if keep:
+                raise NoRoomError
+            if os.path.getsize(partial):
+                # Waiting with part of the room in hand could block the downloads that it waits for.
+                raise OSError("other downloads fill the cache")
+            time.sleep(0.05)
+
+    def _evict(self, name: str, size: int, keep: Collection[str]) -> bool:
+        held, candidates = size, []
+        for entry in os.scandir(self._files):
+            with suppress(FileNotFoundError):
+                if entry.name == name + _PARTIAL or self._remove_if_orphaned(entry.name):
+                    continue
+                status = entry.stat()
+                held += status.st_size
+                if not entry.name.endswith(_PARTIAL) and entry.name not in keep:
+                    candidates.append((status.st_mtime_ns, status.st_size, entry.path))
+        if held - sum(candidate[1] for candidate in candidates) > self.limit:
+            return False
+        for _, freed, path in sorted(candidates):
+            if held <= self.limit:
+                break
+            Path(path).unlink(missing_ok=True)
+            held -= freed
+        return True
+
+    def _remove_if_orphaned(self, entry: str) -> bool:
+        if entry.endswith(_PARTIAL):
+            with suppress(BlockingIOError), locked(self._locks / entry.removesuffix(_PARTIAL), wait=False):
+                os.unlink(self.path(entry))
+                return True
+        return False

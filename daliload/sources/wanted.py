@@ -1,0 +1,66 @@
+"""What a source is asked for. It comes as data: sources know no recipe, field or data set by name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+Role = Literal["image", "label"]
+
+
+class Wanted(Protocol):
+    """One value of a sample. `daliload.Field` explains these."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    @property
+    def extensions(self) -> tuple[str, ...]: ...
+    @property
+    def spellings(self) -> tuple[str, ...]: ...
+    @property
+    def required(self) -> bool: ...
+    @property
+    def parts(self) -> bool: ...
+    @property
+    def role(self) -> Role | None: ...
+
+
+Fields = Mapping[str, Wanted]
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """The habits of well-known data sets."""
+
+    aliases: Mapping[str, str] = field(default_factory=dict)  # a record's feature, and its usual name
+    keys: tuple[str, ...] = ()  # the features that hold a record's key, best first
+    # For a table without a header row: a pattern of its first line, and its columns.
+    headers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+class Names:
+    """Finds the fields that a stored name stands for, through the user's renaming."""
+
+    def __init__(self, fields: Fields, renames: Mapping[str, str] | None) -> None:
+        self.fields = list(fields.values())
+        self._renames = {old.lower(): new.lower() for old, new in (renames or {}).items()}
+
+    def resolve(self, stored: str) -> str:
+        name = stored.strip().lower()
+        return self._renames.get(name, name)
+
+    def matches(self, stored: str, *, extensions: bool = True) -> list[tuple[int, int]]:
+        """(field number, preference) for each match; a lower preference wins."""
+        name = self.resolve(stored)
+        return [
+            (number, field.spellings.index(name))
+            for number, field in enumerate(self.fields)
+            if name in (field.spellings if extensions else field.names)
+        ]
+
+    def columns(self, stored: list[str]) -> list[str | None]:
+        """The best of the stored names for each field."""
+        best: dict[int, tuple[int, str]] = {}
+        for name in stored:
+            for number, preference in self.matches(name):
+                best[number] = min(best.get(number, (preference, name)), (preference, name))
+        return [best[number][1] if number in best else None for number in range(len(self.fields))]

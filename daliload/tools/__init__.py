@@ -1,0 +1,1 @@
+"""What the commands do with a loader: check, measure, preview, self-test and demo."""

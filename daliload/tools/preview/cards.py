@@ -1,0 +1,152 @@
+"""What each recipe's sample looks like."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from daliload.base.arrays import leaves, nested
+from daliload.recipes.bert import IGNORED, BertClassification, BertPretraining
+from daliload.recipes.fourm import FourM, FourMTransfer
+from daliload.recipes.layoutlmv3 import SCALE, LayoutLMv3
+from daliload.recipes.loca import Loca
+from daliload.tools.preview import fourm
+from daliload.tools.preview.sheet import (
+    BLUE,
+    FAINT,
+    GREEN,
+    INK,
+    ORANGE,
+    RED,
+    SIDE,
+    Card,
+    Words,
+    lay_out,
+    outline,
+    picture,
+    token_colors,
+)
+
+Sample = dict[str, Any]
+
+
+def draw_batch(batch: Mapping[str, Any], recipe: Any, whole: Mapping[str, Any] | None = None) -> Image.Image:
+    """`batch` comes from a loader `with_info`. `whole` is the same batch from the `unmasked` recipe."""
+    cards, legend = [], []
+    for sample, full in zip(_samples(batch), _samples(whole or batch), strict=True):
+        if isinstance(recipe, FourM | FourMTransfer):
+            card, legend = fourm.fourm_card(sample, full, recipe), fourm.LEGEND
+        elif isinstance(recipe, LayoutLMv3):
+            card, legend = (
+                _page(sample, recipe),
+                [("Words are aligned,", GREEN), ("unaligned,", RED), ("or masked.", BLUE)],
+            )
+        elif isinstance(recipe, Loca):
+            card, legend = (
+                _queries(sample, recipe),
+                [
+                    ("Beside each query: its patches, placed where its mask says. Its overlap box is", INK),
+                    ("valid", GREEN),
+                    ("or not.", RED),
+                ],
+            )
+        elif isinstance(recipe, BertPretraining):
+            card, legend = (
+                _masked_sentence(sample, recipe),
+                [("A chosen token,", BLUE), ("(and its original).", ORANGE)],
+            )
+        else:
+            card = _plain(sample, recipe)
+        key = f"{sample['__key__']} (a stand-in)" if sample["__filler__"] else sample["__key__"]
+        card.lines.insert(0, ("key", [(key, FAINT)]))
+        cards.append(card)
+    return lay_out(cards, legend)
+
+
+def _samples(batch: Mapping[str, Any]) -> list[Sample]:
+    count, columns = len(batch["__key__"]), {}
+    for path, value in leaves(batch):
+        if isinstance(value, torch.Tensor):
+            value = (value.float() if value.is_floating_point() else value).cpu().numpy()
+            value = value if len(value) == count else value.reshape(count, *value.shape[2:])  # LOCA's device axis
+        columns[path] = value
+    return [nested({path: column[row] for path, column in columns.items()}) for row in range(count)]
+
+
+def _plain(sample: Sample, recipe: Any) -> Card:
+    """For any recipe: its views, its text, and its small values."""
+    card = Card()
+    for path, value in leaves(sample):
+        name = "/".join(path)
+        if name in recipe.views:
+            card.pictures.append((name, picture(value, recipe.views[name])))
+        elif name == "input_ids" and "attention_mask" in sample and hasattr(recipe, "text_tokenizer"):
+            card.say("text", recipe.text_tokenizer.decode(value[sample["attention_mask"] > 0].tolist(), False))
+        elif name == "label" and isinstance(recipe, BertClassification) and recipe.label_names and value >= 0:
+            card.say(name, f"{value} ({recipe.label_names[value]})")
+        elif np.ndim(value) in (2, 3) and value.shape[-1] == value.shape[-2] > 5:
+            card.pictures.append((name, token_colors(value.reshape(-1, *value.shape[-2:])[0], zero_is_black=True)))
+        elif not name.startswith("__") and name not in ("attention_mask", "token_type_ids"):
+            card.say(
+                name, value if isinstance(value, str) else np.array2string(np.asarray(value), precision=2, threshold=12)
+            )
+    return card
+
+
+def _pieces(ids: Any, recipe: Any) -> list[str]:
+    return [recipe.text_tokenizer.decode([token], False).strip() for token in ids.tolist()]
+
+
+def _masked_sentence(sample: Sample, recipe: BertPretraining) -> Card:
+    ids, labels = sample["input_ids"], sample.get("labels", np.full(recipe.max_length, IGNORED))
+    if "labels" not in sample:
+        chosen = sample["masked_lm_weights"] > 0
+        labels[sample["masked_lm_positions"][chosen]] = sample["masked_lm_ids"][chosen]
+    line: Words = []
+    for token, piece, label, original in zip(
+        ids, _pieces(ids, recipe), labels, _pieces(labels.clip(0), recipe), strict=True
+    ):
+        if label != IGNORED:
+            line += [(piece, BLUE), (f"({original})", ORANGE)]
+        elif token != recipe.pad_id:
+            line.append((piece, INK))
+    return Card(lines=[("swapped" if sample["next_sentence_label"] else "in order", line)])
+
+
+def _page(sample: Sample, recipe: LayoutLMv3) -> Card:
+    page = picture(sample["pixel_values"], recipe.views["pixel_values"], 448)
+    used = sample["bbox"].any(axis=1)
+    colors = [{0: GREEN, 1: RED, IGNORED: BLUE}[label] for label in sample["wpa_labels"][used].tolist()]
+    for box, color in zip(sample["bbox"][used], colors, strict=True):
+        outline(page, box / SCALE, color)
+    labels = token_colors((sample["image_labels"][1:] + 1).clip(0).reshape(recipe.grid, -1), 448, zero_is_black=True)
+    line = list(zip(_pieces(sample["input_ids"][used], recipe), colors, strict=True))
+    return Card([("pixel_values", page), ("image_labels", labels)], [("text", line)])
+
+
+def _queries(sample: Sample, recipe: Loca) -> Card:
+    reference, cells = picture(sample["reference"], recipe.views["reference"]), recipe.kinds["reference"].grid
+    card, step = Card([("reference", reference.copy())]), SIDE / cells
+    for name, kind in list(recipe.kinds.items())[1:]:
+        query, size = picture(sample[name], recipe.views[name], 12 * kind.grid), 12
+        upright = query
+        placed, mask = (
+            Image.blend(reference, Image.new("RGB", reference.size, "white"), 0.65),
+            sample[f"{name}_mask"][..., 0],
+        )
+        if (np.diff(mask)[(mask[:, 1:] >= 0) & (mask[:, :-1] >= 0)] < 0).any():  # The query is flipped.
+            upright, mask = ImageOps.mirror(query), mask[:, ::-1]
+        for row, column in np.argwhere(mask >= 0).tolist():
+            y, x = divmod(int(mask[row, column]), cells)
+            patch = upright.crop((size * column, size * row, size * (column + 1), size * (row + 1)))
+            placed.paste(patch.resize((round(step), round(step))), (round(x * step), round(y * step)))
+        valid, y, x, height, width = sample[f"{name}_box"]
+        if height and width:
+            outline(placed, (x, y, x + width, y + height), GREEN if valid else RED)
+        pair = Image.new("RGB", (query.width + 4 + SIDE, max(query.height, SIDE)), "white")
+        pair.paste(query)
+        pair.paste(placed, (query.width + 4, 0))
+        card.pictures.append((name, pair))
+    return card

@@ -1,0 +1,69 @@
+"""Does a device give the batches that the CPU gives?"""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from daliload.base.arrays import leaves
+from daliload.loader import Loader
+from daliload.pipeline.decoder import Decoder
+from daliload.pipeline.tensors import apply_array_function
+from daliload.pipeline.validation import gpu_operators
+from daliload.pixels.views import View
+from daliload.recipes.fourm.dense import standardize_depth
+from daliload.tools.demo import DemoSet
+
+# Mean differences, in levels of 255. A GPU's JPEG decoder rounds otherwise than libjpeg.
+CPU_TOLERANCE, GPU_TOLERANCE = 0.1, 2.0
+
+
+def compare_preset(demo: DemoSet, device: str) -> float:
+    """The largest mean difference in levels between DALI's operators on `device` and the CPU's default path.
+
+    Raises RuntimeError if it is over the tolerance, or if any other tensor differs at all.
+    """
+    recipe, batches = demo.recipe(), []
+    for place, resize in (("cpu", "fused"), (device, "dali")):
+        decoder = Decoder(cpu_resize=resize)
+        with Loader(
+            demo.source(), recipe, batch_size=8, device=place, num_workers=0, decoder=decoder, rank=0, world_size=1
+        ) as loader:
+            batches.append({"/".join(path): value for path, value in leaves(next(iter(loader)))})
+    gpu_operators(recipe.views)
+    worst, tolerance = 0.0, CPU_TOLERANCE if device == "cpu" else GPU_TOLERANCE
+    for key, expected in batches[0].items():
+        found = batches[1][key]
+        if isinstance(expected, list):
+            same = expected == found
+        elif (found.device.type, found.dtype, found.shape) != (
+            torch.device(device).type,
+            expected.dtype,
+            expected.shape,
+        ):
+            same = False
+        elif key in recipe.views:
+            worst = max(worst, _levels(expected, found.cpu(), recipe.views[key]))
+            same = worst <= tolerance and bool(found.isfinite().all())
+        else:
+            same = torch.equal(expected, found.cpu())
+        if not same:
+            raise RuntimeError(f"{key} differs between the CPU and DALI's operators on {device} ({worst:.2f} levels).")
+    return worst
+
+
+def _levels(expected: Any, found: Any, view: View) -> float:
+    if not expected.is_floating_point():
+        # At rounding ties, nearest resizing picks other pixels on a GPU. Each percent of them counts as half a level.
+        return 50 * float((expected != found).float().mean())
+    # Standardised depth has no levels; its unit is taken as a quarter of the range.
+    return 255 * (0.25 if view.finish else max(np.atleast_1d(view.std))) * float((expected - found).abs().mean())
+
+
+def compare_array_function(device: str) -> None:
+    """On a GPU this compiles CuPy's kernels."""
+    depth = torch.rand(4, 1, 32, 32, generator=torch.Generator().manual_seed(0))
+    middle = depth.flatten(1).sort().values[:, 102:921, None, None]
+    expected = (depth - middle.mean(1, keepdim=True)) / (middle.var(1, keepdim=True) + 1e-6).sqrt()
+    if not torch.allclose(apply_array_function(standardize_depth, depth.to(device)).cpu(), expected, atol=1e-4):
+        raise RuntimeError(f"Depth standardisation on {device} differs from torch's on the CPU.")

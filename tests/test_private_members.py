@@ -1,0 +1,42 @@
+"""The private members of other libraries that daliload relies on. If an upgrade breaks one, its test names it."""
+
+import re
+
+import datasets
+from nvidia.dali import Pipeline, fn
+from nvidia.dali.plugin.numba import NumbaFunction
+from torch.utils.data import DataLoader
+
+from daliload.pipeline.internals import operators_of
+from tests.builders import ROOT
+
+
+def test_dali_has_pipeline_shutdown_and_lists_its_operators_in_ops():
+    with Pipeline(1, 1, None) as pipeline:
+        pipeline.set_outputs(fn.copy(fn.external_source(name="x")))
+    pipeline.serialize()
+    assert ("Copy", "cpu") in operators_of(pipeline)
+    assert callable(pipeline._shutdown)
+
+
+def test_dalis_numba_operator_compiles_in_get_run_fn_cpu_and_get_setup_fn_cpu():
+    assert {"_get_run_fn_cpu", "_get_setup_fn_cpu"} <= set(dir(NumbaFunction))
+
+
+def test_torchs_worker_iterator_has_shutdown_workers():
+    assert iter(DataLoader(range(1), num_workers=1))._shutdown_workers() is None
+
+
+def test_a_hub_data_sets_fingerprint_follows_its_selection():
+    dataset = datasets.Dataset.from_dict({"a": [1, 2]})
+    assert dataset._fingerprint != dataset.select([1])._fingerprint
+
+
+def test_no_other_module_reaches_into_another_object():
+    reaching = {
+        str(path.relative_to(ROOT / "daliload"))
+        for path in (ROOT / "daliload").rglob("*.py")
+        if re.search(r"(?<!self)(?<!cls)(?<!super\(\))(?<=[\w)])\._(?!_|replace|asdict|target_|exit)", path.read_text())
+    }
+    own_class = {"loader/loader.py", "sources/content/members.py"}
+    assert reaching - own_class == {"pipeline/internals.py", "planning/workers.py", "sources/formats/tables.py"}
