@@ -1,13 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+QUICK := tests/order tests/masking tests/loader/test_drop_in.py tests/loader/test_placement.py tests/test_released_batches.py
+
+.PHONY: demo test test-pythons lint bench clean
 
 demo: .venv/.installed
 	$(BIN)/daliload demo
 
 test: .venv/.installed-dev
 	$(BIN)/pytest
+
+# A quick part of the tests on each newer Python that is installed. Its environment takes several GB, and is not kept.
+test-pythons:
+	@set -e; for version in 3.12 3.13; do \
+		if ! PYENV_VERSION=$$version python$$version -V 2>/dev/null; then echo "Python $$version is not installed."; continue; fi; \
+		folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+		PYENV_VERSION=$$version python$$version -m venv "$$folder"; \
+		"$$folder/bin/python" -m pip install -q --no-compile -e . hypothesis pytest pytest-timeout; \
+		"$$folder/bin/pytest" -q $(QUICK); \
+		rm -rf "$$folder"; \
+	done
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
