@@ -122,7 +122,7 @@ def _varint(number: int) -> bytes:
 
 
 def _records(bench: Bench, folder: Path) -> None:
-    from daliload.sources.formats.example_proto import masked_crc
+    from daliload.sources.content.checksums import masked_crc
 
     def field(number: int, content: bytes) -> bytes:
         return bytes([number << 3 | 2]) + _varint(len(content)) + content

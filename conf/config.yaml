@@ -55,6 +55,10 @@ storage:
   max_pixels: null
   max_member_bytes: null
   allow_pickle: null
+  classes: null
+  label_offset: null
+  companions: null
+  image_root: null
 
 # A 4M data YAML, in place of loader.source. It needs recipe=fourm7 or fourm21.
 data_config: null

@@ -151,3 +151,45 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)
+
+
+def put(root, files):
+    """Loose files, from a dict of contents or from names alone. None is a photo in the name's own format."""
+    for number, (name, value) in enumerate((files if isinstance(files, dict) else dict.fromkeys(files)).items()):
+        Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(root, name).write_bytes(picture(name, number) if value is None else as_bytes(value))
+    return Path(root)
+
+
+def picture(name="a.jpg", seed=0):
+    return encoded(photo(seed, 16, 16), "PNG" if name.lower().endswith("png") else "JPEG")
+
+
+def pictures(names):
+    return {name: picture(name, number) for number, name in enumerate(names)}
+
+
+class Photos(daliload.Recipe):
+    fields = {"image": daliload.Field.image()}
+
+    def plan(self, samples, random):
+        return {"sizes": samples.sizes("image")}
+
+
+class Captions(Photos):
+    fields = Photos.fields | {"caption": daliload.Field("caption", "text", extensions=("txt", "json"))}
+
+    def plan(self, samples, random):
+        return super().plan(samples, random) | {"caption": samples.values("caption")}
+
+
+def labels(source, recipe=None, **options):
+    return read(source, recipe, on_error="raise", **options)["label"].tolist()
+
+
+def keys(source, recipe=None, **options):
+    return read(source, recipe or Photos(), on_error="raise", **options)["__key__"]
+
+
+def warnings(caplog):
+    return "\n".join(record.getMessage() for record in caplog.records if record.levelname == "WARNING")

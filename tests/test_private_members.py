@@ -36,7 +36,9 @@ def test_no_other_module_reaches_into_another_object():
     reaching = {
         str(path.relative_to(ROOT / "daliload"))
         for path in (ROOT / "daliload").rglob("*.py")
-        if re.search(r"(?<!self)(?<!cls)(?<!super\(\))(?<=[\w)])\._(?!_|replace|asdict|target_|exit)", path.read_text())
+        if re.search(
+            r"(?<!self)(?<!cls)(?<!super\(\))(?<=[\w)])\._(?!_|replace|asdict|fields|target_|exit)", path.read_text()
+        )
     }
     own_class = {"loader/loader.py", "sources/content/members.py"}
-    assert reaching - own_class == {"pipeline/internals.py", "planning/workers.py", "sources/formats/tables.py"}
+    assert reaching - own_class == {"pipeline/internals.py", "planning/workers.py", "sources/formats/tables/hub.py"}

@@ -14,6 +14,13 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "
 class DataError(Exception):
     """Something is wrong with files or their content. The message names shard, key, field and cause."""
 
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
+
+class DamageError(DataError):
+    """A whole shard is unreadable, and stays so. Under on_error="skip" the run goes on without it."""
+
 
 @dataclass(frozen=True)
 class BadSample:
@@ -23,6 +30,7 @@ class BadSample:
     key: str
     field: str
     cause: str
+    lost_with_it: int = 0  # if its shard has lost samples: how many
 
     def __str__(self) -> str:
         return printable(f"{self.shard}, sample {self.key!r}, field {self.field!r}: {self.cause}")
@@ -50,7 +58,7 @@ class RejectedError(DataError):
 
 def listed(items: Iterable[object], most: int = 20) -> str:
     """Join items for a message, and count those beyond `most`."""
-    names = [str(item) for item in items]
+    names = [printable(str(item)) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
@@ -99,4 +107,6 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 
 def printable(text: str) -> str:
     """Text from users' files, with the characters that would steer a terminal spelt out."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -14,7 +14,8 @@ from webdataset.writer import default_handlers
 
 from daliload.base.errors import listed
 from daliload.building.shrinking import DEFAULT_QUALITY
-from daliload.sources.formats.join import PAPERWORK, split_name
+from daliload.sources.content.extensions import is_paperwork
+from daliload.sources.formats.join import split_name
 
 Schema = Mapping[str, Any]
 _MEMBER = re.compile(r"[^\W_][\w@+=-]*(\.[\w@+=-]+)*")
@@ -78,7 +79,7 @@ def encode_example(example: Any, schema: Schema | None, *, per_modality: bool) -
             raise ValueError(f"its member name {name!r} would not read back: use one such as 'jpg' or 'depth.png'")
     if len({(modality_of(name) if per_modality else name).lower() for name in members}) < len(members):
         raise ValueError(f"two of its members, {listed(members)}, would be stored under one name")
-    if PAPERWORK.match(key.rpartition("/")[2]) and all(name.endswith(("txt", "md", "rst")) for name in members):
+    if all(is_paperwork(f"{key}.{name}") for name in members):
         raise ValueError(f"its key {key!r} would be taken for a README or a licence, not for a sample")
     if schema is not None:
         if members.keys() != schema.keys():

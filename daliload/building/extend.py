@@ -11,13 +11,14 @@ from tqdm import tqdm
 from daliload.base.errors import DataError, listed
 from daliload.base.processes import parallel_map
 from daliload.building.destination import WORK, exclusive
-from daliload.building.loose import extension_of, stored_key
+from daliload.building.loose import extension_of, members_under, stored_key
 from daliload.building.shards import tar_writer, write_manifest
 from daliload.building.shrinking import InPixelsError, Shrinker
-from daliload.sources.formats.folders import classes_of, members_under
 from daliload.sources.formats.join import split_name
 from daliload.sources.formats.tar import NotTarError, list_tar
+from daliload.sources.locating.inventory import LeftOut
 from daliload.sources.locating.manifest import Manifest, ShardEntry, manifest_in
+from daliload.sources.locating.walk import folders_in
 
 
 class Added(NamedTuple):
@@ -32,7 +33,7 @@ def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool
     if not re.fullmatch(r"[^\W_][\w@+=-]*", name):
         raise ValueError(f"add={name!r} must be a modality's name, such as depth or tok_depth@224.")
     root = Path(shards).expanduser().absolute()
-    folders = [root / folder for folder in ["", *(classes_of(str(root)) if root.is_dir() else ())] if folder != name]
+    folders = [root / folder for folder in ["", *(folders_in(str(root)) if root.is_dir() else ())] if folder != name]
     reference = next(
         (folder for folder in sorted(folders, key=lambda f: f.name != "rgb") if any(folder.glob("[!.]*.tar"))), None
     )
@@ -42,7 +43,7 @@ def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool
     target = root.with_name(f"{root.name}_{name}") if beside else root / name
     loose = {
         found.stem: (extension_of(found), path)
-        for found, path in members_under(os.path.abspath(os.path.expanduser(files)))
+        for found, path in members_under(os.path.abspath(os.path.expanduser(files)), LeftOut())
     }
     manifest = manifest_in(root)
     if manifest and manifest.max_side:

@@ -1,24 +1,39 @@
-"""Folders of loose files, as inputs for `pack`."""
+"""Folders of loose files, as inputs for `pack`. They give the samples and labels that a loader would read there."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from daliload.base.config import CONF, read_yaml
-from daliload.base.errors import DataError, check_choice
-from daliload.sources.content.extensions import IMAGE_EXTENSIONS
+from daliload.base.errors import DataError, RejectedError, check_choice
+from daliload.recipes.fields import CAPTION, CONVENTIONS, LABEL, Field
+from daliload.recipes.samples import Samples
 from daliload.sources.content.members import GZIPPED
-from daliload.sources.formats.folders import classes_of, members_under
-from daliload.sources.formats.join import Name
-from daliload.sources.locating.discovery import SPLITS
+from daliload.sources.formats import FORMATS
+from daliload.sources.formats.dataset import Dataset
+from daliload.sources.formats.join import Join, Member, Name, split_name
+from daliload.sources.formats.tables.described import DescribedFolder
+from daliload.sources.locating.inventory import LeftOut
+from daliload.sources.locating.layouts import Layouts
+from daliload.sources.locating.splits import UNNAMED, is_plain_split, is_training, splits_in_keys
+from daliload.sources.locating.walk import files_under, folders_in
+from daliload.sources.opening import examine, open_dataset
+from daliload.sources.request import Request
+from daliload.sources.source import Source
 
 LAYOUTS = ("auto", "classes", "files", "modalities")
 
 
 class LooseSample(NamedTuple):
     key: str
-    members: dict[str, Any]  # each a Path, or the class number
+    members: dict[str, Any]  # each a Path, or a label or caption
 
     def __repr__(self) -> str:
         return repr(str(next(iter(self.members.values()))))
@@ -28,7 +43,8 @@ class Loose(NamedTuple):
     layout: str
     splits: dict[str, list[LooseSample]]
     classes: list[str]
-    left_out: list[str]  # files that belong to no sample
+    left_out: LeftOut
+    warnings: list[str]
 
 
 def as_example(sample: LooseSample) -> tuple[str, dict[str, Any]]:
@@ -45,37 +61,174 @@ def extension_of(name: Name) -> str:
     return f"{name.extension}.gz" if name.encoding >= GZIPPED else name.extension
 
 
-def find_samples(source: str, layout: str, split: str) -> Loose:
-    """`split` names the result, unless the folder holds folders such as train/ and val/."""
+def members_under(root: str, left_out: LeftOut) -> Iterator[tuple[Name, str]]:
+    """The name, relative to `root`, and the path of each file that may belong to a sample."""
+    for inside, path in files_under(root, left_out):
+        if name := split_name(inside):
+            yield name, path
+        else:
+            left_out.add_stray(path, "no extension")
+
+
+def find_samples(given: Source, layout: str, split: str) -> Loose:
+    """`split` names the result, unless the folder holds splits of its own."""
     check_choice("layout", layout, LAYOUTS)
-    root = os.path.abspath(os.path.expanduser(source))
+    root = os.path.abspath(os.path.expanduser(given.path))
     if not os.path.isdir(root):
-        raise DataError(f"{source} is not a folder. Check the path.")
-    inner = classes_of(root)
-    roots = {name: f"{root}/{name}" for name in inner} if inner and set(inner) <= set(SPLITS) else {split: root}
-    if layout == "auto" and _are_modalities(classes_of(next(iter(roots.values())))):
-        layout = "modalities"
-    left_out: list[str] = []
-    found = {
-        name: list(_by_modality(folder) if layout == "modalities" else _by_image(folder, left_out))
-        for name, folder in roots.items()
-    }
-    samples = [sample for listed in found.values() for sample in listed]
-    for name in (name for name, listed in found.items() if not listed):
-        raise DataError(f"{roots[name]} holds no images. Check the path, or name the layout with layout=modalities.")
-    in_folders = all("/" in sample.key for sample in samples)
-    if layout == "auto":
-        captioned = 2 * sum(bool({"txt", "txt.gz", "cls"} & sample.members.keys()) for sample in samples) > len(samples)
-        layout = "classes" if any("/" in sample.key for sample in samples) and not captioned else "files"
-    if layout == "classes" and not in_folders:
-        stray = next(sample for sample in samples if "/" not in sample.key)
-        raise DataError(f"{stray!r} lies in no class folder. Move it into one, or pack without labels: layout=files.")
-    labelled = layout == "classes" or (layout == "modalities" and in_folders)
-    classes = sorted({sample.key.partition("/")[0] for sample in samples}) if labelled else []
-    numbers = {name: number for number, name in enumerate(classes)}
-    for sample in samples if labelled else ():
-        sample.members.setdefault("cls", numbers[sample.key.partition("/")[0]])
-    return Loose(layout, found, classes, left_out)
+        raise DataError(f"{given.path} is not a folder. Check the path.")
+    return _Finder(replace(given, path=root), layout).run(split)
+
+
+class _Finder:
+    def __init__(self, source: Source, layout: str) -> None:
+        self._source, self._layout = source, layout
+        self._layouts = Layouts(self._request(CAPTION), FORMATS)
+        self._left_out, self._warnings = LeftOut(), list[str]()
+
+    def run(self, default: str) -> Loose:
+        root, folders = self._source.path, self._split_folders()
+        first = self._layouts.listing(f"{root}/{folders[0]}" if folders else root)
+        if self._layout == "auto" and (
+            _are_modalities(list(first.folders)) or self._layouts.modalities_among(first)[1:]
+        ):
+            self._layout = "modalities"
+        find = self._by_modality if self._layout == "modalities" else self._by_image
+        found = {name: find(f"{root}/{name}") for name in folders} or self._by_split(find(root))
+        for name in (name for name, samples in found.items() if not samples):
+            fix = " ".join(entry.explained for entry in self._left_out if entry.data) or "Check the path."
+            raise DataError(f"{os.path.join(root, name)} holds no images. {fix} Or name the layout: layout=modalities.")
+        classes: list[str] = []
+        for name in sorted(found, key=is_training, reverse=True):
+            folder = f"{root}/{name}" if folders else root
+            own = self._label(replace(self._source, split=name or None), folder, found[name])
+            classes += [name for name in own if name not in classes]
+        if self._layout == "auto":
+            self._layout = "classes" if classes else "files"
+        splits = {name or default: _with_stored_keys(samples) for name, samples in found.items()}
+        return Loose(self._layout, splits, classes, self._left_out, self._warnings)
+
+    def _request(self, *others: Field) -> Request:
+        fields = {"image": Field.image()} | {field.names[0]: field for field in others}
+        return Request(self._source, fields, CONVENTIONS, strict=True)
+
+    def _split_folders(self) -> list[str]:
+        folder = self._layouts.listing(self._source.path)
+        groups = self._layouts.splits_among(folder)
+        names = [name for split, own in groups.items() if split != UNNAMED for name in own]
+        names = names or [name for name in folder.folders if len(folder.folders) == 1 and is_plain_split(name)]
+        for url in folder.files if names else ():
+            self._left_out.add_stray(url, "outside the splits")
+        for path in (path for name, path in folder.folders.items() if names and name not in names):
+            self._left_out.add(path, "outside the splits", "Pack it by itself.", folder=True)
+        return names
+
+    def _by_split(self, samples: dict[str, dict[str, Any]]) -> dict[str, dict[str, dict[str, Any]]]:
+        groups = splits_in_keys(samples, self._source.classes or (), stems=True)
+        for key in groups.pop(UNNAMED, ()):
+            self._left_out.add(str(next(iter(samples[key].values()))), "outside the splits")
+        return {name: {key: samples[key] for key in keys} for name, keys in groups.items()} or {"": samples}
+
+    def _by_modality(self, root: str) -> dict[str, dict[str, Any]]:
+        samples: dict[str, dict[str, Any]] = defaultdict(dict)
+        for url in self._layouts.listing(root).files:
+            self._left_out.add_stray(url, "in no modality's folder")
+        for modality in folders_in(root):
+            for name, path in members_under(f"{root}/{modality}", self._left_out):
+                samples[name.stem][f"{modality}.{extension_of(name)}"] = Path(path)
+        return dict(samples)
+
+    def _by_image(self, root: str) -> dict[str, dict[str, Any]]:
+        """Each image with the files that belong to it, such as KEY.txt and KEY.depth.png."""
+        join = Join(self._request(), (), loose=True)
+        join.add("", [(inside, path, path) for inside, path in files_under(root, self._left_out)])
+        samples, found = join.samples(), {}
+        for key, sample in samples.items():
+            # As in ImageFolder, 1.jpg and 1.png are two samples. They share what else has that name.
+            stem = sample.found[0][1].name.stem
+            shared = [m for m in samples[stem].members if not m.is_image] if stem != key and stem in samples else []
+            own = key if key != f"{stem}.{sample.found[0][1].path.rpartition('.')[2]}" else stem
+            members = [sample.found[0][1], *sample.members, *shared]
+            found[key] = {_member_name(member, own): Path(member.path) for member in members}
+        self._left_out.merge(join.left_out)
+        self._warnings += join.warnings
+        return found
+
+    def _label(self, source: Source, folder: str, samples: dict[str, dict[str, Any]]) -> list[str]:
+        """Give the samples the labels and captions that are no files of theirs. Returns the names of the classes."""
+        listing, described = self._layouts.listing(folder), False
+        if self._layout != "modalities" and DescribedFolder.claim(self._request(CAPTION), listing):
+            described = True
+            self._from_tables(self._open(replace(source, path=folder, split=None), Field.image(), CAPTION), samples)
+        if self._layout != "modalities" and DescribedFolder.claim(self._request(LABEL), listing):
+            self._from_tables(dataset := self._open(source, Field.image(), LABEL), samples)
+            return dataset.labels.classes
+        captioned = 2 * sum(bool({"txt", "txt.gz"} & members.keys()) for members in samples.values()) > len(samples)
+        if self._layout == "files" or (self._layout == "auto" and (captioned or described)):
+            return []
+        main = Field(next(iter(listing.folders))) if self._layout == "modalities" else Field.image()
+        if self._layout == "modalities" and not all("/" in key for key in samples):
+            return []
+        labels = None
+        with suppress(DataError):  # as where there are no labels
+            labels = self._open(replace(source, format="folders"), main, LABEL).labels
+        if self._layout == "classes" or (labels and labels.depth is not None):
+            for key, members in samples.items():
+                if "cls" not in members:
+                    members["cls"] = labels.of_key(key) if labels else None
+                if members["cls"] is None:
+                    raise DataError(
+                        f"{LooseSample(key, members)!r} lies in no class folder. Move it into one, or pack without "
+                        "labels: layout=files."
+                    )
+        return labels.classes if labels else []
+
+    def _open(self, source: Source, main: Field, other: Field) -> Dataset:
+        dataset = open_dataset(source, {"main": main, "other": other}, CONVENTIONS, strict=True)
+        dataset.count()
+        examine(dataset)
+        return dataset
+
+    def _from_tables(self, dataset: Dataset, samples: dict[str, dict[str, Any]]) -> None:
+        """An image in several rows keeps all their captions, and one in no row is left out."""
+        values, is_label = defaultdict(list), dataset.fields["other"] is LABEL
+        for shard, count in enumerate(dataset.counts.tolist()):
+            rows = dataset.rows(np.full(count, shard), np.arange(count))
+            try:
+                read = Samples(rows, ())
+                found = read.integers("other").tolist() if is_label else read.values("other")
+            except RejectedError as error:
+                raise DataError(f"{error.rows[min(error.rows)]}. Mend that row, and pack again.") from None
+            images = rows.members("main")
+            for row, value in enumerate(found):
+                if not images.encoding[row]:
+                    raise DataError(f"{rows.missing(row, 'main')}. Mend that row, and pack again.")
+                values[os.path.normpath(images.files.paths[images.file[row]])].append(value)
+        for key, members in list(samples.items()):
+            own = values.get(path := str(next(iter(members.values()))))
+            if not own:
+                self._left_out.add(path, "in no row of the tables")
+                del samples[key]
+            elif is_label or (len(own) == 1 and isinstance(own[0], str)):
+                members["cls" if is_label else "txt"] = own[0]
+            else:
+                members["caption.json"] = own if len(own) > 1 else own[0]
+
+
+def _member_name(member: Member, key: str) -> str:
+    stem = member.name.stem
+    rest = stem[len(key) + 1 :] if stem.startswith(key) else re.split(r"[._-]", stem)[-1]
+    rest = re.sub(r"[^\w@+=.-]", "_", rest).strip("._-")
+    return f"{rest}.{extension_of(member.name)}" if rest else extension_of(member.name)
+
+
+def _with_stored_keys(samples: dict[str, dict[str, Any]]) -> list[LooseSample]:
+    found: dict[str, LooseSample] = {}
+    for key, members in samples.items():
+        stored = stored_key(key)
+        while stored in found:
+            stored += f"_{next(iter(members)).rpartition('.')[2]}"
+        found[stored] = LooseSample(stored, members)
+    return list(found.values())
 
 
 def _are_modalities(folders: list[str]) -> bool:
@@ -83,37 +236,3 @@ def _are_modalities(folders: list[str]) -> bool:
     known = {"crop_settings", *(name.partition("@")[0] for table in tables for name in table)}
     found = [name for name in folders if name.partition("@")[0] in known or name.startswith("tok_")]
     return 2 * len(found) > len(folders)  # A class may well be called "normal".
-
-
-def _by_modality(root: str) -> Iterator[LooseSample]:
-    samples: dict[str, dict[str, Any]] = {}
-    for modality in classes_of(root):
-        for name, path in members_under(f"{root}/{modality}"):
-            samples.setdefault(name.stem, {})[f"{modality}.{extension_of(name)}"] = Path(path)
-    return (LooseSample(stored_key(stem), members) for stem, members in samples.items())
-
-
-def _by_image(root: str, left_out: list[str]) -> Iterator[LooseSample]:
-    """Each image with the files of its name, such as KEY.txt and KEY.depth.png."""
-    files = list(members_under(root))
-    images = {name.stem for name, _ in files if name.extension in IMAGE_EXTENSIONS}
-    samples: dict[str, tuple[list[tuple[str, str]], dict[str, Any]]] = {}
-    for name, path in files:
-        stem, member = name.stem, extension_of(name)
-        if name.inner[:1].isalpha() and (owner := stem[: -len(name.inner) - 1]) in images:
-            stem, member = owner, f"{name.inner}.{member}"
-        if stem not in images:
-            left_out.append(path)
-        elif member in IMAGE_EXTENSIONS:
-            samples.setdefault(stem, ([], {}))[0].append((member, path))
-        else:
-            samples.setdefault(stem, ([], {}))[1][member] = Path(path)
-    taken: set[str] = set()
-    for stem, (pictures, others) in samples.items():
-        for extension, path in pictures:
-            # As in ImageFolder, 1.jpg and 1.png are two samples.
-            key = stored_key(stem)
-            while key in taken:
-                key += f"_{extension}"
-            taken.add(key)
-            yield LooseSample(key, {extension: Path(path), **others})

@@ -26,6 +26,7 @@ _PATHS = (
     "data_config",
     "train.dir",
     "storage.cache_dir",
+    "storage.image_root",
     "recipe.tokenizer",
 )
 _WITH_VALUE = ("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp", "--cfg", "-c", "--package", "-p")

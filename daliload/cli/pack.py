@@ -6,12 +6,13 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from daliload.base.errors import check_choice, listed
+from daliload.base.errors import check_choice, printable
 from daliload.base.processes import usable_cores
 from daliload.building import pack
 from daliload.building.extend import add_modality
 from daliload.building.loose import Loose, as_example, find_samples
 from daliload.cli.overrides import launch, plain_config
+from daliload.sources.source import Source
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -23,12 +24,13 @@ def _pack(config: DictConfig) -> int:
     source, out, layout, split, _ = (options.pop(key) for key in ("source", "out", "layout", "split", "add"))
     if Path(out).expanduser().resolve().is_relative_to(Path(source).expanduser().resolve()):
         raise ValueError(f"out={out} lies inside the source. Choose a folder beside it.")
-    loose = find_samples(source, layout, str(split))
+    given = Source(source, classes=options.pop("classes"), companions=options.pop("companions"))
+    loose = find_samples(given, layout, str(split))
     manifests = pack(
         loose.splits, as_example, out, per_modality=loose.layout == "modalities", classes=loose.classes, **options
     )
-    if loose.left_out:
-        print(f"Left out {len(loose.left_out)} files that belong to no image: {listed(map(repr, loose.left_out), 5)}")
+    for line in [*map(printable, loose.warnings), *(f"Left out: {entry.explained}" for entry in loose.left_out)]:
+        print(line)
     for name, manifest in manifests.items():
         classes = f" of {len(loose.classes)} classes" if loose.layout == "classes" else ""
         skipped = f", {len(manifest['skipped'])} skipped" if manifest["skipped"] else ""
@@ -42,13 +44,16 @@ def _pack(config: DictConfig) -> int:
 
 def _recipe_for(loose: Loose) -> list[str]:
     members = next(iter(loose.splits.values()))[0].members
-    if loose.layout == "modalities":
+    names = {name.partition(".")[0] for name in members}
+    if loose.layout == "modalities" and not names & {"images", "image", "imgs"}:
         tokenized = any(name.startswith("crop_settings") for name in members)
         return ["recipe=fourm7", "recipe.tokenizer=TOKENIZER.json"] if tokenized else ["recipe=fourm_tokenizer"]
     if "cls" in members:
         return ["recipe=classification"]
     return (
-        ["recipe=image_text", "recipe.tokenizer=google-bert/bert-base-uncased"] if "txt" in members else ["recipe=loca"]
+        ["recipe=image_text", "recipe.tokenizer=google-bert/bert-base-uncased"]
+        if names & {"txt", "caption", "captions", "texts"}
+        else ["recipe=loca"]
     )
 
 

@@ -30,7 +30,7 @@ def _run(config: DictConfig) -> int:
         data.loader(with_info=True) as loader,
         data._replace(source=source, recipe=unmasked(data.recipe)).loader(with_info=True) as whole,
     ):
-        picture = draw_batch(next(iter(loader)), loader.recipe, next(iter(whole)))
+        picture = draw_batch(next(iter(loader)), loader.recipe, next(iter(whole)), loader.classes)
     out.parent.mkdir(parents=True, exist_ok=True)
     picture.save(out)
     print(f"Wrote {out}")

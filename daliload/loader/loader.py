@@ -21,7 +21,8 @@ class Loader:
     """Batches for one rank of a training run: (nested) dicts of tensors on the device. Iterate it as a DataLoader.
 
     Args:
-        source: A path, brace or bracket pattern, glob, folder, URL or list of them; a `Source`; or a `Mixture`.
+        source: A path, brace or bracket pattern, glob, folder, URL or list of them; a data set with `__len__` and
+            `__getitem__`; a `Source`; or a `Mixture`.
         recipe: What to make of the samples, as from `daliload.preset`. Needless if every `Part` has its own.
         batch_size: Samples a batch, on each rank.
         shuffle: Whether to shuffle the order. The recipe decides on augmentation.
@@ -122,6 +123,11 @@ class Loader:
     def num_samples(self) -> int:
         """The samples in the source, without repeats."""
         return self._producer.num_samples
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each label, the same in every split. Empty if the data has no names for them."""
+        return self._producer.classes
 
     @property
     def device(self) -> torch.device:

@@ -2,7 +2,7 @@
 
 import logging
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +25,7 @@ from daliload.planning.prefetch import Prefetcher
 from daliload.planning.ray_workers import RayWorkers
 from daliload.planning.workers import ForkedWorkers, NoWorkers, Workers
 from daliload.recipes.base import Recipe
+from daliload.sources.opening import examine
 
 _log = logging.getLogger("daliload")
 
@@ -54,7 +55,7 @@ class Producer:
         weights = [float(part.weight) for part in parts]
         blend = Blend(weights, seed=settings.seed, lanes=settings.lanes)
         self._planner = Planner(opened, blend, seed=settings.seed, skip=settings.skip, with_info=settings.with_info)
-        self.recipe = recipe if recipe and all(part.recipe for part in parts) else opened[0].recipe
+        self.recipe = _own_recipe(parts, opened, recipe)
         self.num_samples = sum(int(part.dataset.counts.sum()) for part in opened)
         self.epoch_size = settings.epoch_size or opened[0].passes.size
         self.fingerprint = fingerprint(
@@ -68,6 +69,10 @@ class Producer:
             weights=weights,
         )
         self._planner.prepare(self.schedule, Step(0, 0), local_only=True)
+        for part in opened:
+            part.dataset.log_inventory()
+        if len({tuple(part.dataset.labels.classes) for part in opened} - {()}) > 1:
+            _log.warning("The parts have different classes under the same labels. Give each Source the same `classes`.")
 
     def _open(self, part: Part, number: int, recipe: Recipe | None) -> OpenPart:
         settings = self._settings
@@ -82,6 +87,14 @@ class Producer:
             part=number,
         )
         return OpenPart(dataset, own, passes)
+
+    @property
+    def classes(self) -> list[str]:
+        for part in self._planner.parts:
+            examine(part.dataset)
+            if classes := getattr(part.recipe, "label_names", None) or part.dataset.labels.classes:
+                return list(map(str, classes))
+        return []
 
     @property
     def device(self) -> torch.device:
@@ -173,3 +186,9 @@ class Producer:
         # Ray's actors download to their own nodes.
         stream = Stream(workers, supply, None if settings.engine == "ray" else Prefetcher(planner, schedule))
         return _Running(stream, schedule, device, weakref.finalize(self, stream.close))
+
+
+def _own_recipe(parts: Sequence[Part], opened: Sequence[OpenPart], given: Recipe | None) -> Recipe:
+    """The loader's, as the first part without one of its own has adapted it. Without any: the first part's."""
+    adapted = (own.recipe for part, own in zip(parts, opened, strict=True) if part.recipe is None)
+    return next(adapted, given or opened[0].recipe)

@@ -22,9 +22,14 @@ class Skips:
     def __init__(self, max_error_rate: float) -> None:
         self._rate = max_error_rate
         self.count = self._read = 0
+        self._remarked: set[tuple[str, str]] = set()
         self._seen: dict[tuple[str, str], BadSample] = {}
 
     def add(self, plan: Plan) -> None:
+        for remark in plan.remarks:
+            if (remark.field, remark.cause) not in self._remarked:
+                self._remarked.add((remark.field, remark.cause))
+                _log.warning("Using this sample, and others like it: %s", remark)
         for bad in plan.bad:
             if (bad.shard, bad.key) not in self._seen:
                 _log.warning("Skipping %s", bad)

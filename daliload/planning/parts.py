@@ -20,7 +20,7 @@ from daliload.recipes.samples import Reading, Samples
 from daliload.sources.content.images import Images
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.rows import Rows
-from daliload.sources.opening import open_dataset
+from daliload.sources.opening import examine, open_dataset
 from daliload.sources.source import as_source
 
 ATTEMPTS = 100
@@ -36,6 +36,7 @@ class Draft:
     values: dict[Address, Any]  # arrays, lists and Crops
     images: dict[str, Images]
     read_seconds: float
+    remarks: list[BadSample]
     attempts: Array = field(default_factory=lambda: np.empty(0, np.int64))
     bad: list[BadSample] = field(default_factory=list)
 
@@ -55,8 +56,10 @@ def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False) 
             raise ValueError(f"A view shows {wanted.field!r}, which is not among the fields {listed(recipe.fields)}.")
         if sum(other.field == wanted.field for other in inputs) > 1:
             raise ValueError(f"The views of {wanted.field!r} differ in channels or exif_transpose. Use two fields.")
-    dataset = open_dataset(source, recipe.fields, CONVENTIONS, strict=strict)
+    dataset = open_dataset(source, recipe.fields, CONVENTIONS, strict=strict, shown={one.field for one in inputs})
     dataset.count(scan_all=scan_all)
+    if dataset.seen_notes():
+        examine(dataset)
     return dataset, recipe
 
 
@@ -71,7 +74,19 @@ def draft_rows(rows: Rows, recipe: Recipe, random: Random, refused: Mapping[int,
     _check_values(values, recipe, len(rows))
     for unread in {view.field: None for view in recipe.views.values() if view.field not in reading.images}:
         samples.sizes(unread)
-    return Draft(rows, values, reading.images, reading.seconds)
+    for name, view in recipe.views.items():
+        _check_crops(values[tuple(name.split("/"))], view.field, rows, samples, reading)
+    return Draft(rows, values, reading.images, reading.seconds, reading.remarks)
+
+
+def _check_crops(crops: Crops, field: str, rows: Rows, samples: Samples, reading: Reading) -> None:
+    shown, corner = np.broadcast_to(crops.present, len(rows)).astype(bool), crops.box[:, :2]
+    if field in reading.absent and (missing := (reading.absent[field] & shown).nonzero()[0].tolist()):
+        raise RejectedError({row: rows.missing(row, field) for row in missing})
+    samples.reject(field, shown & (np.abs(crops.box).max(axis=1) > 2**23), "its crop is millions of pixels long")
+    outside = ((corner >= reading.images[field].sizes) | (corner + crops.box[:, 2:] <= 0)).any(axis=1)
+    cause = "its crop lies wholly outside the image, and is black; was the image resized after the crops were made?"
+    samples.warn(field, shown & outside, cause)
 
 
 def _check_values(values: dict[Address, Any], recipe: Recipe, count: int) -> None:
@@ -86,8 +101,8 @@ def _check_values(values: dict[Address, Any], recipe: Recipe, count: int) -> Non
             value.box = np.asarray(value.box)
             if value.box.shape != (count, 4) or value.box.dtype.kind not in "iu":
                 raise ValueError(f"{owner}: the box of {'/'.join(address)!r} must be an integer array [batch, 4].")
-            if value.box[:, 2:].min() < 1 or np.abs(value.box).max() > 2**23:
-                raise ValueError(f"{owner}: a box of {'/'.join(address)!r} is empty, or millions of pixels long.")
+            if (np.asarray(value.present, bool) & (value.box[:, 2:].min(axis=1) < 1)).any():
+                raise ValueError(f"{owner}: a box of {'/'.join(address)!r} is empty.")
             continue
         numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim
         if not (numeric or isinstance(value, list)) or len(value) != count:

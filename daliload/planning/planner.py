@@ -15,6 +15,7 @@ from daliload.planning.parts import Banned, Draft, OpenPart
 from daliload.planning.pixels import describe_pixels
 from daliload.planning.plans import ABSENT, Plan, bundle_arrays
 from daliload.sources.content.members import Members
+from daliload.sources.opening import examine
 
 
 class Planner:
@@ -36,7 +37,7 @@ class Planner:
         template: dict[Address, Any] = {}
         for number, part in enumerate(self.parts):
             first = np.append(inner[owners == number], soon[0] % schedule.lanes)[:1]
-            part.dataset.check_fields(int(part.passes.locate(first, np.zeros(1, np.int64))[0][0]))
+            examine(part.dataset, int(part.passes.locate(first, np.zeros(1, np.int64))[0][0]))
             if len(self.parts) > 1:
                 for address, value in part.draft(self._seed, soon[:1], first, {}, skip=True).values.items():
                     _add_to_template(template, address, value, part.recipe.absent("/".join(address)))
@@ -94,6 +95,7 @@ def _build_plan(
         lists={address: value for address, value in values.items() if isinstance(value, list)},
         order=list(values),
         bad=[bad for _, draft in drafts for bad in draft.bad],
+        remarks=[remark for _, draft in drafts for remark in draft.remarks],
         read_seconds=sum(draft.read_seconds for _, draft in drafts),
     )
 

@@ -64,6 +64,7 @@ class Plan:
     order: list[Address] = field(default_factory=list)  # the batch's keys, as the recipe gave them
     attempts: list[int] = field(default_factory=list)  # for each row, how many samples were passed over
     bad: list[BadSample] = field(default_factory=list)
+    remarks: list[BadSample] = field(default_factory=list)  # samples that are used, but look wrong
     skipped: int = 0
     read_seconds: float = 0.0
     plan_seconds: float = 0.0

@@ -1,7 +1,7 @@
 """What the loader asks of a recipe."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from daliload.base.draws import Random
@@ -49,8 +49,8 @@ class Surveyor(Protocol):
     def survey(self) -> Survey:
         """Look at one shard."""
 
-    def distinct(self, field: Field) -> Iterator[Any]:
-        """Every value that a field has, over the whole data set."""
+    def classes(self, field: Field) -> list[str]:
+        """The values that a field has: the training split's, sorted, and then those of the other splits."""
 
 
 class Adaptive(Recipe):

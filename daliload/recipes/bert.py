@@ -15,7 +15,7 @@ from daliload.recipes.base import Adaptive, Recipe, Survey, Surveyor
 from daliload.recipes.fields import Field
 from daliload.recipes.presets import PRESET, Preset
 from daliload.recipes.samples import Samples
-from daliload.recipes.tokenizer import load_tokenizer, special_id
+from daliload.recipes.tokenizer import clipped, load_tokenizer, special_id
 from daliload.sources.content.values import as_number
 
 IGNORED = -100
@@ -144,15 +144,15 @@ class BertClassification(Preset, Adaptive):
                     f"{survey.label} has no column 'label'. Name it with label_field: {listed(sorted(unused))}?"
                 )
         elif survey.kinds[label] == "text" and self.label_names is None:
-            recipe.label_names = sorted({str(value).strip() for value in data.distinct(Field(label))} - {"", "-"})
+            recipe.label_names = data.classes(Field(label))
         elif self.regression is None:
             recipe.regression = survey.kinds[label] == "float" and self.label_names is None
         return recipe
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
-        texts: list[Any] = samples.texts("text")
+        texts: list[Any] = self._texts(samples, "text")
         if "text_pair" in self.fields:
-            texts = list(zip(texts, samples.texts("text_pair"), strict=True))
+            texts = list(zip(texts, self._texts(samples, "text_pair"), strict=True))
         labels, numbers = self._labels(samples), samples.integers("idx") if "idx" in self.fields else samples.numbers
         encoded = self.text_tokenizer.encode_batch_fast(texts)
         ids = Ragged.of([found.ids for found in encoded])
@@ -163,6 +163,9 @@ class BertClassification(Preset, Adaptive):
             "label": labels,
             "idx": numbers,
         }
+
+    def _texts(self, samples: Samples, field: str) -> list[str]:
+        return clipped(self.text_tokenizer, samples.texts(field), self.max_length)
 
     def _labels(self, samples: Samples) -> Array:
         if "label" not in self.fields:

@@ -1,16 +1,30 @@
 """What a recipe reads of a sample, and what is known of the ways in which people store it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS
 from daliload.sources.wanted import Conventions, Role
 
 CONVENTIONS = Conventions(
-    # ImageNet's own conversion script names its features after their place in a tree.
-    aliases={"image/encoded": "image", "image/class/label": "label"},
+    aliases={
+        # ImageNet's own conversion script names its features after their place in a tree.
+        "image/encoded": "image",
+        "image/class/label": "label",
+        # Hugging Face's imagefolder, open_clip's tables, and their like
+        **dict.fromkeys(("file_name", "image_file_name", "filepath", "file_path", "image_path", "img_path"), "image"),
+        **dict.fromkeys(("filename", "image_file", "image_name", "path", "file", "imgs"), "image"),
+        **dict.fromkeys(("captions", "texts", "title"), "caption"),
+    },
     keys=("__key__", "file_name", "image/filename"),
     # GLUE's CoLA
     headers={r"[^\t]*\t *[01] *\t[^\t]*\t[^\t]*": ("source", "label", "notes", "sentence")},
+    # SNLI and MNLI have a column for each vote, and rows with more votes than the header.
+    repeated_columns=r"label\d",
+    maps=r"(depth|disp(arity)?|mask|seg(mentation)?|semseg|semantic|instance|panoptic|normal|label|annotation|gt|alpha"
+    r"|matte|trimap|edge|canny|flow|albedo|saliency|thermal|infrared|nir|tok)s?([_@-]?\w*(map|id|@|_)\w*)?",
+    photos=r"rgb|colou?r|image|img|photo|input|left|sat",
+    counted_from_one={"image/class/label": "ImageNet's TFRecords"},
 )
 
 
@@ -21,7 +35,7 @@ class Field:
     Args:
         names: Match a member `KEY.name.ext` or `KEY.name`, a per-modality folder, a column or a TFRecord feature.
         extensions: Match a member `KEY.ext`.
-        required: False lets the loader start on data that lacks the field.
+        required: False lets samples lack the field. Ask `Samples.has`, and give an absent image `present=False`.
         parts: A sample has several members `KEY.PART.ext`, and the recipe reads one of them.
     """
 
@@ -30,9 +44,12 @@ class Field:
     required: bool
     parts: bool
 
-    def __init__(self, *names: str, extensions: tuple[str, ...] = (), required: bool = True, parts: bool = False):
+    def __init__(self, *names: str, extensions: str | Sequence[str] = (), required: bool = True, parts: bool = False):
+        extensions = [extensions] if isinstance(extensions, str) else extensions
+        if not all(isinstance(name, str) for name in (*names, *extensions)):
+            raise ValueError(f'A Field takes its names one by one, as in Field("caption", "text"), not {names!r}.')
         object.__setattr__(self, "names", tuple(name.lower() for name in names))
-        object.__setattr__(self, "extensions", tuple(extension.lower() for extension in extensions))
+        object.__setattr__(self, "extensions", tuple(extension.lower().lstrip(".") for extension in extensions))
         object.__setattr__(self, "required", required)
         object.__setattr__(self, "parts", parts)
 
@@ -52,3 +69,7 @@ class Field:
         if "jpg" in self.extensions or "rgb" in self.names:
             return "image"
         return "label" if "cls" in self.spellings else None
+
+
+LABEL = Field("cls", "label", "class", "cls_id", "labels")
+CAPTION = Field("caption", "text", extensions=("txt", "json"))

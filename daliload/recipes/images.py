@@ -12,10 +12,10 @@ from daliload.base.errors import check_choice, check_count, check_fraction
 from daliload.pixels.views import Crops, View
 from daliload.recipes.captions import read_captions
 from daliload.recipes.crops import center_crop, check_range, random_resized_crop, whole_image
-from daliload.recipes.fields import Field
+from daliload.recipes.fields import CAPTION, LABEL, Field
 from daliload.recipes.presets import PRESET, Preset
 from daliload.recipes.samples import Samples
-from daliload.recipes.tokenizer import encode, load_tokenizer, special_id
+from daliload.recipes.tokenizer import clipped, encode, load_tokenizer, special_id
 
 
 @dataclass(kw_only=True, eq=False)
@@ -71,7 +71,7 @@ class Classification(_OneImage):
 
     def _build(self) -> None:
         super()._build()
-        self.fields = {"image": Field.image(), "label": Field("cls", "label", "class", "cls_id", "labels")}
+        self.fields = {"image": Field.image(), "label": LABEL}
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         labels = samples.integers("label")
@@ -95,12 +95,11 @@ class ImageText(_OneImage):
         named = self.pad_token or getattr(self.tokenizer, "pad_token", None)
         self._pad = special_id(self.text_tokenizer, *[named] if named else ["[PAD]", "<pad>", "<|endoftext|>"])
         self.vocab_size = self.text_tokenizer.get_vocab_size()
-        self.fields = {"image": Field.image(), "caption": Field("caption", "text", extensions=("txt", "json"))}
+        self.fields = {"image": Field.image(), "caption": CAPTION}
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
-        ids = encode(
-            self.text_tokenizer, read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True)
-        )
+        captions = read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True)
+        ids = encode(self.text_tokenizer, clipped(self.text_tokenizer, captions, self.max_length))
         return {
             "image": self._crops(samples.sizes("image"), random),
             "input_ids": ids.padded(self.max_length, self._pad),

@@ -82,6 +82,11 @@ class LayoutLMv3(ImagePreset):
         stored = samples.json("image_tokens", list[int | list[int]], pages)
         image_tokens = np.array(samples.map("image_tokens", self._image_tokens, stored))
         sizes = samples.sizes("image", pages)
+        if not self.boxes_in_pixels:
+            beyond = np.array([corners.max(initial=0) > 1.05 * SCALE for _, corners in tables])
+            samples.warn(
+                "word", beyond, "its boxes go beyond 1000, and are clipped; for pixels, pass boxes_in_pixels=True"
+            )
         ids, boxes, lengths = self._encode(tables, sizes)
         places = np.arange(self.max_length)
         words = (places > 0) & (places < lengths[:, None] - 1)

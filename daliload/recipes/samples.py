@@ -5,19 +5,21 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
-from daliload.base.errors import RejectedError, suggestion
+from daliload.base.errors import BadSample, RejectedError, listed, suggestion
+from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Input, View
 from daliload.sources.content import values as stored
 from daliload.sources.content.images import Images, inspect_images
 from daliload.sources.content.members import GZIPPED, Encoding, Members
 from daliload.sources.content.npy import read_alike, read_archive
+from daliload.sources.formats.labels import Labels
 from daliload.sources.formats.rows import Rows
 
 _Result = TypeVar("_Result")
@@ -30,6 +32,9 @@ class Reading:
     """What planning learns from a recipe's use of its `Samples`."""
 
     images: dict[str, Images] = dataclasses.field(default_factory=dict)  # by field, those whose sizes were asked for
+    pages: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)  # which those are
+    absent: dict[str, Array] = dataclasses.field(default_factory=dict)  # for an optional image: the rows without
+    remarks: list[BadSample] = dataclasses.field(default_factory=list)
     seconds: float = 0.0
 
 
@@ -83,7 +88,9 @@ class Samples:
         def value(content: Array, encoding: int) -> Any:
             if encoding == Encoding.JSON:
                 return stored.as_json(content.tobytes())
-            return (stored.as_array if encoding == Encoding.NPY else stored.as_scalar)(content, encoding)
+            if encoding == Encoding.NPY:
+                return stored.as_array(content, encoding, allow_pickle=self._source.allow_pickle)
+            return stored.as_scalar(content, encoding)
 
         members, contents = self._read(field, None)
         if (members.encoding == Encoding.RAW).all():
@@ -91,8 +98,15 @@ class Samples:
         return self.map(field, value, contents.rows(), members.encoding.tolist())
 
     def integers(self, field: str) -> Array:
-        """int64 [batch], from one whole number a sample, in any format."""
-        return np.array(self.map(field, _whole, self.values(field)), np.int64)
+        """int64 [batch], from one whole number a sample, in any format. A label may also be its class's name."""
+        values, dataset = self.values(field), self._rows.dataset
+        if dataset.fields[field].role != "label":
+            return np.array(self.map(field, _whole, values), np.int64)
+        labels = np.array(self.map(field, partial(_label, dataset.labels), values), np.int64)
+        if offset := self._source.label_offset:
+            self.reject(field, (labels >= 0) & (labels + offset < 0), f"label_offset={offset} takes it below 0")
+            return np.where(labels < 0, labels, labels + offset)
+        return labels
 
     def arrays(self, field: str, parts: _Parts = None) -> Sequence[Array] | Array:
         """An array a sample, from `.npy`, JSON or a list column. If all are alike, they come as one [batch, ...]."""
@@ -104,7 +118,10 @@ class Samples:
         return self.map(field, lambda data: list(read_archive(data, names, limit)), self._read(field, None)[1].rows())
 
     def sizes(self, field: str, parts: _Parts = None, *, exif_transpose: bool = False) -> Array:
-        """int64 [batch, 2]: the height and width of images. If the field has views, their `exif_transpose` holds."""
+        """int64 [batch, 2]: the height and width of images. If the field has views, their `exif_transpose` holds.
+
+        An absent optional image has the size 1 x 1. Of a field with parts, the views show those last asked for.
+        """
         self._inputs.setdefault(field, Input(field, "rgb", exif_transpose))
         return self._inspect(field, parts).sizes
 
@@ -123,6 +140,11 @@ class Samples:
         """Make the samples bad for which `bad`, a bool [batch], is True. Returns only if there are none."""
         if bad.any():
             self._reject(field, dict.fromkeys(bad.nonzero()[0].tolist(), cause))
+
+    def warn(self, field: str, doubtful: Array, cause: str) -> None:
+        """Keep the samples for which `doubtful`, a bool [batch], is True, and have the loader warn of them once."""
+        if doubtful.any():
+            self._reading.remarks.append(self._rows.bad(int(doubtful.argmax()), field, cause))
 
     def _reject(self, field: str, causes: Mapping[int, str]) -> None:
         if causes:
@@ -146,8 +168,9 @@ class Samples:
         return Ragged.of_arrays(self.map(field, _flat_integers, self._arrays(field, members, contents)))
 
     def _inspect(self, field: str, parts: _Parts = None) -> Images:
-        if field not in self._reading.images:
-            wanted, members = self._inputs[field], self._located(field, parts)
+        pages = None if parts is None else list(parts)
+        if field not in self._reading.images or self._reading.pages[field] != pages:
+            wanted, members = self._inputs[field], self._located(field, parts, blank_if_optional=True)
             started = time.perf_counter()
             images = inspect_images(
                 members,
@@ -157,7 +180,7 @@ class Samples:
             )
             self._reading.seconds += time.perf_counter() - started
             self._reject(field, images.faults)
-            self._reading.images[field] = images
+            self._reading.images[field], self._reading.pages[field] = images, pages
         return self._reading.images[field]
 
     def _members(self, field: str, parts: _Parts) -> Members:
@@ -172,14 +195,22 @@ class Samples:
         self._reading.seconds += time.perf_counter() - started
         return members, contents
 
-    def _located(self, field: str, parts: _Parts) -> Members:
+    def _located(self, field: str, parts: _Parts, *, blank_if_optional: bool = False) -> Members:
         """Every sample's member, within the size limit and gunzipped."""
         if parts is None and getattr(self._rows.dataset.fields.get(field), "parts", False):
             raise ValueError(f"The field {field!r} has parts: pass `parts` to name each sample's.")
         started, members, limit = time.perf_counter(), self._members(field, parts), self._source.max_member_bytes
+        if blank_if_optional and not self._rows.dataset.fields[field].required:
+            self._reading.absent[field] = absent = members.encoding == Encoding.MISSING
+            members = members.replaced(dict.fromkeys(absent.nonzero()[0].tolist(), BLANK_IMAGE))
+            members = replace(members, encoding=np.where(absent, Encoding.RAW, members.encoding))
         if not members.encoding.all():
             missing = (members.encoding == Encoding.MISSING).nonzero()[0].tolist()
-            self._reject(field, {row: f"it has no part {parts[row]!r}" for row in missing} if parts else {})
+            if parts:
+                known = self._rows.pages(field)
+                self._reject(
+                    field, {row: f"it has no part {parts[row]!r}" for row in missing if parts[row] not in known[row]}
+                )
             raise RejectedError({row: self._rows.missing(row, field) for row in missing})
         self.reject(field, members.size > limit, f"it is larger than max_member_bytes={limit:,}")
         gzipped = members.encoding >= GZIPPED
@@ -200,6 +231,14 @@ def _whole(value: Any) -> int:
     if not isinstance(number, int | float) or not abs(number) < 2**63 or number != int(number):
         raise ValueError(f"{str(value)[:40]!r} is not a whole number")
     return int(number)
+
+
+def _label(labels: Labels, value: Any) -> int:
+    if labels.named or (labels.classes and isinstance(value, str) and not stored.is_numeric(value)):
+        if (number := labels.numbers.get(str(value).strip())) is None:
+            raise ValueError(f"{str(value)[:40]!r} is not among the classes {listed(labels.classes, 5)}")
+        return number
+    return _whole(value)
 
 
 def _flat_integers(array: Array) -> Array:

@@ -11,6 +11,8 @@ import tokenizers
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import listed
 
+_LONGEST_TEXT = 1 << 20  # characters
+
 
 def load_tokenizer(tokenizer: Any) -> tokenizers.Tokenizer:
     """A private copy, without padding or truncation, from a file, a folder, a model name or a tokenizer object."""
@@ -59,6 +61,21 @@ def special_id(tokenizer: tokenizers.Tokenizer, *spellings: str) -> int:
         if (found := tokenizer.token_to_id(spelling)) is not None:
             return int(found)
     raise ValueError(f"The tokenizer has no {' or '.join(spellings)} token, which this recipe needs. Use one that has.")
+
+
+def clipped(tokenizer: tokenizers.Tokenizer, texts: Sequence[str], count: int) -> list[str]:
+    """The texts without ends that lie far beyond their first `count` tokens, and would only take time and memory."""
+
+    def clip(text: str) -> str:
+        size = least
+        while len(text) > 2 * size:
+            if size >= _LONGEST_TEXT or len(tokenizer.encode(text[:size], add_special_tokens=False)) >= count:
+                return text[: 2 * size]
+            size *= 4
+        return text
+
+    least = 16 * count + 1000
+    return [text if len(text) <= 2 * least else clip(text) for text in texts]
 
 
 def encode(tokenizer: tokenizers.Tokenizer, texts: Sequence[Any]) -> Ragged:

@@ -1,7 +1,7 @@
 """The user's description of where data is and how it is stored."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -14,10 +14,11 @@ class Source:
     """Data with the options of its storage. Wherever a `Source` is taken, its `path` alone will do.
 
     Args:
-        path: A path, brace or bracket pattern, glob, folder or URL; a list of them; or a `datasets.Dataset`.
+        path: A path, brace or bracket pattern, glob, folder or URL; a list of them; a `datasets.Dataset`; or anything
+            with `__len__` and `__getitem__`.
         format: "webdataset", "tfrecord", "table" or "folders". "auto" goes by the file names.
         split: The split to read from a folder or Hub data set that holds several. "train?" also
-            takes a folder that names no splits.
+            takes a folder that names no splits, and "all" merges them.
         modality_name_map: Renames stored folders, member names and columns to the recipe's fields.
         samples_per_shard: Declares every shard's sample count, which saves the scan.
         max_samples: Keeps a fixed random subset of a set of loose files.
@@ -29,6 +30,11 @@ class Source:
         max_pixels: A larger image is a bad sample.
         max_member_bytes: A larger member is a bad sample, also if it is only larger after gunzip.
         allow_pickle: Read pickled `.npy` members. A pickle can run any code, so only for data that you trust.
+        classes: The name of each label, in order. None: the training split's names, sorted, and then the others'.
+        label_offset: Added to every label. -1 suits labels that are counted from 1.
+        companions: The endings, such as ".depth.png", of images that belong to another and are no samples.
+            None: the endings that most images have beside them.
+        image_root: The folder in which a table's relative paths start. None: where its first files are found.
     """
 
     path: Any = field(repr=False)
@@ -46,6 +52,10 @@ class Source:
     max_pixels: int = 178_956_970
     max_member_bytes: int = 2**30
     allow_pickle: bool = False
+    classes: Sequence[str] | None = None
+    label_offset: int | None = None
+    companions: Sequence[str] | None = None
+    image_root: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, dict.fromkeys(["auto", *(format.name for format in FORMATS)]))
@@ -55,6 +65,17 @@ class Source:
         for setting in ("samples_per_shard", "max_samples", "max_pixels", "max_member_bytes"):
             if getattr(self, setting) is not None:
                 check_count(setting, getattr(self, setting))
+        if self.label_offset is not None:
+            check_count("label_offset", self.label_offset, -(2**62))
+        if self.split is not None:
+            object.__setattr__(self, "split", str(self.split))
+        for setting in ("classes", "companions"):
+            if (given := getattr(self, setting)) is not None:
+                if isinstance(given, str) or not isinstance(given, Iterable):
+                    raise ValueError(f"{setting} must be a list of names, not {given!r}.")
+                object.__setattr__(self, setting, tuple(map(str, given)))
+        if self.classes and len(set(self.classes)) < len(self.classes):
+            raise ValueError("classes has a name twice. Give each label its own.")
 
     @property
     def patterns(self) -> list[str]:
@@ -63,7 +84,8 @@ class Source:
         paths = [self.path] if single else self.path
         if not isinstance(paths, Sequence) or not paths or not all(isinstance(p, str | os.PathLike) for p in paths):
             raise ValueError(
-                f"source must be a path, pattern, URL or a list of them, not a {type(self.path).__name__} like this. "
+                f"source must be a path, pattern or URL, a list of them, or a data set with __len__ and __getitem__, "
+                f"not a {type(self.path).__name__} like this. "
                 "A bare iterable cannot be shuffled or resumed exactly: write it to shards with `daliload pack`."
             )
         return [os.fspath(path) for path in paths]

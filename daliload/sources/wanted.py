@@ -31,36 +31,48 @@ Fields = Mapping[str, Wanted]
 class Conventions:
     """The habits of well-known data sets."""
 
-    aliases: Mapping[str, str] = field(default_factory=dict)  # a record's feature, and its usual name
+    aliases: Mapping[str, str] = field(default_factory=dict)  # a column's, feature's or folder's usual name
     keys: tuple[str, ...] = ()  # the features that hold a record's key, best first
     # For a table without a header row: a pattern of its first line, and its columns.
     headers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    repeated_columns: str = "(?!)"  # a pattern of columns of which a row may have more or fewer than the header
+    maps: str = "(?!)"  # a pattern of the words that mark an image as a depth map, a mask or the like
+    photos: str = "(?!)"  # and of those that mark the photo among them
+    counted_from_one: Mapping[str, str] = field(default_factory=dict)  # a label's stored name, and who writes it
 
 
 class Names:
     """Finds the fields that a stored name stands for, through the user's renaming."""
 
-    def __init__(self, fields: Fields, renames: Mapping[str, str] | None) -> None:
+    def __init__(self, fields: Fields, renames: Mapping[str, str] | None, aliases: Mapping[str, str]) -> None:
         self.fields = list(fields.values())
         self._renames = {old.lower(): new.lower() for old, new in (renames or {}).items()}
+        self._aliases = aliases
+        self.own = len(self.fields)  # those that the recipe reads
+
+    def with_role(self, role: Role) -> list[int]:
+        return [number for number, field in enumerate(self.fields) if field.role == role]
 
     def resolve(self, stored: str) -> str:
         name = stored.strip().lower()
         return self._renames.get(name, name)
 
-    def matches(self, stored: str, *, extensions: bool = True) -> list[tuple[int, int]]:
+    def matches(self, stored: str, *, extensions: bool = True, aliases: bool = False) -> list[tuple[int, int]]:
         """(field number, preference) for each match; a lower preference wins."""
         name = self.resolve(stored)
-        return [
-            (number, field.spellings.index(name))
-            for number, field in enumerate(self.fields)
-            if name in (field.spellings if extensions else field.names)
-        ]
+        alias = self._aliases.get(name) if aliases else None
+        found = []
+        for number, wanted in enumerate(self.fields):
+            if name in (wanted.spellings if extensions else wanted.names):
+                found.append((number, wanted.spellings.index(name)))
+            elif alias in wanted.spellings:
+                found.append((number, len(wanted.spellings) + list(self._aliases).index(name)))
+        return found
 
     def columns(self, stored: list[str]) -> list[str | None]:
         """The best of the stored names for each field."""
         best: dict[int, tuple[int, str]] = {}
         for name in stored:
-            for number, preference in self.matches(name):
+            for number, preference in self.matches(name, aliases=True):
                 best[number] = min(best.get(number, (preference, name)), (preference, name))
         return [best[number][1] if number in best else None for number in range(len(self.fields))]

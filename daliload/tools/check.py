@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
-from daliload.base.errors import BadSample, RejectedError, printable
+from daliload.base.errors import BadSample, RejectedError, listed, printable
 from daliload.base.processes import parallel_map
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.probe import undecodable
@@ -20,6 +21,7 @@ from daliload.planning.mixture import Part
 from daliload.planning.parts import draft_rows, open_part
 from daliload.recipes.base import Recipe
 from daliload.sources.formats.dataset import Dataset
+from daliload.sources.locating.inventory import Inventory
 
 _ROWS = 32
 
@@ -32,18 +34,27 @@ class Report:
     stored: list[str]  # the names of the members or columns
     fields: dict[str, int]  # how many samples have each field of the recipe
     damaged_shards: list[str]
+    inventory: dict[str, Any]
+    classes: list[str]
     bad: list[BadSample] = field(default_factory=list)
+    doubtful: list[BadSample] = field(default_factory=list)  # one for each cause
 
     def __str__(self) -> str:
         fields = ", ".join(f"{name} ({count:,})" for name, count in self.fields.items())
+        inventory = msgspec.convert(self.inventory, Inventory)
         lines = [
             *(f"damaged: {damage}" for damage in self.damaged_shards),
             *(f"bad: {sample}" for sample in self.bad),
+            *(f"doubtful: {sample}" for sample in self.doubtful),
+            f"{inventory.headline}, from {inventory.files:,} files.",
+            *(f"left out: {entry.explained}" for entry in inventory.left_out),
             f"{self.source}: {self.samples:,} samples in {self.shards:,} shards; "
             f"{len(self.bad):,} bad samples, {len(self.damaged_shards):,} damaged shards.",
             f"Stored: {', '.join(self.stored)}",
             f"Read by the recipe: {fields}",
         ]
+        if self.classes:
+            lines.append(f"Classes: {listed(self.classes)}")
         return "\n".join(map(printable, lines))
 
 
@@ -56,12 +67,15 @@ def check_part(part: Part, recipe: Recipe | None, *, workers: int, seed: int = 0
         int(dataset.counts.sum()),
         list(dict.fromkeys(name for found in notes for name in found.stored)),
         dict.fromkeys(recipe.fields, 0),
-        [damage for found in notes for damage in found.damage],
+        dataset.damage,
+        msgspec.to_builtins(dataset.inventory()),
+        list(getattr(recipe, "label_names", None) or dataset.labels.classes),
     )
     results = parallel_map(lambda job: _check_rows(dataset, recipe, seed, *job), _jobs(dataset), workers)
     with tqdm(desc="Checking", total=report.samples, unit="sample", leave=False, disable=None) as progress:
-        for count, present, bad in results:
+        for count, present, bad, remarks in results:
             report.bad += bad
+            report.doubtful = list({(one.field, one.cause): one for one in [*remarks, *report.doubtful]}.values())
             report.fields = {name: total + present[name] for name, total in report.fields.items()}
             progress.update(count)
     return report
@@ -76,10 +90,11 @@ def _jobs(dataset: Dataset) -> Iterator[tuple[int, Array]]:
 
 def _check_rows(
     dataset: Dataset, recipe: Recipe, seed: int, shard: int, numbers: Any
-) -> tuple[int, dict[str, int], list[BadSample]]:
+) -> tuple[int, dict[str, int], list[BadSample], list[BadSample]]:
     rows = dataset.rows(np.full(len(numbers), shard), numbers)
     count, present = len(rows), {name: int(np.count_nonzero(rows.members(name).encoding)) for name in recipe.fields}
     bad: dict[int, BadSample] = {}
+    remarks = []
     while len(numbers):
         rows = dataset.rows(np.full(len(numbers), shard), numbers)
         try:
@@ -88,7 +103,7 @@ def _check_rows(
             bad |= {numbers[row]: sample for row, sample in error.rows.items()}
             numbers = np.delete(numbers, list(error.rows))
             continue
-        columns = Columns(recipe.views)
+        columns, remarks = Columns(recipe.views), draft.remarks
         # Whole images, since a crop need not reach the damage.
         table = columns.blank(len(rows))
         for wanted, start in columns.regions.items():
@@ -99,4 +114,4 @@ def _check_rows(
         )
         bad |= {numbers[row]: rows.bad(row, *reason) for row, reason in undecodable(setup, table, encoded).items()}
         break
-    return count, present, [bad[number] for number in sorted(bad)]
+    return count, present, [bad[number] for number in sorted(bad)], remarks

@@ -10,6 +10,7 @@ from daliload.base.errors import check_count
 from daliload.recipes.captions import pick, read_captions
 from daliload.recipes.fields import Field
 from daliload.recipes.fourm.modality import Batch, Modality, Tokens
+from daliload.recipes.tokenizer import clipped
 
 _LARGEST_ID = 2**31 - 1
 
@@ -107,7 +108,8 @@ class Caption(Text):
     type = "seq"
 
     def read(self, batch: Batch) -> Tokens:
-        return Tokens(batch.vocabulary.words.encode(super().read(batch)))
+        texts = clipped(batch.vocabulary.tokenizer, super().read(batch), self.max_tokens + 1)
+        return Tokens(batch.vocabulary.words.encode(texts))
 
 
 @dataclass(kw_only=True)

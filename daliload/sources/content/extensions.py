@@ -1,3 +1,64 @@
-"""What a file's extension says of its content."""
+"""What a file's name says of its content."""
 
-IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff", "gif", "jp2", "ppm", "pgm", "avif")
+import re
+
+IMAGE_EXTENSIONS = (
+    *("jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff", "gif", "jp2", "ppm", "pgm", "avif"),
+    *("jfif", "jpe", "mpo", "jif", "jfi", "pjpeg", "pjp", "apng", "pbm", "pnm", "dib", "j2k", "jpx"),
+)
+# Image formats that neither DALI nor Pillow decodes as they are.
+UNREADABLE_IMAGES = {
+    **dict.fromkeys(("heic", "heif", "hif"), "HEIC"),
+    **dict.fromkeys(("dng", "cr2", "cr3", "nef", "arw", "orf", "raf", "rw2"), "camera RAW"),
+    **dict.fromkeys(("dcm", "dicom"), "DICOM"),
+    "jxl": "JPEG XL",
+    "exr": "OpenEXR",
+    **{extension: extension.upper() for extension in ("svg", "pdf", "eps", "psd", "tga", "ico", "hdr", "qoi")},
+}
+# Each with the command that unpacks it.
+ARCHIVES = {
+    "zip": "unzip FILE",
+    "7z": "7z x FILE",
+    "rar": "unrar x FILE",
+    **dict.fromkeys(("tar", "tgz", "tar.gz", "tbz2", "txz"), "mkdir NAME && tar xf NAME.tar -C NAME"),
+    "bz2": "bunzip2 FILE",
+    "xz": "unxz FILE",
+    "zst": "unzstd FILE",
+    "lz4": "lz4 -d FILE",
+}
+TABLE_EXTENSIONS = ("csv", "tsv", "jsonl", "ndjson", "parquet", "arrow")
+
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
+_PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|changelog)\b.*\.(txt|md|rst)", re.IGNORECASE)
+# What tools write beside data to describe it, and code.
+_DESCRIPTIONS = re.compile(
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|_success|(md5|sha\d+)sums?)(\.\w+)?"
+    r"|(manifest|_info|dataset_infos?|dataset_dict|state|features|sizes|wids-meta|\d+_stats)\.json|.*\.labels\.txt"
+    r"|.*\.(md|rst|idx|index|lock|log|md5|sha\d+|crc|py|pyc|ipynb|sh|ya?ml|toml|cff|bib)",
+    re.IGNORECASE,
+)
+
+
+def extension_of(path: str) -> str:
+    """In lower case, and with the one before a final `.gz`."""
+    found = re.search(r"\.([^./]{1,12}(\.gz)?)$", path.lower())
+    return found[1] if found else ""
+
+
+def is_image(path: str) -> bool:
+    return extension_of(path).removesuffix(".gz") in IMAGE_EXTENSIONS
+
+
+def is_hidden(path: str) -> bool:
+    """Also what an archiver or a file manager leaves behind."""
+    name = path.rpartition("/")[2]
+    return name.startswith(".") or "__MACOSX" in path.split("/") or name.lower() in _SYSTEM_FILES
+
+
+def is_paperwork(path: str) -> bool:
+    """A README or a licence."""
+    return bool(_PAPERWORK.fullmatch(path.rpartition("/")[2].removesuffix(".gz")))
+
+
+def is_description(path: str) -> bool:
+    return bool(_DESCRIPTIONS.fullmatch(path.rpartition("/")[2])) or is_paperwork(path)

@@ -1,6 +1,7 @@
 """Make sure that DALI gets only images that it can decode, of a size that is known beforehand."""
 
 import io
+import re
 import struct
 import warnings
 import zlib
@@ -16,6 +17,15 @@ from daliload.sources.content.members import Members
 
 # Pillow would hand some other formats, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "JPEG2000", "PPM", "AVIF")
+_OTHERS = {
+    rb".{4}ftyp(hei[cxms]|hev[cx]|m[is]f1)": "HEIC",
+    rb"\xff\x0a|.{4}JXL ": "JPEG XL",
+    rb"\s*(<\?xml.*)?<svg": "SVG",
+    rb"%PDF": "PDF",
+    rb".{128}DICM": "DICOM",
+    rb"v/1\x01": "OpenEXR",
+}
+_LONGEST_SIDE = 1 << 23
 _CUT = {h.CUT_JPEG: "the JPEG is cut off: it has no end marker", h.CUT_PNG: "the PNG is cut off: it has no end chunk"}
 # How much of a file's start is read, until its header is found. A camera's EXIF and colour profile take up to 200 kB.
 _STARTS = (1 << 11, 1 << 15, 1 << 18, 1 << 62)
@@ -33,6 +43,7 @@ def inspect_images(members: Members, *, indices: bool, upright: bool, max_pixels
     headers = _headers(members)
     kinds, sizes = headers[:, h.KIND], headers[:, h.HEIGHT : h.WIDTH + 1].copy()
     special = ((kinds != h.JPEG) & (kinds != h.PNG)) | (sizes.prod(axis=1, dtype=float) > max_pixels)
+    special |= sizes.max(axis=1) > _LONGEST_SIDE
     if upright:
         special |= (headers[:, h.EXIF] > 0) & (kinds == h.JPEG)
     if upright or indices:
@@ -83,6 +94,8 @@ def _prepare(content: bytes, header: list[int], indices: bool, upright: bool, li
 def _check_pixels(size: list[int], limit: int) -> None:
     if size[0] * size[1] > limit:
         raise ValueError(f"the image has {size[1]}x{size[0]} pixels, over max_pixels={limit:,}")
+    if max(size) > _LONGEST_SIDE:
+        raise ValueError(f"the image has {size[1]}x{size[0]} pixels, and a side can have {_LONGEST_SIDE:,}")
 
 
 def jpeg_orientation(content: bytes, at: int) -> int:
@@ -118,6 +131,8 @@ def _through_pillow(content: bytes, indices: bool, upright: bool, limit: int) ->
             image.save(out := io.BytesIO(), "PNG", compress_level=0)
             return [image.height, image.width], out.getvalue()
     except UnidentifiedImageError:
+        if name := next((name for mark, name in _OTHERS.items() if re.match(mark, content[:256], re.DOTALL)), None):
+            raise ValueError(f"it is {name}, which cannot be read: convert it to JPEG or PNG") from None
         raise ValueError(f"it is not an image: it starts with {content[:16]!r}") from None
     except ValueError:
         raise

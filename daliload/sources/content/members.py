@@ -5,6 +5,8 @@ Files are opened for one batch only, so no limit on open files applies and a for
 """
 
 import os
+import re
+import stat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -32,6 +34,7 @@ class Encoding(IntEnum):
 
 
 GZIPPED = 0x80
+IN_FILE = 0x40  # in an index: the cell holds the path of a file that is the member
 _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
 _open: Any = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
 _pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
@@ -95,6 +98,29 @@ class Files:
         self.restore = restore
         self.packed = Ragged.of_bytes([os.fsencode(path) + b"\0" for path in paths])
 
+    def extended(self, paths: Sequence[str]) -> "Files":
+        """These files, and then some that no cache can bring back."""
+
+        def restore(number: int, end: int) -> str:
+            own = self.restore and number < len(self.paths)
+            return self.restore(number, end) if own and self.restore else joined[number]
+
+        joined = [*self.paths, *paths]
+        return Files(joined, restore)
+
+
+def file_size(path: str, name: str) -> int:
+    """That of a member that is a file of its own. Raises ValueError with the cause if it cannot be read."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        if re.match(r"[a-z][a-z0-9+]*://|pipe:", name, re.IGNORECASE):
+            raise ValueError("it is a URL, and only local files are read: download it, as img2dataset does") from None
+        raise ValueError(f"the file {path!r:.300} is missing; for a table, image_root says where to look") from None
+    if not stat.S_ISREG(status.st_mode) or not os.access(path, os.R_OK):
+        raise ValueError(f"{path!r:.300} is no file, or may not be read")
+    return status.st_size
+
 
 NO_FILES = Files([])
 _EVERYTHING = 1 << 62
@@ -124,7 +150,7 @@ class Members:
 
     def replaced(self, contents: dict[int, bytes]) -> "Members":
         """These members, with some rows held in memory instead."""
-        rows, added = list(contents), Ragged.of_bytes(list(contents.values()))
+        rows, added = np.array(list(contents), int), Ragged.of_bytes(list(contents.values()))
         file, offset, size = self.file.copy(), self.offset.copy(), self.size.copy()
         file[rows], offset[rows], size[rows] = -1, added.bounds[:-1] + len(self.data), added.lengths
         return replace(self, file=file, offset=offset, size=size, data=np.concatenate([self.data, added.values]))

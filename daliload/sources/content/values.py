@@ -1,5 +1,6 @@
 """From a member's bytes to text and numbers, whichever format stored them."""
 
+import re
 import zlib
 from typing import Any
 
@@ -11,6 +12,9 @@ from daliload.sources.content.members import Encoding
 from daliload.sources.content.npy import MAGIC, read_array
 
 BOM = b"\xef\xbb\xbf"
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+NUMBER = re.compile(rf"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?|{THOUSANDS.pattern}")
 _DTYPES: dict[int, Any] = {Encoding.INT64: np.int64, Encoding.FLOAT64: np.float64, Encoding.FLOAT32: np.float32}
 
 
@@ -76,12 +80,21 @@ def as_array(content: Array, encoding: int, *, allow_pickle: bool = False) -> Ar
     return array
 
 
+def is_numeric(text: str) -> bool:
+    return bool(NUMBER.fullmatch(text.strip()))
+
+
 def as_number(text: str) -> int | float:
+    """With a decimal point or comma, or with commas between thousands."""
+    text = text.strip()
+    if AMBIGUOUS.fullmatch(text):
+        raise ValueError(f"{text!r} may be thousands or a fraction; write it without the comma")
+    plain = text.replace(",", "" if THOUSANDS.fullmatch(text) else ".")
     try:
-        return int(text)
+        return int(plain)
     except ValueError:
         try:
-            return float(text.replace(",", "."))
+            return float(plain)
         except ValueError:
             raise ValueError(f"{text[:40]!r} is not a number") from None
 

@@ -3,15 +3,15 @@
 Rows have a fixed size and are read from the file as needed, so an index takes no memory.
 
     header   magic, size and CRC-32 of the body, CRC-32 of the notes
-    body     int64 [samples, 1 + fields, 2] cells, the key first; then the bytes that the index itself holds
+    body     the bytes that the index itself holds; then int64 [samples, 1 + fields, 2] cells, the key first
     notes    JSON
 
 A cell is (offset, size << 16 | slot << 8 | encoding). The slot says which of the shard's files is meant.
 """
 
+import json
 import struct
 import zlib
-from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import msgspec
@@ -19,8 +19,9 @@ import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.sources.content.members import Encoding
+from daliload.sources.locating.inventory import Entry, LeftOut
 
-MAGIC = b"DLINDEX1"
+MAGIC = b"DLINDEX2"
 HEADER = struct.Struct("<8sqII")
 OWN_SLOT = 255
 Cell = tuple[int, int]
@@ -38,49 +39,70 @@ class Notes(msgspec.Struct):
     count: int = 0
     present: list[bool] = []  # for each field, whether any sample has it
     stored: list[str] = []  # the names that the shard's members or columns have
-    kinds: dict[str, str] = {}  # for typed columns: "text", "int", "float" or "other"
+    kinds: dict[str, dict[str, int]] = {}  # for each column, how many values are of each kind
     damage: list[str] = []  # refused by on_error="raise"
     warnings: list[str] = []
+    unreadable: bool = False  # whether the damage has cost the whole shard
+    rows_at: int = 0  # where the cells begin
+    files: int = 1  # that its samples are read from
+    left_out: list[Entry] = []
+    split: str | None = None  # the one that was read, of several inside the shard
+    other_splits: list[str] = []
+    labelled: int = 0  # the samples that have a label of their own
+    label_names: list[str] = []  # sorted, if those labels are names
+    folders: list[str] = []  # those in the keys, if few samples have a label
+    classes: list[str] = []  # the name of each label, if the shard itself declares them
+    counted_from_one: str = ""  # who wrote the shard, if it is one whose labels start at 1
+    paths: list[str] = []  # the first relative paths in a table
 
 
-@dataclass
 class Index:
-    """An index that is being built."""
+    """An index that is being written. It takes little memory, however large it grows."""
 
-    notes: Notes = field(default_factory=Notes)
-    _cells: Array = field(default_factory=lambda: np.empty((0, 1, 2), np.int64))
-    _held: bytearray = field(default_factory=bytearray)
+    def __init__(self, file: BinaryIO, scratch: Any) -> None:
+        self._file, self._cells = file, scratch
+        self.restart()
 
-    def hold(self, content: bytes, encoding: int = Encoding.RAW) -> Cell:
+    def restart(self) -> None:
+        """Forget all that has been added."""
+        self.notes, self.left_out, self._checksum, self._end = Notes(), LeftOut(), 0, HEADER.size
+        for file, size in ((self._file, HEADER.size), (self._cells, 0)):
+            file.truncate(size)
+            file.seek(size)
+
+    def hold(self, content: Any, encoding: int = Encoding.RAW) -> Cell:
         """Keep bytes in the index itself."""
-        self._held += content
-        return len(self._held) - len(content), descriptor(len(content), OWN_SLOT, encoding)
+        self._file.write(content)
+        self._checksum, self._end = zlib.crc32(content, self._checksum), self._end + len(content)
+        return self._end - len(content), descriptor(len(content), OWN_SLOT, encoding)
 
     def hold_all(self, contents: Ragged, encodings: Any = Encoding.RAW) -> Array:
         """`hold` for a column: cells [rows, 2]."""
-        offsets = contents.bounds[:-1] + len(self._held)
-        self._held += contents.values.data
+        offsets = contents.bounds[:-1] + self.hold(contents.values.data)[0]
         return np.stack([offsets, descriptor(contents.lengths, OWN_SLOT, encodings)], axis=1)
 
-    def fill(self, keys: list[str] | int, cells: Array) -> "Index":
-        """Set the rows from cells [samples, fields, 2]. Samples without keys, given as a count, are named by row."""
-        if isinstance(keys, int):
-            named = np.zeros((keys, 2), np.int64)
+    def add(self, keys: list[str] | None, cells: Array) -> None:
+        """Append rows of cells [samples, fields, 2]. Samples without keys are named by their row."""
+        if keys is None:
+            named = np.zeros((len(cells), 2), np.int64)
         else:
             named = self.hold_all(Ragged.of_bytes([key.encode(errors="surrogateescape") for key in keys]))
-        self._cells = np.concatenate([named[:, None], cells], axis=1)
-        self.notes.count = len(named)
-        self.notes.present = self.notes.present or (cells[..., 1] & 0xFF != 0).any(axis=0).tolist()
-        return self
+        self._cells.write(np.concatenate([named[:, None], cells], axis=1).tobytes())
+        self.notes.count += len(cells)
+        present = (cells[..., 1] & 0xFF != 0).any(axis=0)
+        self.notes.present = (present | (self.notes.present or False)).tolist()
 
-    def write(self, file: BinaryIO) -> None:
-        cells = self._cells.copy()
-        cells[..., 0] += np.where(cells[..., 1] >> 8 & 0xFF == OWN_SLOT, HEADER.size + cells.nbytes, 0)
-        rows, notes = cells.tobytes(), msgspec.json.encode(self.notes)
-        checksum = zlib.crc32(self._held, zlib.crc32(rows))
-        header = HEADER.pack(MAGIC, len(rows) + len(self._held), checksum, zlib.crc32(notes))
-        for piece in (header, rows, self._held, notes):
-            file.write(piece)
+    def finish(self) -> Notes:
+        self.notes.rows_at, self.notes.left_out = self._end, list(self.left_out)
+        self._cells.seek(0)
+        while piece := self._cells.read(1 << 20):
+            self.hold(piece)
+        # Names from the data need not be UTF-8, which msgspec's JSON would refuse.
+        notes = json.dumps(msgspec.to_builtins(self.notes)).encode()
+        self._file.write(notes)
+        self._file.seek(0)
+        self._file.write(HEADER.pack(MAGIC, self._end - HEADER.size, self._checksum, zlib.crc32(notes)))
+        return self.notes
 
 
 def read_notes(path: str, *, verify: bool) -> Notes | None:
@@ -97,6 +119,6 @@ def read_notes(path: str, *, verify: bool) -> Notes | None:
             notes = file.readall()
         if magic != MAGIC or zlib.crc32(notes) != notes_checksum or (verify and checksum != body_checksum):
             return None
-        return msgspec.json.decode(notes, type=Notes)
-    except (OSError, struct.error, OverflowError, msgspec.DecodeError):
+        return msgspec.convert(json.loads(notes), Notes)
+    except (OSError, struct.error, OverflowError, ValueError, msgspec.ValidationError):
         return None

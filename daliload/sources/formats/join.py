@@ -1,20 +1,31 @@
-"""Group members into samples by key, across the per-modality folders of a shard."""
+"""Group files into samples by key, across the per-modality folders of a shard."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from daliload.base.errors import DataError
+from daliload.sources.content.extensions import (
+    IMAGE_EXTENSIONS,
+    TABLE_EXTENSIONS,
+    is_description,
+    is_hidden,
+    is_paperwork,
+)
 from daliload.sources.content.members import GZIPPED, Encoding
-from daliload.sources.wanted import Names
+from daliload.sources.formats.companions import Companions
+from daliload.sources.locating.inventory import UNREAD, LeftOut
+from daliload.sources.request import Request
 
-_Place = TypeVar("_Place")
 _ENCODINGS = {"json": Encoding.JSON, "jsn": Encoding.JSON, "npy": Encoding.NPY}
-PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|changelog)\b", re.IGNORECASE)
-_PAPERWORK_EXTENSIONS = ("txt", "md", "rst")
-_BY_NAME, _BY_FOLDER, _BY_EXTENSION, _BORROWED = range(0, 4000, 1000)
+_BY_NAME, _BY_FOLDER, _BY_EXTENSION, _BORROWED, _BORROWED_MAP = range(0, 5000, 1000)
+_SECOND_FIX = (
+    "If they are samples, pass Source(..., companions=[]). To read them in its place, name their ending with "
+    "modality_name_map. companions=[ENDING, ...] ends this warning."
+)
 
 
 class Name(NamedTuple):
@@ -36,7 +47,7 @@ def split_name(path: str) -> Name | None:
     while path.startswith(("./", "/")):
         path = path.partition("/")[2]
     base = path.rpartition("/")[2]
-    if "." not in base or base.startswith(".") or "__MACOSX/" in path or base.lower() in ("thumbs.db", "desktop.ini"):
+    if "." not in base or is_hidden(path):
         return None
     gzipped = base.lower().endswith(".gz") and base.count(".") > 1
     stem, _, extension = (path[:-3] if gzipped else path).rpartition(".")
@@ -44,98 +55,222 @@ def split_name(path: str) -> Name | None:
     return Name(stem, extension, _ENCODINGS.get(extension, Encoding.RAW) | (GZIPPED if gzipped else 0))
 
 
-@dataclass
-class Sample(Generic[_Place]):
-    members: int = 0
-    paperwork: bool = True
-    found: dict[int, tuple[int, _Place]] = field(default_factory=dict)  # field number: preference, place
-    pages: dict[int, dict[str, _Place]] = field(default_factory=dict)
-    rivals: list[tuple[int, _Place]] = field(default_factory=list)  # members that fit a field, but less well
+@dataclass(eq=False, slots=True)
+class Member:
+    name: Name
+    path: str  # for messages
+    place: Any  # whatever the format needs to find it again
 
-    def offer(self, number: int, preference: int, place: _Place) -> None:
+    @property
+    def is_image(self) -> bool:
+        return self.name.extension in IMAGE_EXTENSIONS
+
+
+@dataclass(slots=True)
+class Sample:
+    members: list[Member] = field(default_factory=list)
+    found: dict[int, tuple[int, Member]] = field(default_factory=dict)  # field number: preference, member
+    pages: dict[int, dict[str, Member]] = field(default_factory=dict)
+    rivals: list[tuple[int, Member]] = field(default_factory=list)  # members that fit a field, but less well
+
+    def offer(self, number: int, preference: int, member: Member) -> None:
         known = self.found.get(number)
         # A tie goes to the later member, as when a tar is unpacked.
         wins = known is None or preference <= known[0]
         if wins:
-            self.found[number] = (preference, place)
+            self.found[number] = (preference, member)
         if known:
-            self.rivals.append((number, known[1] if wins else place))
+            self.rivals.append((number, known[1] if wins else member))
 
 
-class Join(Generic[_Place]):
-    """Collects the members of one shard. A place is whatever the caller needs to find a member again."""
+class Join:
+    """Collects the files of one shard, and accounts for those that no sample uses."""
 
-    def __init__(self, names: Names, folders: Sequence[str]) -> None:
+    def __init__(self, request: Request, folders: Sequence[str], *, loose: bool) -> None:
         """`folders` are the per-modality folders that were asked for by name, if any."""
-        self._names = names
+        self._request, self._names, self._loose = request, request.names, loose
         self._bracketed = bool(folders)
         # Without this, a key absent from rgb/ would take depth/KEY.png as its image.
-        self._claimed = {number for folder in folders for number, _ in names.matches(folder)}
-        self._samples: dict[str, Sample[_Place]] = {}
-        self._matches = cache(names.matches)
+        self._claimed = {number for folder in folders for number, _ in self._names.matches(folder, aliases=True)}
+        self._samples: dict[str, Sample] = {}
+        self._matches, self._labels = cache(self._names.matches), self._names.with_role("label")
+        # Label maps and photos are neither labels nor text, whatever they are called.
+        self._no_images = {
+            number
+            for number, wanted in enumerate(self._names.fields)
+            if wanted.role == "label" or ("txt" in wanted.extensions and not wanted.role)
+        }
+        self._needed = {number for number, wanted in enumerate(self._names.fields) if wanted.required}
+        self._class_folders = loose
         self.stored: Counter[str] = Counter()
         self.repeated: list[str] = []
+        self.left_out = LeftOut()
+        self.warnings: list[str] = []
 
-    def add(self, folder: str, members: Iterable[tuple[Name, _Place]]) -> None:
-        members = list(members)
-        distinct = {name for name, _ in members}
-        if len(distinct) < len(members):
-            counts = Counter(name for name, _ in members)
-            self.repeated += [f"{name.stem}.{name.extension}" for name, count in counts.items() if count > 1]
-        one_modality = self._bracketed or len({name.stem for name in distinct}) == len(distinct)
-        by_folder = self._matches(folder, extensions=self._bracketed) if one_modality else []
-        for name, place in members:
-            self._place(name, place, folder, by_folder)
+    def add(self, folder: str, files: Iterable[tuple[str, str, Any]]) -> None:
+        """Each file comes with its path in the folder, its path for messages, and its place."""
+        members = []
+        for inside, path, place in files:
+            if name := split_name(inside):
+                members.append(Member(name, path, place))
+            else:
+                self.left_out.add_stray(path, "no extension", "Name each file after its type, as in KEY.jpg.")
+        counts = Counter(member.name for member in members)
+        self.repeated += [f"{name.stem}.{name.extension}" for name, count in counts.items() if count > 1]
+        one_modality = self._bracketed or len({name.stem for name in counts}) == len(counts)
+        by_folder = self._matches(folder, extensions=self._bracketed, aliases=self._bracketed) if one_modality else []
+        for member in members:
+            self._place(member, folder, by_folder)
 
-    def _place(self, name: Name, place: _Place, folder: str, by_folder: list[tuple[int, int]]) -> None:
-        fields, inner = self._names.fields, name.inner
+    def samples(self) -> dict[str, Sample]:
+        """The samples that have any wanted field, in order of first appearance."""
+        described = is_description if self._loose else is_paperwork
+        for key in [key for key, sample in self._samples.items() if all(described(m.path) for m in sample.members)]:
+            self.leave(self._samples.pop(key))
+        self._expect_labels_elsewhere()
+        companions = Companions(self._request, self._samples, self.complete, class_folders=self._class_folders)
+        for key, owner in companions.owners().items():
+            self._merge(key, owner)
+        self.warnings += companions.warnings
+        self._end_keys_at_first_dot()
+        kept = {}
+        for key, sample in self._samples.items():
+            if any(number < self._names.own for number in (*sample.found, *sample.pages)):
+                kept[key] = sample
+            else:
+                self.leave(sample)
+        return self._with_rival_images(kept) if self._class_folders and not self._bracketed else kept
+
+    def complete(self, sample: Sample) -> bool:
+        return self._needed <= sample.found.keys() | sample.pages.keys()
+
+    def leave(self, sample: Sample, cause: str = "in no sample", *, data: bool = True) -> None:
+        for member in sample.members:
+            self.left_out.add_stray(member.path, cause, data=data)
+
+    def account_for(self, key: str, sample: Sample) -> int:
+        """Note the members of a sample that are not read. Returns how many are."""
+        used = {member for _, member in sample.found.values()}
+        used.update(member for pages in sample.pages.values() for member in pages.values())
+        second = {member for _, member in sample.rivals if member.is_image or member.name.stem != key}
+        declared = tuple(ending.lower() for ending in self._request.source.companions or ())
+        for member in sample.members:
+            if member in second and member not in used and not member.path.lower().endswith(declared):
+                self.left_out.add(member.path, "a companion of another file", _SECOND_FIX)
+            elif member not in used and not self.complete(sample):
+                self.left_out.add_stray(member.path, UNREAD, data=False)
+            elif member not in used:
+                self.left_out.add(member.path, UNREAD, data=False)
+        return len(used.intersection(sample.members))
+
+    def _place(self, member: Member, folder: str, by_folder: list[tuple[int, int]]) -> None:
+        fields, name, inner = self._names.fields, member.name, member.name.inner
         by_extension = self._matches(name.extension)
         by_name = self._matches(inner, extensions=False) if inner else []
+        if member.is_image and self._no_images:
+            by_name = [match for match in by_name if match[0] not in self._no_images]
+            by_folder = [match for match in by_folder if match[0] not in self._no_images]
+        elif name.extension in TABLE_EXTENSIONS and not self._bracketed:
+            by_folder = []
         paged = [number for number, _ in by_extension if fields[number].parts] if inner else []
         key = name.stem[: -len(inner) - 1] if by_name or paged else name.stem
         sample = self._samples.get(key) or self._samples.setdefault(key, Sample())
-        sample.members += 1
-        sample.paperwork &= name.extension in _PAPERWORK_EXTENSIONS
+        sample.members.append(member)
         self.stored[inner if inner[:1].isalpha() else folder if self._bracketed else name.extension] += 1
         if by_name:
             for number, preference in by_name:
-                sample.offer(number, _BY_NAME + preference, place)
+                sample.offer(number, _BY_NAME + preference, member)
         elif paged:
             for number in paged:
-                sample.pages.setdefault(number, {})[inner] = place
+                sample.pages.setdefault(number, {})[inner] = member
         elif by_folder:
             for number, preference in by_folder:
                 # Of KEY.jpg and KEY.json in rgb/, the one with a fitting extension is the image.
                 fitting = name.extension in fields[number].extensions
-                sample.offer(number, _BY_FOLDER + 2 * preference + (0 if fitting else 1), place)
+                sample.offer(number, _BY_FOLDER + 2 * preference + (0 if fitting else 1), member)
         else:
             for number, preference in by_extension:
                 if number not in self._claimed and not fields[number].parts:
-                    sample.offer(number, _BY_EXTENSION + preference, place)
+                    sample.offer(number, _BY_EXTENSION + preference, member)
 
-    def samples(self) -> dict[str, Sample[_Place]]:
-        """The samples that have any wanted field, in order of first appearance."""
-        kept = {}
-        for key, sample in self._samples.items():
-            if sample.paperwork and PAPERWORK.match(key.rpartition("/")[2]):
-                continue
-            owner = self._owner(key)
-            # KEY.depth.png is a member of KEY, while `Track 2.0.jpg` with `Track 2.0.cls` is a sample.
-            if owner and (not self.complete(sample) or sample.members == 1 < owner.members):
-                for number, (preference, place) in sample.found.items():
-                    if number not in owner.found:
-                        owner.offer(number, _BORROWED + preference, place)
+    def _expect_labels_elsewhere(self) -> None:
+        """Where few samples have a label of their own, it comes from a folder or from JSON, and is not missing."""
+        found = [(key, sample.found) for key, sample in self._samples.items() if sample.found]
+        for number in self._labels:
+            # Dotted keys may be companions, which have no label.
+            others = {key.partition(".")[0] for key, own in found if own.keys() - {number}}
+            if 2 * sum(number in own for _, own in found) <= len(others):
+                self._needed.discard(number)
+                self._class_folders |= all("/" in key for key, _ in found)
+
+    def _merge(self, key: str, owner_key: str) -> None:
+        sample, owner = self._samples.pop(key), self._samples.setdefault(owner_key, Sample())
+        word = re.split(r"[._-]", key)[-1]
+        is_map = re.fullmatch(self._request.conventions.maps, word, re.IGNORECASE)
+        owner.members += sample.members
+        owner.rivals += sample.rivals
+        for number, _ in self._matches(word, extensions=False):
+            if number not in self._no_images and number not in owner.found:
+                owner.offer(number, _BORROWED, sample.members[0])
+        for number, (_, member) in sample.found.items():
+            preference = _BORROWED_MAP if is_map else _BORROWED
+            if number in owner.found and owner.found[number][0] <= preference:
+                owner.rivals.append((number, member))
             else:
-                kept[key] = sample
-        return {key: sample for key, sample in kept.items() if sample.found or sample.pages}
+                owner.offer(number, preference, member)
+        for number, pages in sample.pages.items():
+            owner.pages.setdefault(number, pages)
 
-    def complete(self, sample: Sample[_Place]) -> bool:
-        fields = enumerate(self._names.fields)
-        return all(number in sample.found or number in sample.pages for number, wanted in fields if wanted.required)
+    def _end_keys_at_first_dot(self) -> None:
+        """`s.input.jpg` and `s.output.cls` are one sample, as webdataset has it, since neither is one alone."""
+        groups = defaultdict(list)
+        for key, sample in self._samples.items():
+            if "." in key and not self.complete(sample):
+                groups[re.sub(r"\.[^/]*$", "", key)].append(key)
+        order = {key: place for place, key in enumerate(self._samples)} if groups else {}
+        for short, keys in groups.items():
+            offers = Counter(number for key in keys for number in self._samples[key].found)
+            if short in self._samples or not self._needed <= offers.keys():
+                continue
+            self._refuse_rivals([self._samples[key] for key in keys], offers)
+            order[short] = order[keys[0]]
+            for key in keys:
+                self._merge(key, short)
+        if len(order) > len(self._samples):
+            self._samples = dict(sorted(self._samples.items(), key=lambda item: order[item[0]]))
 
-    def _owner(self, key: str) -> Sample[_Place] | None:
-        while "." in key.rpartition("/")[2]:
-            key = key.rpartition(".")[0]
-            if key in self._samples:
-                return self._samples[key]
-        return None
+    def _refuse_rivals(self, samples: list[Sample], offers: Counter[int]) -> None:
+        for number in (number for number, count in offers.items() if count > 1):
+            members = [sample.found[number][1] for sample in samples if number in sample.found]
+            members = [m for m in members if not re.fullmatch(self._request.conventions.maps, m.name.inner.lower())]
+            if len(members) > 1 and self._names.fields[number].role:
+                wanted = self._names.fields[number].spellings[0]
+                raise DataError(
+                    f"Both {members[0].path} and {members[1].path} could be their sample's {wanted}. Name the one to "
+                    f"read: Source(..., modality_name_map={{{members[0].name.inner!r}: {wanted!r}}})."
+                )
+
+    def _with_rival_images(self, samples: dict[str, Sample]) -> dict[str, Sample]:
+        """As in ImageFolder, cat/1.jpg and cat/1.png are two samples."""
+        if self._names.own - len(self._labels) != 1:
+            return samples
+        found: dict[str, Sample] = {}
+        declared = tuple(ending.lower() for ending in self._request.source.companions or ())
+        for key, sample in samples.items():
+            found[key] = sample
+            for number, member in list(sample.rivals):
+                own = sample.found[number][1]
+                if member.name.stem != own.name.stem or not member.is_image or member.name == own.name:
+                    continue
+                if own.path.lower().endswith(declared):
+                    sample.found[number] = (_BY_EXTENSION, member)
+                elif not member.path.lower().endswith(declared):
+                    sample.members.remove(member)
+                    twin = Sample([member], sample.found | {number: (_BY_EXTENSION, member)})
+                    found[f"{key}.{member.path.rpartition('.')[2]}"] = twin
+        if len(found) > 1.5 * len(samples) and self._request.source.companions is None:
+            self.warnings.append(
+                "Most images have a twin of the same name in another format, and both are taken as samples. If one "
+                'is a mask or a copy, name its ending: Source(..., companions=[".png"]). companions=[] keeps both.'
+            )
+        return found

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
 from daliload.base.arrays import Array, kernel
 from daliload.base.errors import BadSample
-from daliload.sources.content.members import Files, Members
-from daliload.sources.formats.index import HEADER, NO_CELL, OWN_SLOT
+from daliload.sources.content.members import IN_FILE, Encoding, Files, Members, file_size
+from daliload.sources.formats.index import NO_CELL, OWN_SLOT
 
 if TYPE_CHECKING:
     from daliload.sources.formats.dataset import Dataset
@@ -36,11 +37,13 @@ class Rows:
         self._shards, self._rows = shards, rows
         numbers, which = np.unique(shards, return_inverse=True)
         self._numbers = numbers.tolist()
-        self._stored = rows < np.array([dataset.indexed_count(number) for number in self._numbers])[which]
+        extents = np.array([dataset.extent(number) for number in self._numbers])[which]
+        self._stored, self._rows_at = rows < extents[:, 0], extents[:, 1]
         locations = [dataset.locations(number) for number in self._numbers]
         self._starts = np.cumsum([0, *map(len, locations)])
         self._first, self._own = self._starts[which], self._starts[which + 1] - 1
         self._files = Files([path for paths in locations for path in paths], self._restore)
+        self._lost: dict[tuple[int, str], str] = {}  # why a row's file of a field cannot be had
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -49,9 +52,19 @@ class Rows:
         """Each row's member of a field; for a field with pages, the one named."""
         cells = self._cells[:, 1 + list(self.dataset.fields).index(field)]
         if pages is not None:
-            directories = [msgspec.msgpack.decode(found or b"\x80") for found in self._at(cells).read().as_bytes()]
-            cells = np.array([found.get(page, NO_CELL) for found, page in zip(directories, pages, strict=True)])
-        return self._at(cells)
+            cells = np.array(
+                [found.get(page, NO_CELL) for found, page in zip(self._directories(field), pages, strict=True)]
+            )
+        members = self._at(cells)
+        if (members.encoding & IN_FILE).any():
+            members = self._in_their_files(members, field)
+        if self.dataset.labels.depth is not None and self.dataset.fields[field].role == "label":
+            members = self._with_folder_labels(members)
+        return members
+
+    def pages(self, field: str) -> list[list[str]]:
+        """The names of each row's pages of a field."""
+        return list(map(list, self._directories(field)))
 
     @cached_property
     def keys(self) -> list[str]:
@@ -67,8 +80,9 @@ class Rows:
         faults = {}
         for row in (~self._stored).nonzero()[0].tolist():
             shard = int(self._shards[row])
-            found, declared = self.dataset.indexed_count(shard), self.dataset.counts[shard]
-            faults[row] = self.bad(row, "*", f"the shard has {found} samples, not the declared {declared}")
+            found, declared = self.dataset.extent(shard)[0], self.dataset.counts[shard]
+            bad = self.bad(row, "*", f"the shard has {found} samples, not the declared {declared}")
+            faults[row] = replace(bad, lost_with_it=int(declared - found))
         return faults
 
     def bad(self, row: int, field: str, cause: str) -> BadSample:
@@ -77,6 +91,8 @@ class Rows:
         )
 
     def missing(self, row: int, field: str) -> BadSample:
+        if cause := self._lost.get((row, field)):
+            return self.bad(row, field, cause)
         shard, slot = int(self._shards[row]), self._slot(row, field)
         others = [
             other
@@ -88,6 +104,34 @@ class Rows:
                 row, field, f"the shard has no such sample, which {self.dataset.label(shard, others[0])} has"
             )
         return self.bad(row, field, "the field is missing")
+
+    def _directories(self, field: str) -> list[dict[str, Any]]:
+        stored = self._at(self._cells[:, 1 + list(self.dataset.fields).index(field)]).read().as_bytes()
+        return [msgspec.msgpack.decode(directory) if directory else {} for directory in stored]
+
+    def _in_their_files(self, held: Members, field: str) -> Members:
+        """For cells that hold a path. That is a local file, whatever it looks like."""
+        rows = (held.encoding & IN_FILE).nonzero()[0]
+        file, offset, size, encoding = (column.copy() for column in (held.file, held.offset, held.size, held.encoding))
+        names = map(os.fsdecode, held.take(rows).read().as_bytes())
+        paths: list[str] = []
+        first = len(self._files.paths)
+        for row, name in zip(rows.tolist(), names, strict=True):
+            path = os.path.join(self.dataset.root(int(self._shards[row])), name)
+            try:
+                size[row], encoding[row] = file_size(path, name), encoding[row] & ~IN_FILE
+            except ValueError as error:
+                size[row], encoding[row], self._lost[row, field] = 0, Encoding.MISSING, str(error)
+            file[row], offset[row] = first + len(paths), 0
+            paths.append(path)
+        return Members.in_files(self._files.extended(paths), file, offset, size, encoding)
+
+    def _with_folder_labels(self, members: Members) -> Members:
+        labels, rows = self.dataset.labels, (members.encoding == Encoding.MISSING).nonzero()[0].tolist()
+        found = {row: np.int64(label).tobytes() for row in rows if (label := labels.of_key(self.keys[row])) is not None}
+        encoding = members.encoding.copy()
+        encoding[list(found)] = Encoding.INT64
+        return replace(members.replaced(found), encoding=encoding)
 
     def _slot(self, row: int, field: str) -> int:
         """The file of a shard that holds a field, or should."""
@@ -108,7 +152,7 @@ class Rows:
     def _cells(self) -> Array:
         width = 1 + self.dataset.cell_count
         size = np.where(self._stored, 16 * width, 0)
-        index = Members.in_files(self._files, self._own, HEADER.size + self._rows * size, size, size)
+        index = Members.in_files(self._files, self._own, self._rows_at + self._rows * size, size, size)
         cells = np.zeros((len(self), width, 2), np.int64)
         cells[self._stored] = index.read().values.view(np.int64).reshape(-1, width, 2)
         return cells

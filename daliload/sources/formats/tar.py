@@ -7,6 +7,7 @@ import zlib
 import msgspec
 
 _BLOCK = 512
+_RECORD = 20 * _BLOCK
 _LONGEST_EXTENSION = 1 << 24
 _REGULAR = b"0\x007"
 _WITHOUT_CONTENT = b"123456"  # links, devices, folders and pipes
@@ -18,6 +19,7 @@ class Listing(msgspec.Struct):
     members: list[tuple[bytes, int, int]] = []  # name, offset, size
     damage: str = ""  # why the listing ends early
     cut_member: bytes = b""  # the member in which the file ends
+    dead_links: list[bytes] = []
 
 
 class NotTarError(ValueError):
@@ -58,14 +60,19 @@ def list_tar(path: str) -> Listing:
     listing = Listing()
     links: list[tuple[int, bytes]] = []
     extended: dict[bytes, bytes] = {}
-    at, ended = 0, True
+    at, begun, ended = 0, 0, True
     with open(path, "rb", buffering=0) as file:
         descriptor, length = file.fileno(), os.fstat(file.fileno()).st_size
         while at < length:
             header = os.pread(descriptor, _BLOCK, at)
             if ended := not header.strip(b"\0"):
                 # Tars joined by `cat` go on after the end blocks.
-                at = _after_zeros(descriptor, at, length)
+                zeros, at = at, _after_zeros(descriptor, at, length)
+                if not _is_padding(zeros - begun, at - begun, at == length) and not listing.damage:
+                    listing.damage = f"it has {at - zeros:,} zeros where members should be, from byte {zeros:,}"
+                    if listing.members and os.pread(descriptor, 1, sum(listing.members[-1][1:]) - 1) == b"\0":
+                        listing.cut_member = listing.members[-1][0]
+                begun = at
                 continue
             try:
                 if len(header) < _BLOCK:
@@ -106,7 +113,9 @@ def list_tar(path: str) -> Listing:
     if not ended and not listing.damage:
         listing.damage = f"it is cut off at byte {length}, without a tar's end blocks"
     if links:
-        listing.members = _follow(listing.members, links)
+        followed = _follow(listing.members, links)
+        listing.members = [member for member in followed if member[1] >= 0]
+        listing.dead_links = [name for name, offset, _ in followed if offset < 0]
     return listing
 
 
@@ -123,6 +132,14 @@ def _extension(kind: bytes, content: bytes) -> dict[bytes, bytes]:
     return {} if kind == b"g" else _pax_records(content)
 
 
+def _is_padding(start: int, end: int, last: bool) -> bool:
+    """A tar ends in two blocks of zeros, and fills up its last record: 10,240 bytes, or a power of two."""
+    records = [_RECORD] if last or end % _RECORD == 0 else [_BLOCK]
+    if start:
+        records.append(end & -end)
+    return end - start < 2 * _BLOCK + max(records)
+
+
 def _after_zeros(descriptor: int, at: int, length: int) -> int:
     while at < length:
         piece = os.pread(descriptor, 1 << 16, at)
@@ -133,10 +150,10 @@ def _after_zeros(descriptor: int, at: int, length: int) -> int:
 
 
 def _follow(members: list[tuple[bytes, int, int]], links: list[tuple[int, bytes]]) -> list[tuple[bytes, int, int]]:
-    """Give links their target's bytes, and drop those that lead out of the tar."""
+    """Give links their target's bytes. Those that lead out of the tar keep the offset -1."""
     places = {posixpath.normpath(name): (offset, size) for name, offset, size in members if offset >= 0}
     for number, target in links:
         if place := places.get(posixpath.normpath(target)):
             name = members[number][0]
             members[number], places[posixpath.normpath(name)] = (name, *place), place
-    return [member for member in members if member[1] >= 0]
+    return members

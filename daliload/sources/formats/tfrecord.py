@@ -9,18 +9,18 @@ from functools import cached_property
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
-from daliload.base.errors import BadSample, DataError
+from daliload.base.errors import BadSample, DamageError
 from daliload.sources.content.members import NO_FILES, Encoding, Members
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.example_proto import find_records, list_features, locate_features, next_header
 from daliload.sources.formats.index import Index, descriptor
 from daliload.sources.formats.rows import Rows
-from daliload.sources.locating.discovery import Shard
+from daliload.sources.locating.found import Shard
 from daliload.sources.storage.urls import shown
 
 _PIECE = 1 << 16
 _FAULTS = ("", "the record's checksum is wrong", "the record is no tf.train.Example")
-_KINDS = {Encoding.RAW: "text", Encoding.FLOAT32: "float"}
+_KINDS = {Encoding.RAW: "text", Encoding.FLOAT32: "fraction"}
 
 
 class RecordRows(Rows):
@@ -69,6 +69,7 @@ class TFRecords(Dataset):
     """The index holds the records' places. Their features are found when they are read."""
 
     name = "tfrecord"
+    layout = "TFRecord files"
     file_names = re.compile(r"\.tf_?records?([-_]\d+(-of-\d+)?)?(\.gz)?$", re.IGNORECASE)
     rows_class = RecordRows
 
@@ -81,40 +82,45 @@ class TFRecords(Dataset):
         """The names to look for, and which of them serve each field (and last the key), best first."""
         renamed = [old.lower() for old in self.source.modality_name_map or {}]
         spellings = [spelling for field in self.fields.values() for spelling in field.spellings]
-        keys, aliases = self.conventions.keys, self.conventions.aliases
+        keys = self.request.conventions.keys
+        # A record's file_name is its key, and no path.
+        aliases = [name for name in self.request.conventions.aliases if "/" in name]
         names = list(dict.fromkeys([*keys, *renamed, *spellings, *aliases]))
         serving: list[list[tuple[int, int]]] = [[] for _ in self.fields]
         for column, name in enumerate(names):
-            for number, preference in self.names.matches(aliases.get(name, name)):
+            for number, preference in self.names.matches(name, aliases=name in aliases):
                 serving[number].append((preference, column))
         choices = [[column for _, column in sorted(found)] for found in serving]
         return Ragged.of_bytes([name.encode() for name in names]), [*choices, list(range(len(keys)))]
 
-    def scan(self, shard: Shard) -> Index:
-        return self.storage.reading(shard.files[0], lambda path: self._scan(path, shown(shard.files[0].url)))
-
-    def _scan(self, path: str, label: str) -> Index:
-        index = Index()
-        with open(path, "rb") as file:
+    def scan(self, shard: Shard, index: Index) -> None:
+        notes, label = index.notes, shown(shard.files[0].url)
+        with self.storage.opened(shard.files[0]) as file:
             places, damage = _records(file.fileno())
             if damage and not (places[:, 1] > 0).any():
-                raise DataError(f"{label} is not a TFRecord file. Copy it again, or leave it out of the pattern.")
+                raise DamageError(f"{label} is not a TFRecord file. Copy it again, or leave it out of the pattern")
             for offset, size in places[:: max(1, len(places) // 16)].tolist():
                 if 4 <= size <= self.source.max_member_bytes:
-                    record = np.frombuffer(bytearray(os.pread(file.fileno(), size - 4, offset)), np.uint8)
-                    found = np.empty((4096, 5), np.int64)
-                    for start, end, _, _, encoding in found[
-                        : max(0, list_features(record, 0, len(record), found))
-                    ].tolist():
-                        index.notes.kinds[record[start:end].tobytes().decode(errors="replace")] = _KINDS.get(
-                            encoding, "int"
-                        )
-        index.notes.damage = [f"{label} is incomplete: {damage}"] if damage else []
-        index.notes.stored = list(index.notes.kinds)
-        usual = [self.conventions.aliases.get(name, name) for name in index.notes.stored]
-        index.notes.present = [name is not None for name in self.names.columns(usual)]
-        cells = np.stack([places[:, 0], descriptor(places[:, 1], 0, Encoding.RAW)], axis=1)
-        return index.fill(len(places), cells[:, None])
+                    notes.kinds |= _kinds(os.pread(file.fileno(), size - 4, offset))
+        if lost := int((places[:, 1] == 0).sum()):
+            notes.warnings.append(f"{label} has {lost} damaged stretches, each of which may have held many records.")
+        notes.damage = [f"{label} is incomplete: {damage}"] if damage else []
+        index.add(None, np.stack([places[:, 0], descriptor(places[:, 1], 0, Encoding.RAW)], axis=1)[:, None])
+        notes.stored = list(notes.kinds)
+        chosen = self.names.columns([name for name in notes.stored if "/" in name or self.names.matches(name)])
+        notes.present = [name is not None for name in chosen]
+        notes.labelled = notes.count
+        for number in self.names.with_role("label"):
+            if writer := self.request.conventions.counted_from_one.get(chosen[number] or ""):
+                notes.counted_from_one = writer
+
+
+def _kinds(content: bytes) -> dict[str, dict[str, int]]:
+    record, found = np.frombuffer(bytearray(content), np.uint8), np.empty((4096, 5), np.int64)
+    features = found[: max(0, list_features(record, 0, len(record), found))].tolist()
+    return {
+        content[start:end].decode(errors="replace"): {_KINDS.get(kind, "int"): 1} for start, end, _, _, kind in features
+    }
 
 
 def _records(descriptor: int) -> tuple[Array, str]:

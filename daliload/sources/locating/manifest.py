@@ -2,19 +2,23 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from daliload.base.errors import DataError
+from daliload.base.errors import DataError, listed
+from daliload.sources.locating.found import Shard
 from daliload.sources.storage.storage import File, Storage
 from daliload.sources.storage.urls import base_name, is_web, parent, shown
 
 MANIFEST = "manifest.json"
 _FORMAT, _VERSION = "daliload", 1
+_MOST_SAMPLES = 2**40  # in one shard
 _log = logging.getLogger("daliload")
 
 
@@ -58,7 +62,10 @@ def _as_manifest(content: bytes | None, url: str) -> Manifest | None:
         )
     try:
         manifest = msgspec.convert(document, Manifest)
-        if any(shard.samples < 0 or not re.fullmatch(r"\w[\w.@+-]*", shard.name) for shard in manifest.shards):
+        if any(
+            not 0 <= shard.samples <= _MOST_SAMPLES or not re.fullmatch(r"\w[\w.@+-]*", shard.name)
+            for shard in manifest.shards
+        ):
             raise msgspec.ValidationError("a shard needs a plain file name and a count")
         return manifest
     except msgspec.ValidationError as error:
@@ -66,37 +73,72 @@ def _as_manifest(content: bytes | None, url: str) -> Manifest | None:
         return None
 
 
-def declared_counts(storage: Storage, files: Sequence[File]) -> list[int | None]:
-    """The count that a file beside it declares for each shard, if any."""
-    declared: dict[str, dict[str, tuple[int, int | None]]] = {}
-    counts = []
+@dataclass
+class Declared:
+    """What files beside the shards say of them."""
+
+    counts: list[int | None]
+    classes: list[str] = field(default_factory=list)
+    resized: dict[int, list[str]] = field(default_factory=dict)  # by shard: how its files differ from their manifests
+    absent: list[str] = field(default_factory=list)  # a message for each folder that lacks shards which it should have
+
+
+def read_declarations(storage: Storage, shards: Sequence[Shard], *, whole_folders: bool) -> Declared:
+    """`whole_folders` says that every shard of these folders was asked for."""
+    files = [file for shard in shards for file in shard.files]
+    folders = {parent(file.url) for file in files if not _has_no_folder(file.url)}
+    manifests = {folder: read_manifest(storage, folder) for folder in sorted(folders)}
+    sizes = {folder: _declared_in(storage, folder, manifest) for folder, manifest in manifests.items()}
+    declared = Declared([], next((found.classes for found in manifests.values() if found and found.classes), []))
+    for number, shard in enumerate(shards):
+        entries = [sizes.get(parent(file.url), {}).get(base_name(file.url), (None, None)) for file in shard.files]
+        declared.counts.append(entries[0][0])
+        for file, (count, size) in zip(shard.files, entries, strict=True):
+            if size is not None and file.size not in (size, None):
+                declared.resized.setdefault(number, []).append(
+                    f"{shown(file.url)} has {file.size:,} bytes, and its manifest says {size:,} bytes and {count:,} "
+                    f"samples (if it was changed on purpose, delete {MANIFEST})"
+                )
+    if whole_folders:
+        declared.absent = list(_absent(files, manifests))
+    return declared
+
+
+def _has_no_folder(url: str) -> bool:
+    """A signature is valid for one file alone."""
+    return url.startswith("pipe:") or (is_web(url) and "?" in url)
+
+
+def _absent(files: Sequence[File], manifests: dict[str, Manifest | None]) -> Iterator[str]:
+    present: dict[str, set[str]] = defaultdict(set)
+    series: dict[tuple[str, str, int], set[int]] = defaultdict(set)
     for file in files:
-        folder = parent(file.url)
-        if folder not in declared:
-            signed = is_web(file.url) and "?" in file.url
-            declared[folder] = {} if signed or file.url.startswith("pipe:") else _declared_in(storage, folder)
-        count, size = declared[folder].get(base_name(file.url), (None, None))
-        if size is not None and file.size not in (size, None):
-            count = None  # The shard has changed since, so it is scanned.
-        counts.append(count)
-    return counts
+        present[parent(file.url)].add(name := base_name(file.url))
+        if numbered := re.fullmatch(r"(.*?)(\d+)-of-(\d{1,9})\b.*", name):
+            series[parent(file.url), numbered[1], int(numbered[3])].add(int(numbered[2]))
+    for folder, manifest in manifests.items():
+        if manifest and (names := [shard.name for shard in manifest.shards if shard.name not in present[folder]]):
+            yield f"{shown(folder)} lacks {len(names):,} shards that its manifest lists: {listed(names, 5)}"
+    for (folder, start, total), numbers in series.items():
+        if len(numbers) < total:
+            yield f"{shown(folder)} has {len(numbers):,} of the {total:,} shards {start}N-of-{total}"
 
 
-def _declared_in(storage: Storage, folder: str) -> dict[str, tuple[int, int | None]]:
-    if manifest := read_manifest(storage, folder):
+def _declared_in(storage: Storage, folder: str, manifest: Manifest | None) -> dict[str, tuple[int, int | None]]:
+    if manifest:
         return {shard.name: (shard.samples, shard.bytes) for shard in manifest.shards}
     found: dict[str, int] = {}
     # These files are other tools'; one that is laid out otherwise only costs a scan.
-    with suppress(KeyError, TypeError, ValueError, AttributeError):
+    with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError):
         for split in _read_json(storage, f"{folder}/_info.json").get("splits", {}).values():
             found |= dict(zip(split["filenames"], map(int, split["shard_lengths"]), strict=True))
-    with suppress(KeyError, TypeError, ValueError):
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
         info = {} if found else _read_json(storage, f"{folder}/dataset_info.json")
         for split in info.get("splits", []):
             lengths = split["shardLengths"]
             for number, length in enumerate(lengths):
                 found[f"{info['name']}-{split['name']}.tfrecord-{number:05d}-of-{len(lengths):05d}"] = int(length)
-    return {name: (count, None) for name, count in found.items() if count >= 0}
+    return {name: (count, None) for name, count in found.items() if 0 <= count <= _MOST_SAMPLES}
 
 
 def _read_json(storage: Storage, url: str) -> dict[str, Any]:
@@ -108,6 +150,6 @@ def _as_json(content: bytes | None, url: str) -> dict[str, Any]:
         return {}
     try:
         return msgspec.json.decode(content.removeprefix(b"\xef\xbb\xbf"), type=dict)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         _log.warning("Ignoring %s, so its shards are scanned: %s", shown(url), error)
         return {}

@@ -5,12 +5,14 @@ A file's modification time is its last use, and the least recently used goes fir
 nobody holds was left by a killed job, and is removed.
 """
 
+import errno
 import os
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from daliload.base.errors import DataError
 from daliload.base.files import locked
 
 _PARTIAL = ".partial"
@@ -22,6 +24,24 @@ class NoRoomError(Exception):
 
 class CacheTooSmallError(ValueError):
     pass
+
+
+class CacheError(DataError):
+    """The cache cannot be written. Neither the data nor the network is to blame."""
+
+
+def cache_error(folder: Path, error: OSError) -> CacheError | None:
+    """If this is the error of a full disk, or of a folder that belongs to someone else."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        fix = "Free some space there, lower cache_size,"
+    elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and str(error.filename).startswith(str(folder)):
+        fix = "It may belong to another user: have it made writable,"
+    else:
+        return None
+    return CacheError(
+        f"The cache {folder} cannot be written: {error.strerror}. {fix} or choose another folder with "
+        "Source(..., cache_dir=...) or DALILOAD_CACHE."
+    )
 
 
 class Downloads:

@@ -9,14 +9,17 @@ import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
+
+import msgspec
 
 from daliload.base.errors import DataError, parse_bytes
 from daliload.base.files import atomic, locked
-from daliload.sources.storage.downloads import Downloads
+from daliload.sources.content.gzip_streams import GZIP_HEAD, gunzipped, is_gzip
+from daliload.sources.storage.downloads import Downloads, cache_error
 from daliload.sources.storage.remote import NetworkError, Remote
 from daliload.sources.storage.urls import is_remote, is_web, shown
 
@@ -26,7 +29,6 @@ if TYPE_CHECKING:
 _log = logging.getLogger("daliload")
 _Result = TypeVar("_Result")
 _LFS_POINTER = b"version https://git-lfs"
-_GZIP = b"\x1f\x8b\x08"
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime")
 
 
@@ -73,14 +75,17 @@ class Storage:
             return list(pool.map(self.stat, urls))
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
-        """The files and the folders in a folder, sorted, without hidden ones. Both are empty if it is no folder."""
+        """The files and the folders in a folder, sorted. Both are empty if it is no folder."""
         if is_web(folder) or folder.startswith("pipe:"):
             kinds = {}
         elif is_remote(folder):
             kinds = {url: info["type"] == "directory" for url, info in self.remote.entries(folder).items()}
         else:
-            kinds = {entry.path: entry.is_dir() for entry in os.scandir(folder)} if os.path.isdir(folder) else {}
-        names = sorted(url for url in kinds if not url.rpartition("/")[2].startswith((".", "__MACOSX")))
+            try:
+                kinds = {entry.path: entry.is_dir() for entry in os.scandir(folder)} if os.path.isdir(folder) else {}
+            except OSError as error:
+                raise DataError(f"The folder {folder} cannot be read: {error.strerror}. Check the path.") from None
+        names = sorted(kinds)
         return [url for url in names if not kinds[url]], [url for url in names if kinds[url]]
 
     def glob(self, pattern: str) -> list[str]:
@@ -104,7 +109,7 @@ class Storage:
         if is_remote(file.url):
             self.downloads.use(digest(file))
             return self.downloads.path(digest(file))
-        unpacked = self.cache / "unpacked" / digest(file)
+        unpacked = self._unpacked_path(file)
         return str(unpacked) if unpacked.exists() else file.url
 
     def fetch(self, file: File, keep: Collection[str] = ()) -> str:
@@ -118,34 +123,69 @@ class Storage:
             raise DataError(f"{file.url} {change} since the loader started. Restore it, then resume the run.")
         try:
             with open(file.url, "rb") as stored:
-                if stored.read(3) != _GZIP:
+                if not is_gzip(stored.read(GZIP_HEAD)):
                     return file.url
                 stored.seek(0)
-                unpacked = self.cache / "unpacked" / digest(file)
-                with locked(self.lock_for(unpacked.name)):
+                unpacked = self._unpacked_path(file)
+                with locked(self.lock_for(unpacked.name)), self.writing():
                     if not unpacked.exists():
                         unpacked.parent.mkdir(exist_ok=True)
                         with atomic(unpacked, durable=True) as out:
-                            out.writelines(_gunzipped(iter(partial(stored.read, 1 << 20), b""), file))
+                            out.writelines(self._unpacked(iter(partial(stored.read, 1 << 20), b""), file))
                 return str(unpacked)
         except OSError as error:
             raise DataError(f"{file.url} cannot be read: {error}.") from None
 
-    def reading(self, file: File, read: Callable[[str], _Result]) -> _Result:
-        """`read(path)` on a local copy, which stays open so that no eviction can take it away."""
+    @contextmanager
+    def opened(self, file: File) -> Iterator[BinaryIO]:
+        """A local copy, which no eviction can take away while it is open."""
         while True:
-            try:
+            with suppress(FileNotFoundError):
                 held = open(self.fetch(file), "rb")  # noqa: SIM115
-            except FileNotFoundError:
-                continue
-            with held:
-                if held.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                    raise DataError(f"{shown(file.url)} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-                return read(f"/proc/self/fd/{held.fileno()}")
+                break
+        with held:
+            if os.pread(held.fileno(), len(_LFS_POINTER), 0) == _LFS_POINTER:
+                raise DataError(f"{shown(file.url)} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+            if not os.fstat(held.fileno()).st_size and file.size == 0 and not self.damage_of(file):
+                self._note_damage(file, f"{shown(file.url)} is empty")
+            yield held
+
+    def damage_of(self, file: File) -> str | None:
+        """What was found wrong with a file as it was fetched, if anything."""
+        with suppress(FileNotFoundError):
+            return os.fsdecode((self.cache / "damage" / digest(file)).read_bytes())
+        return None
+
+    def remembered(
+        self, name: object, kind: Any, compute: Callable[[], _Result], valid: Callable[[_Result], bool] = lambda _: True
+    ) -> _Result:
+        """`compute()`, whose result is kept in the cache under `name`, as msgspec's type `kind`."""
+        path = self.cache / "listings" / digest(name)
+        with locked(self.lock_for(path.name)):
+            with suppress(OSError, msgspec.DecodeError):
+                stored = path.read_bytes()
+                if stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):
+                    known: _Result = msgspec.msgpack.decode(stored[4:], type=kind)
+                    if valid(known):
+                        return known
+            content = msgspec.msgpack.encode(result := compute())
+            with self.writing():
+                path.parent.mkdir(exist_ok=True)
+                with atomic(path) as file:
+                    file.write(zlib.crc32(content).to_bytes(4) + content)
+            return result
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Blames the cache, and neither the data nor the network, for a failure to write there."""
+        try:
+            yield
+        except OSError as error:
+            raise cache_error(self.cache, error) or error from None
 
     def discard(self, file: File) -> None:
         """Remove the cache's copy of a file."""
-        for copy in (self.cache / "unpacked" / digest(file), Path(self.downloads.path(digest(file)))):
+        for copy in (self._unpacked_path(file), Path(self.downloads.path(digest(file)))):
             copy.unlink(missing_ok=True)
 
     def discard_if_damaged(self, file: File, needed: int) -> None:
@@ -155,13 +195,32 @@ class Storage:
                 self.discard(file)
 
     def lock_for(self, name: str) -> Path:
-        (self.cache / "locks").mkdir(parents=True, exist_ok=True)
+        with self.writing():
+            (self.cache / "locks").mkdir(parents=True, exist_ok=True)
+            os.close(os.open(self.cache / "locks" / name, os.O_CREAT | os.O_RDWR, 0o666))
         return self.cache / "locks" / name
+
+    def _unpacked_path(self, file: File) -> Path:
+        return self.cache / "unpacked" / digest("unpacked", file)
+
+    def _note_damage(self, file: File, damage: str) -> None:
+        with self.writing():
+            (self.cache / "damage").mkdir(exist_ok=True)
+            (self.cache / "damage" / digest(file)).write_bytes(os.fsencode(damage))
+
+    def _unpacked(self, pieces: Iterable[bytes], file: File) -> Iterator[bytes]:
+        """A gzip stream that is cut off is kept as far as it goes, unless the download itself may have been cut."""
+        try:
+            yield from gunzipped(pieces, shown(file.url))
+        except EOFError:
+            if file.size is None and is_web(file.url):
+                raise
+            self._note_damage(file, f"{shown(file.url)} is incomplete: its gzip stream is cut off")
 
     def _download(self, file: File, keep: Collection[str]) -> None:
         def attempt() -> None:
             self.downloads.store(
-                digest(file), file.size, _gunzipped(self.remote.stream(file.url, file.size), file), keep
+                digest(file), file.size, self._unpacked(self.remote.stream(file.url, file.size), file), keep
             )
 
         try:
@@ -174,33 +233,6 @@ class Storage:
 def _remote_file(url: str, info: dict[str, Any]) -> File | None:
     version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
     return File(url, info.get("size"), version) if info["type"] == "file" else None
-
-
-def _gunzipped(pieces: Iterable[bytes], file: File) -> Iterator[bytes]:
-    """The content of a gzip stream, as far as it goes. Any other stream passes unchanged."""
-    inflater, head = None, b""
-    for piece in pieces:
-        if len(head) < len(_GZIP):
-            piece = head = head + piece
-            if len(head) < len(_GZIP):
-                continue
-            inflater = zlib.decompressobj(31) if head.startswith(_GZIP) else None
-        if not inflater:
-            yield piece
-        while inflater and piece:
-            if inflater.eof:  # Concatenated streams, or padding.
-                if not (piece := piece.lstrip(b"\0")):
-                    break
-                inflater = zlib.decompressobj(31)
-            try:
-                yield inflater.decompress(piece, 1 << 22)
-            except zlib.error as error:
-                raise DataError(f"{shown(file.url)} is a damaged gzip file ({error}). Copy it again.") from None
-            piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-    if inflater:
-        yield inflater.flush()
-    elif len(head) < len(_GZIP):
-        yield head
 
 
 def _cache_folder(chosen: str | os.PathLike[str] | None) -> Path:

@@ -1,6 +1,6 @@
 """What each recipe's sample looks like."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from PIL import Image, ImageOps
 
 from daliload.base.arrays import leaves, nested
-from daliload.recipes.bert import IGNORED, BertClassification, BertPretraining
+from daliload.recipes.bert import IGNORED, BertPretraining
 from daliload.recipes.fourm import FourM, FourMTransfer
 from daliload.recipes.layoutlmv3 import SCALE, LayoutLMv3
 from daliload.recipes.loca import Loca
@@ -32,7 +32,9 @@ from daliload.tools.preview.sheet import (
 Sample = dict[str, Any]
 
 
-def draw_batch(batch: Mapping[str, Any], recipe: Any, whole: Mapping[str, Any] | None = None) -> Image.Image:
+def draw_batch(
+    batch: Mapping[str, Any], recipe: Any, whole: Mapping[str, Any] | None = None, classes: Sequence[str] = ()
+) -> Image.Image:
     """`batch` comes from a loader `with_info`. `whole` is the same batch from the `unmasked` recipe."""
     cards, legend = [], []
     for sample, full in zip(_samples(batch), _samples(whole or batch), strict=True):
@@ -58,7 +60,7 @@ def draw_batch(batch: Mapping[str, Any], recipe: Any, whole: Mapping[str, Any] |
                 [("A chosen token,", BLUE), ("(and its original).", ORANGE)],
             )
         else:
-            card = _plain(sample, recipe)
+            card = _plain(sample, recipe, classes)
         key = f"{sample['__key__']} (a stand-in)" if sample["__filler__"] else sample["__key__"]
         card.lines.insert(0, ("key", [(key, FAINT)]))
         cards.append(card)
@@ -75,7 +77,7 @@ def _samples(batch: Mapping[str, Any]) -> list[Sample]:
     return [nested({path: column[row] for path, column in columns.items()}) for row in range(count)]
 
 
-def _plain(sample: Sample, recipe: Any) -> Card:
+def _plain(sample: Sample, recipe: Any, classes: Sequence[str]) -> Card:
     """For any recipe: its views, its text, and its small values."""
     card = Card()
     for path, value in leaves(sample):
@@ -84,8 +86,8 @@ def _plain(sample: Sample, recipe: Any) -> Card:
             card.pictures.append((name, picture(value, recipe.views[name])))
         elif name == "input_ids" and "attention_mask" in sample and hasattr(recipe, "text_tokenizer"):
             card.say("text", recipe.text_tokenizer.decode(value[sample["attention_mask"] > 0].tolist(), False))
-        elif name == "label" and isinstance(recipe, BertClassification) and recipe.label_names and value >= 0:
-            card.say(name, f"{value} ({recipe.label_names[value]})")
+        elif name in ("label", "class_idx") and np.ndim(value) == 0 and value in range(len(classes)):
+            card.say(name, f"{value} ({classes[int(value)]})")
         elif np.ndim(value) in (2, 3) and value.shape[-1] == value.shape[-2] > 5:
             card.pictures.append((name, token_colors(value.reshape(-1, *value.shape[-2:])[0], zero_is_black=True)))
         elif not name.startswith("__") and name not in ("attention_mask", "token_type_ids"):

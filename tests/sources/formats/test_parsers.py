@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,3 +148,9 @@ def test_a_files_two_ends_tell_what_the_whole_file_does(path, kind, profile, tra
         assert "cut off" in found.faults[0]
     else:
         assert (found.faults, found.sizes.tolist(), found.members.read().as_bytes()) == ({}, [[90, 120]], [content])
+
+
+def test_a_header_with_a_wrong_checksum_is_damage(tmp_path):
+    path = Path(write_tar(tmp_path / "a.tar", {"0.txt": "a", "1.txt": "b"}))
+    path.write_bytes(path.read_bytes().replace(b"1.txt", b"2.txt"))
+    assert "damaged header at byte 1024" in list_tar(str(path)).damage

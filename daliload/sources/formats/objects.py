@@ -1,0 +1,214 @@
+"""A user's own data set: anything with `__len__` and `__getitem__`. Its items are fetched where they are planned."""
+
+import logging
+import os
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from daliload.base.arrays import Array, Ragged
+from daliload.base.errors import BadSample, DataError
+from daliload.sources.content.members import Encoding, Files, Members, file_size
+from daliload.sources.formats.dataset import Dataset
+from daliload.sources.formats.index import Index, Notes
+from daliload.sources.formats.join import split_name
+from daliload.sources.formats.python_values import as_image, as_pages, as_value, plain
+from daliload.sources.formats.rows import Rows
+from daliload.sources.formats.tables.copying import KEY
+from daliload.sources.formats.tables.pieces import kind_of, tally
+from daliload.sources.locating.found import Found, Shard
+from daliload.sources.locating.manifest import Declared
+from daliload.sources.request import Request
+from daliload.sources.storage.storage import File
+
+_log = logging.getLogger("daliload")
+_PROBES = 32
+
+
+class _ImageFolder:
+    """The paths of torchvision's `ImageFolder`, so that DALI decodes them."""
+
+    def __init__(self, folder: Any) -> None:
+        self._samples, self._root, self._relabel = folder.samples, folder.root, folder.target_transform
+        if folder.transform:
+            _log.warning("The ImageFolder's transform is not applied: the recipe crops and normalises in its place.")
+
+    @staticmethod
+    def fits(thing: Any) -> bool:
+        """Not a subclass that reads its items otherwise."""
+        library = sys.modules.get("torchvision.datasets.folder")
+        if not library or not isinstance(thing, library.ImageFolder):
+            return False
+        unchanged = all(
+            getattr(type(thing), name) is getattr(library.ImageFolder, name) for name in ("__getitem__", "__len__")
+        )
+        return unchanged and thing.loader in (library.default_loader, library.pil_loader)
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        path, label = self._samples[number]
+        key = os.path.splitext(os.path.relpath(path, self._root))[0]
+        return {KEY: key, "image": os.fspath(path), "label": self._relabel(label) if self._relabel else label}
+
+
+class ObjectRows(Rows):
+    dataset: "Objects"
+
+    def __init__(self, dataset: "Objects", shards: Array, rows: Array) -> None:
+        self.dataset, self._shards, self._rows, self._lost = dataset, shards, rows, {}
+        self._items: list[dict[str, Any]] = []
+        self._failures = {}
+        for row, number in enumerate(rows.tolist()):
+            try:
+                self._items.append(dataset.item(number))
+            except Exception as error:  # the user's own code
+                self._items.append({})
+                self._failures[row] = f"__getitem__ raised {type(error).__name__}: {error}"
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [str(item.get(KEY, number)) for item, number in zip(self._items, self._rows.tolist(), strict=True)]
+
+    def faults(self) -> dict[int, BadSample]:
+        return {row: self.bad(row, "*", cause) for row, cause in self._failures.items()}
+
+    def missing(self, row: int, field: str) -> BadSample:
+        return self.bad(row, field, self._lost.get((row, field), "the field is missing"))
+
+    def pages(self, field: str) -> list[list[str]]:
+        return [list(as_pages(self.dataset.value(item, field))) for item in self._items]
+
+    def members(self, field: str, pages: Sequence[str] | None = None) -> Members:
+        paths: list[str] = []
+        image, stored = field in self.dataset.request.images, []
+        file, sizes = np.full(len(self), -1), np.zeros(len(self), np.int64)
+        for row, item in enumerate(self._items):
+            value = self.dataset.value(item, field)
+            if pages is not None:
+                value = as_pages(value).get(pages[row])
+            elif self.dataset.fields[field].parts:
+                value = b"" if as_pages(value) else None
+            if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
+                value = value["bytes"] or value["path"]
+            try:
+                if isinstance(value, os.PathLike) or (image and isinstance(value, str)):
+                    path = os.path.join(self.dataset.root(0), name := os.fspath(value))
+                    sizes[row], file[row] = file_size(path, name), len(paths)
+                    paths.append(path)
+                    stored.append((b"", own.encoding if (own := split_name(name)) else Encoding.RAW))
+                else:
+                    stored.append(as_image(value) if image or isinstance(value, Image.Image) else as_value(value))
+            except (ValueError, TypeError, OSError) as error:
+                stored.append((b"", Encoding.MISSING))
+                self._lost[row, field] = str(error)
+        held = Members.in_memory(Ragged.of_bytes([content for content, _ in stored]))
+        offset, size = np.where(file < 0, held.offset, 0), np.where(file < 0, held.size, sizes)
+        encoding = np.array([encoding for _, encoding in stored], np.int64)
+        return replace(held, files=Files(paths), file=file, offset=offset, size=size, encoding=encoding)
+
+    def _slot(self, row: int, field: str) -> int:
+        return 0
+
+
+class Objects(Dataset):
+    name = "auto"
+    layout = "a Python data set"
+    rows_class = ObjectRows
+
+    def __init__(self, request: Request, found: Found) -> None:
+        super().__init__(request, found)
+        given = request.source.path
+        self._items = _ImageFolder(given) if _ImageFolder.fits(given) else given
+        self._columns: dict[tuple[str, ...], dict[str, str | None]] = {}
+        self._notes: Notes | None = None
+
+    @classmethod
+    def takes(cls, thing: Any) -> bool:
+        if (
+            isinstance(thing, str | bytes | Mapping)
+            or not hasattr(thing, "__len__")
+            or not hasattr(thing, "__getitem__")
+        ):
+            return False
+        # Paths in a list are shards, or folders.
+        is_list = isinstance(thing, list | tuple) or type(thing).__module__.startswith("omegaconf")
+        return not is_list or not all(isinstance(item, str | os.PathLike) for item in thing[:1])
+
+    @classmethod
+    def locate(cls, request: Request) -> Found:
+        return Found([Shard((File(type(request.source.path).__name__, None, ""),), ())])
+
+    def declared(self) -> Declared:
+        return Declared([None])
+
+    def identity(self) -> list[tuple[str, int]]:
+        return [("", int(self.counts[0]))]
+
+    def root(self, number: int) -> str:
+        return os.path.abspath(os.path.expanduser(self.source.image_root or "."))
+
+    def item(self, number: int) -> dict[str, Any]:
+        """A pair is an image and its label or caption, and anything else but a dict is an image."""
+        item = self._items[number]
+        if isinstance(item, Mapping):
+            return {str(name): value for name, value in item.items()}
+        if not isinstance(item, tuple | list):
+            return {"image": item}
+        if hasattr(item, "_fields"):
+            return item._asdict()  # type: ignore[union-attr]
+        others = [field.spellings[0] for field in self.fields.values() if field.role != "image"]
+        if not self.names.with_role("image"):
+            return dict(zip(others or ("text", "label"), item, strict=False))
+        return dict(zip(["image", *(others or ["label"])], item, strict=False))
+
+    def value(self, item: dict[str, Any], field: str) -> Any:
+        if (names := tuple(item)) not in self._columns:
+            self._columns[names] = dict(zip(self.fields, self.names.columns(list(names)), strict=True))
+        return item.get(self._columns[names][field] or "")
+
+    def scan(self, shard: Shard, index: Index) -> None:
+        """Nothing is cached of an object, which has no version."""
+
+    def _stored_notes(self, number: int, *, verify: bool) -> Notes:
+        self._notes = self._notes or self._probe()
+        return self._notes
+
+    def _probe(self) -> Notes:
+        """Looks at a few items, or at all if their labels are names and no list of classes is given."""
+        count, failure = len(self._items), None
+        kinds: dict[str, Counter[str]] = defaultdict(Counter)
+        in_memory = isinstance(self._items, list | tuple)
+        for number in range(0, count, 1 if in_memory and not self.fields else max(1, count // _PROBES)):
+            try:
+                for name, value in self.item(number).items():
+                    kinds[name] += tally([plain(value)])
+            except Exception as error:  # the user's own code
+                failure = failure or error
+        if failure and not kinds:
+            raise DataError(f"No item of {self.label(0)} can be had: {type(failure).__name__}: {failure}") from failure
+        chosen = self.names.columns(list(kinds))
+        notes = Notes(count, [name is not None for name in chosen], list(kinds), dict(kinds), files=0, labelled=count)
+        classes = getattr(self.source.path, "classes", None)
+        if isinstance(classes, list | tuple) and not getattr(self.source.path, "target_transform", None):
+            notes.classes = list(map(str, classes))
+        for name in filter(None, (chosen[number] for number in self.names.with_role("label"))):
+            if kind_of(kinds[name]) == "text":
+                notes.label_names = list(self.source.classes or notes.classes) or self._distinct(name)
+        return notes
+
+    def _distinct(self, name: str) -> list[str]:
+        names = set()
+        for number in tqdm(range(len(self._items)), "Listing the classes", leave=False, delay=1, disable=None):
+            with suppress(Exception):  # The loader reports that item when it meets it.
+                names.add(self.item(number)[name].strip())
+        return sorted(names)

@@ -1,0 +1,1 @@
+"""Tables: Parquet, Arrow, CSV, TSV and JSON. Each reader gives pieces, and files.py indexes them."""
