@@ -34,7 +34,8 @@ class Optional(Numbers):
 
 def test_an_optional_image_may_be_absent_where_it_is_not_shown(tmp_path):
     path = write_samples(tmp_path / "a.tar", [{"cls": 0, "jpg": photo(0)}, {"cls": 1}])
-    assert read(path, recipe := Optional(), on_error="raise")["image"].flatten(1).any(1).tolist() == [True, False]
+    recipe = Optional()
+    assert read(path, recipe, on_error="raise")["image"].flatten(1).any(1).tolist() == [True, False]
     recipe.careful = False
     with pytest.raises(DataError, match="the field is missing"):
         keys(path, recipe)

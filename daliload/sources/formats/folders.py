@@ -5,6 +5,7 @@ The whole set is one shard, since loose files gain nothing from being read in or
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from daliload.sources.formats.index import Cell, Index
 from daliload.sources.formats.join import Join, Member
 from daliload.sources.formats.named_files import Keyed, NamedFiles
 from daliload.sources.locating.found import Found, Shard
+from daliload.sources.locating.inventory import LeftOut
 from daliload.sources.locating.manifest import Declared
 from daliload.sources.locating.walk import files_under, folder_times, folders_in
 from daliload.sources.request import Request
@@ -46,7 +48,7 @@ class Folders(NamedFiles):
         for folders, paths in self.found.roots:
             joins.append(join := Join(self.request, folders, loose=True))
             for folder, path in zip(folders or [os.path.basename(paths[0])], paths, strict=True):
-                join.add(folder, [(inside, file, file) for inside, file in files_under(path, join.left_out)])
+                join.add(folder, self._files(path, join.left_out))
             samples += self._of_split(index, join, join.samples(), paths[0]).items()
         index.notes.warnings += self._maps_as_classes(samples)
         if self.source.max_samples and len(samples) > self.source.max_samples:
@@ -55,6 +57,13 @@ class Folders(NamedFiles):
                 joins[0].leave(samples[number][1], "beyond max_samples", data=False)
             samples = [samples[number] for number in np.sort(ranks[: self.source.max_samples])]
         self._write(index, samples, joins)
+
+    def _files(self, root: str, left_out: LeftOut) -> Iterator[tuple[str, str, str]]:
+        for inside, path in files_under(root, left_out):
+            if path.endswith(".parquet") and os.path.isdir(path.removesuffix(".parquet")):  # as img2dataset has it
+                left_out.add(path, "describes a folder", data=False)
+            else:
+                yield inside, path, path
 
     def _cell(self, index: Index, member: Member) -> Cell:
         return index.hold(os.fsencode(member.place), member.name.encoding | IN_FILE)

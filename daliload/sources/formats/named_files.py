@@ -1,5 +1,6 @@
 """What tars and folders share: their samples are files, which are grouped by name."""
 
+import os
 from abc import abstractmethod
 from collections import defaultdict
 from contextlib import suppress
@@ -36,9 +37,12 @@ class NamedFiles(Dataset):
     def _of_split(self, index: Index, join: Join, samples: dict[str, Sample], where: str) -> dict[str, Sample]:
         """Splits may also be folders inside a tar or below the classes, or the beginnings of loose files' names."""
         asked = self.source.split
-        if asked and self.found.split:
+        if self.found.split:
             return samples
-        groups = splits.splits_in_keys(samples, self.source.classes or (), stems=self.loose)
+        classes = list(self.source.classes or ())
+        if self.loose and splits.is_plain_split(os.path.basename(where)):
+            classes += self.top_folders() or ()
+        groups = splits.splits_in_keys(samples, classes, stems=self.loose)
         if not groups:
             if self.loose and asked and not asked.endswith("?") and asked != splits.ALL:
                 names = listed(sorted({key.partition("/")[0] for key in samples}), 10)

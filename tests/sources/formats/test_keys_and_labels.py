@@ -96,7 +96,7 @@ def test_otherwise_a_key_ends_at_the_first_dot_as_in_webdataset(tmp_path, folder
 
 def test_two_images_that_could_be_the_one_are_refused(tmp_path):
     path = write_tar(tmp_path / "a.tar", {"s.a.jpg": picture(), "s.b.png": picture("b.png"), "s.out.cls": 3})
-    with pytest.raises(DataError, match="modality_name_map={'a': 'image'}"):
+    with pytest.raises(DataError, match=r"modality_name_map=\{'a': 'image'\}"):
         load(path)
     assert labels(Source(path, modality_name_map={"b": "image"})) == [3]
 

@@ -177,10 +177,10 @@ def test_ranks_that_start_together_scan_each_shard_once(tmp_path, monkeypatch):
 
     folder, scan = write_shards(tmp_path / "data", [5] * 8, numbered), WebDataset.scan
 
-    def counted(self, shard):
+    def counted(self, shard, index):
         with open(tmp_path / "scans", "a") as log:
             print(shard.files[0].url, file=log)
-        return scan(self, shard)
+        return scan(self, shard, index)
 
     monkeypatch.setattr(WebDataset, "scan", counted)
     assert (

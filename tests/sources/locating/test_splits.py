@@ -25,7 +25,7 @@ from tests.builders import Photos, keys, labelled, labels, load, pictures, put, 
 def test_shards_side_by_side(tmp_path, own, other, pattern):
     write_tar(tmp_path / f"{own}.tar", labelled([1]))
     write_tar(tmp_path / f"{other}.tar", labelled([2]))
-    with pytest.raises(DataError, match="holds the splits .* split="):
+    with pytest.raises(DataError, match=r"holds the splits .* split="):
         load(f"{tmp_path}{pattern}")
     assert labels(Source(f"{tmp_path}{pattern}", split="train")) == [1]
     assert sorted(labels(Source(f"{tmp_path}{pattern}", split="all"))) == [1, 2]

@@ -38,9 +38,10 @@ class Copier:
 
     def run(self, pieces: Callable[[], Iterator[Piece]]) -> None:
         choices = self._copy(pieces())
-        self._commas = {name: self._comma(name) for name in self._chosen() if name and self._is_ambiguous(name)}
+        needed = self._chosen() if self._request.fields else self._known
+        self._commas = {name: self._comma(name) for name in needed if name and self._is_ambiguous(name)}
         if len(choices) > 1 or self._commas:
-            doubts = [self._doubt(name) for name in self._commas]
+            doubts = [self._doubt(name) for name in self._commas if self._request.fields]
             self._index.restart()
             self._kinds.clear()
             self._copy(pieces())

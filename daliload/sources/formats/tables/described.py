@@ -68,7 +68,7 @@ class DescribedFolder(Tables):
             for _, path in files_under(folder, left_out):
                 # The tables of the other splits are in the account already, and may name the other images.
                 if os.path.normpath(path) not in used and path not in self.found.other_shards:
-                    left_out.add_stray(path, "in no row of the tables", data=not self.found.other_splits)
+                    left_out.add_stray(path, "in no row of the tables", data=not self.found.other_shards)
         return list(left_out)
 
     def _named_files(self) -> Iterator[str]:
