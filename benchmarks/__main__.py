@@ -33,15 +33,11 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--host", action="store_true", help="in place of the works: what the host pays for a batch")
     parser.add_argument("--baseline", type=Path, help="with --host: a checkout of another release, to run beside this")
     options = parser.parse_args()
-    if options.photos and not _photos(options.photos):
+    if options.photos and not data.photos_in(options.photos):
         parser.error(f"{options.photos} holds no .jpg or .jpeg files")
     if min(options.rounds, options.samples, options.seconds) <= 0:
         parser.error("--rounds, --seconds and --samples must be above 0")
     return options
-
-
-def _photos(folder: Path) -> tuple[Path, ...]:
-    return tuple(sorted(path.absolute() for path in folder.rglob("[!.]*") if path.suffix.lower() in (".jpg", ".jpeg")))
 
 
 def make_bench(options: argparse.Namespace, root: Path, machine: dict) -> data.Bench:
@@ -50,7 +46,7 @@ def make_bench(options: argparse.Namespace, root: Path, machine: dict) -> data.B
     device = "cuda" if machine["gpu"] and options.device != "cpu" else "cpu"
     if not options.photos:
         data.generated_photos(root / "photos")
-    photos = _photos(options.photos or root / "photos")[: options.samples]
+    photos = data.photos_in(options.photos or root / "photos")[: options.samples]
     (folder := root / digest(photos, options.samples)[:8]).mkdir(parents=True, exist_ok=True)
     tokenizer = options.tokenizer or str(folder / "tokenizer.json")
     return data.Bench(folder, photos, options.samples, device, machine["cores"], tokenizer, options.fourm7)

@@ -47,6 +47,10 @@ class Bench:
         return f"{self.folder / name}/[{','.join(folders)}]/shard-{{00000..{SHARDS - 1:05d}}}.tar"
 
 
+def photos_in(folder: Path) -> tuple[Path, ...]:
+    return tuple(sorted(path.absolute() for path in folder.rglob("[!.]*") if path.suffix.lower() in (".jpg", ".jpeg")))
+
+
 def generated_photos(folder: Path) -> None:
     """Noise at several scales, with the sizes and the bytes a pixel of ImageNet's photos."""
     folder.mkdir(parents=True, exist_ok=True)

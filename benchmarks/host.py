@@ -34,13 +34,16 @@ class _Quiet(SimpleHTTPRequestHandler):
         pass
 
 
-def _probe(checkout: Path, *arguments: Any) -> float:
+def probe(checkout: Path, *arguments: Any) -> Any:
+    """A function of probes.py, in a new process that imports daliload from `checkout`."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(checkout), *sys.path]), "NO_PROXY": "127.0.0.1"}
-    return float(subprocess.check_output([sys.executable, _HERE / "probes.py", json.dumps(arguments)], env=environment))
+    return json.loads(
+        subprocess.check_output([sys.executable, _HERE / "probes.py", json.dumps(arguments)], env=environment)
+    )
 
 
 def _in_turns(rounds: int, calls: dict[str, tuple[Any, ...]]) -> dict[str, float]:
-    found = [{name: _probe(*call) for name, call in calls.items()} for _ in range(rounds)]
+    found = [{name: probe(*call) for name, call in calls.items()} for _ in range(rounds)]
     return {name: statistics.median(one[name] for one in found) for name in calls}
 
 

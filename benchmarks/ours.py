@@ -8,10 +8,11 @@ from benchmarks.data import BATCH, Bench
 from daliload.order.blend import Blend
 from daliload.order.passes import Passes
 from daliload.order.schedule import Schedule, Step
+from daliload.planning.forked_workers import ForkedWorkers
 from daliload.planning.mixture import Part
 from daliload.planning.parts import OpenPart, open_part
 from daliload.planning.planner import Planner
-from daliload.planning.workers import ForkedWorkers, NoWorkers
+from daliload.planning.workers import NoWorkers
 from daliload.recipes.fourm.alphas import read_alphas
 
 
@@ -79,7 +80,7 @@ def planning(bench: Bench, workers: int) -> Iterator[int]:
     part = OpenPart(dataset, recipe, Passes(dataset.counts, seed=0, shuffle=True, window=32))
     planner = Planner([part], Blend([1.0], seed=0), seed=0, skip=True, with_info=False)
     schedule = Schedule(epoch_size=10**9, batch_size=BATCH, drop_last=True)
-    planners = ForkedWorkers(planner, schedule, workers, held=1) if workers else NoWorkers(planner, schedule)
+    planners = ForkedWorkers(planner, schedule, 60, workers, held=1) if workers else NoWorkers(planner, schedule, 60)
     planners.tickets.seek(Step(0, 0), cross_epochs=True)
     while True:
         result = planners.next()

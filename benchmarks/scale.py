@@ -19,6 +19,7 @@ import psutil
 import webdataset
 
 import daliload
+from benchmarks.probes import Labels
 from benchmarks.trials import isolated
 from daliload.building import pack
 from daliload.order.passes import Passes
@@ -31,13 +32,6 @@ demo, began = daliload.tools.demo.make_demo("fourm7", pathlib.Path(sys.argv[1]),
 next(iter(daliload.Loader(demo.source(), demo.recipe(), batch_size=64)))
 print(time.perf_counter() - began)
 """
-
-
-class Labels(daliload.Recipe):
-    fields = {"label": daliload.Field("cls")}
-
-    def plan(self, samples: daliload.Samples, random: daliload.Random) -> dict[str, Any]:
-        return {"label": samples.integers("label")}
 
 
 def write_shards(folder: Path, shards: int, samples: int) -> Path:

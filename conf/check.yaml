@@ -4,3 +4,4 @@ defaults:
   - quiet
 
 json: null # a file for the report as JSON, or - to print it
+bad_keys: null # a file for the keys of the bad samples, which loader.exclude takes

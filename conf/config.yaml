@@ -28,6 +28,7 @@ loader:
   with_info: false
   engine: processes
   ray_options: null
+  timeout: 1800
   decoder:
     _target_: daliload.Decoder
     hw_decoder_load: 0.65
@@ -59,6 +60,8 @@ storage:
   label_offset: null
   companions: null
   image_root: null
+  retry_seconds: null
+  timeout: null
 
 # A 4M data YAML, in place of loader.source. It needs recipe=fourm7 or fourm21.
 data_config: null

@@ -1,15 +1,19 @@
 """Real servers on loopback."""
 
 import os
+import re
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 
 class Flaky(BaseHTTPRequestHandler):
-    """Serves a folder. `server.faults` maps a file's name to what its next requests get: a status, or "drop"."""
+    """Serves a folder. `server.faults` maps a file's name to what its next requests get.
+
+    That is a status, with headers if it is a pair; "drop" for half the body; or bytes in the body's place.
+    """
 
     def do_HEAD(self):
         self.answer(body=False)
@@ -19,18 +23,31 @@ class Flaky(BaseHTTPRequestHandler):
 
     def answer(self, body):
         path = Path(self.server.folder, self.path.partition("?")[0].lstrip("/"))
+        self.server.requests.append((self.command, self.path, self.headers))
         faults = self.server.faults.get(path.name)
-        fault = faults.pop(0) if faults and (body or faults[0] != "drop") else None
-        if isinstance(fault, int) or not path.is_file():
-            self.send_error(fault if isinstance(fault, int) else 404)
+        fault = faults.pop(0) if faults and (body or not isinstance(faults[0], str | bytes)) else None
+        fault = self.server.route(self) or fault
+        if isinstance(fault, int | tuple) or not path.is_file():
+            self.reply(*fault if isinstance(fault, tuple) else (fault if isinstance(fault, int) else 404, {}))
             return
-        content = path.read_bytes()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
+        content, status, headers = fault if isinstance(fault, bytes) else path.read_bytes(), 200, {}
+        if self.server.ranges and (asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")):
+            start, end = int(asked[1]), int(asked[2] or len(content) - 1)
+            status, headers = 206, {"Content-Range": f"bytes {start}-{end}/{len(content)}"}
+            content = content[start : end + 1]
+        headers |= {"Content-Length": len(content)} if self.server.lengths else {}
+        content = content[: len(content) // 2] if fault == "drop" else content
         if body:
             self.server.sent[path.name] += len(content)
-            self.wfile.write(content[: len(content) // 2] if fault else content)
+        self.reply(status, headers | self.server.headers, content if body else b"")
+
+    def reply(self, status, headers, content=b""):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        with suppress(ConnectionError):
+            self.wfile.write(content)
 
     def log_message(self, *_):
         pass
@@ -38,8 +55,10 @@ class Flaky(BaseHTTPRequestHandler):
 
 @contextmanager
 def web_server(folder):
+    """`route(request)` may answer with (status, headers, content) in the folder's place."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Flaky) as server:
-        server.folder, server.faults, server.sent = folder, {}, Counter()
+        server.folder, server.faults, server.sent, server.requests = folder, {}, Counter(), []
+        server.ranges, server.lengths, server.headers, server.route = False, True, {}, lambda _: None
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

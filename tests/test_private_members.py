@@ -5,7 +5,6 @@ import re
 import datasets
 from nvidia.dali import Pipeline, fn
 from nvidia.dali.plugin.numba import NumbaFunction
-from torch.utils.data import DataLoader
 
 from daliload.pipeline.internals import operators_of
 from tests.builders import ROOT
@@ -23,10 +22,6 @@ def test_dalis_numba_operator_compiles_in_get_run_fn_cpu_and_get_setup_fn_cpu():
     assert {"_get_run_fn_cpu", "_get_setup_fn_cpu"} <= set(dir(NumbaFunction))
 
 
-def test_torchs_worker_iterator_has_shutdown_workers():
-    assert iter(DataLoader(range(1), num_workers=1))._shutdown_workers() is None
-
-
 def test_a_hub_data_sets_fingerprint_follows_its_selection():
     dataset = datasets.Dataset.from_dict({"a": [1, 2]})
     assert dataset._fingerprint != dataset.select([1])._fingerprint
@@ -41,4 +36,4 @@ def test_no_other_module_reaches_into_another_object():
         )
     }
     own_class = {"loader/loader.py", "sources/content/members.py"}
-    assert reaching - own_class == {"pipeline/internals.py", "planning/workers.py", "sources/formats/tables/hub.py"}
+    assert reaching - own_class == {"pipeline/internals.py", "sources/formats/tables/hub.py"}

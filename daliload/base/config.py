@@ -35,7 +35,7 @@ def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
             content = yaml.load(file, _Loader)
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).split())
         raise ValueError(f"{path} is not valid YAML: {cause}. Save it as UTF-8, indented with spaces.") from None
     if not isinstance(content, dict):

@@ -84,6 +84,11 @@ def check_fraction(setting: str, value: Any) -> None:
         raise ValueError(f"{setting} must be a number from 0 to 1, not {value!r}.")
 
 
+def check_seconds(setting: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+        raise ValueError(f"{setting} must be a number of seconds above 0, not {value!r}.")
+
+
 def check_flags(**settings: object) -> None:
     for setting, value in settings.items():
         if value not in (True, False):

@@ -15,6 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
+
+# Slurm warns of a job's end with one of the last two, if it is asked to.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 CGROUP = Path("/sys/fs/cgroup")
 
 _Item = TypeVar("_Item")
@@ -47,25 +51,37 @@ def _quota() -> int:
         return sys.maxsize
 
 
-def settle_worker(_: int = 0) -> None:
+def settle_worker(parent: int) -> None:
     """The first call in a forked worker."""
     # Collecting inherited garbage could destroy a DALI pipeline whose threads did not survive the fork.
     gc.freeze()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    # The parent's handlers save checkpoints, or requeue its job.
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        kill_tree(os.getpid())
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def kill_tree(process: int) -> None:
+    """Kill a process and all that it has started."""
+    with suppress(psutil.NoSuchProcess):
+        for member in (*psutil.Process(process).children(recursive=True), psutil.Process(process)):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
 
 
 def _start(task: Callable[[Any], Any], parent: int) -> None:
     global _task
     _task = task
-    settle_worker()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def follow_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
+    settle_worker(parent)
 
 
 def _run(item: Any) -> Any:

@@ -16,15 +16,16 @@ import msgspec
 from tqdm import tqdm
 
 from daliload.base.cluster import ENGINES, ray_map
-from daliload.base.errors import DataError, check_choice, check_count, check_flags
+from daliload.base.errors import DataError, check_choice, check_count, check_flags, printable
 from daliload.base.processes import parallel_map, usable_cores
-from daliload.building.chunks import ChunkWriter, digest_inputs
+from daliload.building.chunks import ChunkWriter, digest_inputs, digest_values
 from daliload.building.destination import Destination, exclusive
 from daliload.building.examples import Schema, check_schema
+from daliload.building.freshness import arguments_of, newest_file
 from daliload.building.ordering import Ordering
 from daliload.building.shards import ShardWriter
 from daliload.building.shrinking import Shrinker
-from daliload.sources.locating.manifest import Manifest
+from daliload.sources.locating.manifest import MANIFEST, Manifest
 from daliload.sources.storage.storage import digest
 from daliload.sources.storage.urls import is_remote
 
@@ -102,6 +103,7 @@ def pack(
         call = digest(call, shrink)
     writer = ChunkWriter(
         process=process,
+        arguments=digest(arguments_of(process)),
         folder=root,
         split="",
         schema=schema,
@@ -169,13 +171,10 @@ class _Job:
     ) -> Manifest:
         rewriting = overwrite and done and not (place.work / "published").exists()
         if done and not rewriting:
-            inputs = ""
-            for chunk in chunks:
-                inputs = digest(inputs, digest_inputs(chunk))
-            if done.job != self.call + inputs:
+            if not self._made_from(chunks, done, place):
                 (place.work / "published").unlink(missing_ok=True)
                 again = ", or make this call once more to replace them" if overwrite else ", or pass overwrite=True"
-                raise place.taken("holds shards of other inputs", again)
+                raise place.taken("holds shards of other inputs, files or arguments", again)
             return done
         try:
             manifest = self._write(split, chunks, total, place)
@@ -187,6 +186,18 @@ class _Job:
         (place.work / "published").touch()
         place.drop_chunks()
         return manifest
+
+    def _made_from(self, chunks: Iterator[list[Any]], done: Manifest, place: Destination) -> bool:
+        inputs, values, newest = "", "", 0
+        for chunk in chunks:
+            inputs = digest(inputs, digest_inputs(chunk, self.writer.arguments))
+            values, newest = digest(values, digest_values(chunk)), max(newest, newest_file(chunk))
+        if done.job != self.call + values:
+            return done.job == self.call + inputs
+        # Release 0.1.0 recorded the inputs' values alone.
+        if arguments_of(self.writer.process):
+            _log.warning("Keeping %s, though the arguments that it was made with are not on record.", place.folder)
+        return newest <= (place.folder / MANIFEST).stat().st_mtime_ns
 
     def _write(self, split: str, chunks: Iterator[list[Any]], total: int | None, place: Destination) -> Manifest:
         folder = place.work / "chunks"
@@ -201,7 +212,7 @@ class _Job:
                 modalities |= dict.fromkeys(summary.modalities)
                 progress.update(summary.count)
         for failure in skipped:
-            _log.warning("Skipping the input %s: %s", failure["input"], failure["cause"])
+            _log.warning("Skipping the input %s: %s", printable(failure["input"]), printable(failure["cause"]))
         if not ordering.count:
             raise DataError(
                 f"The split {split!r} has no examples: it has no inputs, or `process` returned or kept none."

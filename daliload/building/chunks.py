@@ -19,7 +19,9 @@ import numpy as np
 from daliload.base.errors import DataError
 from daliload.base.files import atomic
 from daliload.building.examples import Schema, encode_example, modality_of
+from daliload.building.freshness import digest_files
 from daliload.building.shrinking import InPixelsError, Shrinker
+from daliload.sources.storage.storage import digest
 
 # An example's place, with the 128-bit hash that orders it.
 ENTRY = np.dtype([("high", "u8"), ("low", "u8"), ("chunk", "i8"), ("offset", "i8"), ("size", "i8")])
@@ -33,7 +35,12 @@ class Summary(msgspec.Struct):
     skipped: list[dict[str, str]] = []
 
 
-def digest_inputs(inputs: list[Any]) -> str:
+def digest_inputs(inputs: list[Any], arguments: str) -> str:
+    """`arguments` is a digest of those of `process`."""
+    return digest(digest_values(inputs), digest_files(inputs), arguments)
+
+
+def digest_values(inputs: list[Any]) -> str:
     pickler = pickle.Pickler(content := io.BytesIO(), 4)
     pickler.fast = True  # Without the memo, equal inputs give equal bytes.
     try:
@@ -55,6 +62,7 @@ def read_example(folder: Path, entry: Any) -> tuple[str, dict[str, bytes]]:
 @dataclass(frozen=True, kw_only=True)
 class ChunkWriter:
     process: Callable[[Any], Any]
+    arguments: str
     folder: Path
     split: str
     schema: Schema | None
@@ -64,7 +72,7 @@ class ChunkWriter:
 
     def __call__(self, job: tuple[int, list[Any]]) -> Summary:
         number, inputs = job
-        summary, path = Summary(digest_inputs(inputs), len(inputs)), chunk_path(self.folder, number)
+        summary, path = Summary(digest_inputs(inputs, self.arguments), len(inputs)), chunk_path(self.folder, number)
         finished = _read_summary(path)
         if finished and finished.inputs == summary.inputs and (self.skip or not finished.skipped):
             return finished

@@ -14,8 +14,8 @@ from daliload.building.destination import WORK, exclusive
 from daliload.building.loose import extension_of, members_under, stored_key
 from daliload.building.shards import tar_writer, write_manifest
 from daliload.building.shrinking import InPixelsError, Shrinker
+from daliload.sources.content.tar import NotTarError, list_tar
 from daliload.sources.formats.join import split_name
-from daliload.sources.formats.tar import NotTarError, list_tar
 from daliload.sources.locating.inventory import LeftOut
 from daliload.sources.locating.manifest import Manifest, ShardEntry, manifest_in
 from daliload.sources.locating.walk import folders_in

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from daliload import __version__
-from daliload.base.errors import DataError, suggestion
+from daliload.base.errors import DataError, printable, suggestion
 from daliload.cli.usage import COMMANDS, command_help, overview
 
 
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (DataError, ValueError, ImportError, OSError) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1" or raised_by_users_code(error):
             raise
-        print(f"daliload: {error}", file=sys.stderr)
+        print("daliload:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 2
     finally:
         logging.getLogger("daliload").setLevel(level)

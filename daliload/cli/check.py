@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from omegaconf import DictConfig
 
@@ -26,6 +27,9 @@ def _run(config: DictConfig) -> int:
         reports.append(check_part(part, data.recipe, workers=workers, seed=config.loader.seed))
         if config.json != "-":
             print(reports[-1], flush=True)
+    if config.bad_keys:
+        lines = dict.fromkeys(line for report in reports for line in report.bad_keys)
+        Path(config.bad_keys).expanduser().write_text("".join(f"{line}\n" for line in lines), "utf-8")
     sound = not any(report.bad or report.damaged_shards for report in reports)
     if config.json:
         write_json(config.json, {"version": 1, "ok": sound, "sources": list(map(asdict, reports))})

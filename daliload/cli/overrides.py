@@ -23,6 +23,7 @@ _PATHS = (
     "source",
     "out",
     "json",
+    "bad_keys",
     "data_config",
     "train.dir",
     "storage.cache_dir",

@@ -34,7 +34,7 @@ def _pack(config: DictConfig) -> int:
     for name, manifest in manifests.items():
         classes = f" of {len(loose.classes)} classes" if loose.layout == "classes" else ""
         skipped = f", {len(manifest['skipped'])} skipped" if manifest["skipped"] else ""
-        print(f"{Path(out, name)}: {manifest['samples']:,} samples{classes}{skipped}.")
+        print(printable(f"{Path(out, name)}: {manifest['samples']:,} samples{classes}{skipped}."))
     print(
         "Next:",
         shlex.join(["daliload", "check", *_recipe_for(loose), f"loader.source={Path(out, next(iter(manifests)))}"]),

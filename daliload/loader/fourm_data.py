@@ -1,5 +1,6 @@
 """4M's own data YAML, as loaders."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -8,13 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from daliload.base.config import read_yaml
-from daliload.base.errors import check_choice, listed, suggestion
+from daliload.base.errors import check_choice, listed, printable, suggestion
 from daliload.loader import Loader
 from daliload.planning.mixture import Mixture, Part
 from daliload.recipes.fourm import FourM
 from daliload.recipes.fourm.alphas import read_alphas
 from daliload.sources.source import Source
+from daliload.sources.storage.urls import shown
 
+_log = logging.getLogger("daliload")
 _READ = (
     *("type", "in_domains", "out_domains", "alphas_config", "input_alphas", "target_alphas", "data_path"),
     *("min_input_tokens", "num_input_tokens", "min_target_tokens", "num_target_tokens"),
@@ -108,6 +111,13 @@ def _part(
     check_choice("type", kind := entry.get("type", "multimodal"), ("multimodal", "huggingface"))
     if not (location := entry.get("data_path")):
         raise ValueError("it has no data_path.")
+    for command in (
+        one for one in (location if isinstance(location, list) else [location]) if str(one).startswith("pipe:")
+    ):
+        program = printable(os.path.basename((command[5:].split() or [""])[0]).partition("=")[0])
+        _log.warning(
+            "%s runs a shell command, `%s ...`, for each shard of %s.", path, program, printable(shown(command))
+        )
     alphas, weights = _alphas(entry, path)
     recipe = replace(
         base,

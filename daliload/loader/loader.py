@@ -45,6 +45,7 @@ class Loader:
         decoder: The settings of decoding and resizing.
         engine: "processes", or "ray" to plan in Ray actors.
         ray_options: What `ray.remote` takes for those actors, such as `{"resources": {"cpu_node": 1}}`.
+        timeout: The seconds for which a worker, a read or a `pipe:` command may stall before that is an error.
     """
 
     batch_sampler = None  # Lightning expects one beside `sampler`.
@@ -75,6 +76,7 @@ class Loader:
         decoder: Decoder | None = None,
         engine: str = "processes",
         ray_options: Mapping[str, Any] | None = None,
+        timeout: float = 1800,
     ) -> None:
         if process_group is not None:
             rank, world_size = rank_in_group(process_group, rank, world_size)
@@ -99,11 +101,12 @@ class Loader:
             decoder=decoder,
             engine=engine,
             ray_options=ray_options,
+            timeout=timeout,
         )
         self.batch_size, self.drop_last = settings.batch_size, settings.drop_last
         self._producer = Producer(source, recipe, settings)
         self._progress = Progress(self._producer.epoch_size, self._producer.fingerprint)
-        self._clock, self._skips = Clock(), Skips(max_error_rate)
+        self._clock, self._skips = Clock(), Skips(max_error_rate, self.num_samples)
         self._turn = 0  # which iterator may move the saved position
 
     def __len__(self) -> int:

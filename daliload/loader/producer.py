@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from daliload.base.errors import DataError
 from daliload.loader import placement
 from daliload.loader.dali_reader import ReaderSupply, check_reader
 from daliload.loader.settings import Settings
@@ -17,13 +18,14 @@ from daliload.order.blend import Blend
 from daliload.order.passes import Passes
 from daliload.order.schedule import Schedule, Step
 from daliload.pipeline.runner import Setup
+from daliload.planning.forked_workers import ForkedWorkers
 from daliload.planning.mixture import Mixture, Part
 from daliload.planning.parts import OpenPart, open_part
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
 from daliload.planning.prefetch import Prefetcher
 from daliload.planning.ray_workers import RayWorkers
-from daliload.planning.workers import ForkedWorkers, NoWorkers, Workers
+from daliload.planning.workers import NoWorkers, Workers
 from daliload.recipes.base import Recipe
 from daliload.sources.opening import examine
 
@@ -76,7 +78,13 @@ class Producer:
 
     def _open(self, part: Part, number: int, recipe: Recipe | None) -> OpenPart:
         settings = self._settings
-        dataset, own = open_part(part, recipe, strict=not settings.skip)
+        dataset, own = open_part(part, recipe, strict=not settings.skip, timeout=settings.timeout)
+        unreadable = [notes.damage[0] for notes in dataset.seen_notes() if notes.unreadable]
+        if len(unreadable) > max(1, settings.max_error_rate * len(dataset.shards)):
+            raise DataError(
+                f"{len(unreadable)} of {len(dataset.shards)} shards cannot be read, more than "
+                f"max_error_rate={settings.max_error_rate} allows. The first: {unreadable[0]}."
+            )
         passes = Passes(
             dataset.counts,
             seed=settings.seed,
@@ -175,16 +183,21 @@ class Producer:
         nodes = placement.node_count(schedule.world_size)
         if planner.remote and nodes > 1 and settings.lanes == 1:
             _log.warning("Every node downloads every shard. With lanes=%d, each would fetch only its own.", nodes)
+        # Ray's actors download to their own nodes.
+        prefetcher = None if settings.engine == "ray" else Prefetcher(planner, schedule)
+        if prefetcher and planner.remote:
+            prefetcher.fetch_first(step)
         planner.prepare(schedule, step)
         workers: Workers
         if settings.engine == "ray":
-            workers = RayWorkers(planner, schedule, count, settings.ray_options)
+            workers = RayWorkers(planner, schedule, settings.timeout, count, settings.ray_options)
+        elif count:
+            workers = ForkedWorkers(planner, schedule, settings.timeout, count, PLANS_HELD)
         else:
-            workers = ForkedWorkers(planner, schedule, count, PLANS_HELD) if count else NoWorkers(planner, schedule)
+            workers = NoWorkers(planner, schedule, settings.timeout)
         setup = Setup(planner.columns, settings.batch_size, device, threads, settings.decoder)
         supply = (ReaderSupply if settings.reader == "dali" else Supply)(planner, schedule, setup)
-        # Ray's actors download to their own nodes.
-        stream = Stream(workers, supply, None if settings.engine == "ray" else Prefetcher(planner, schedule))
+        stream = Stream(workers, supply, prefetcher)
         return _Running(stream, schedule, device, weakref.finalize(self, stream.close))
 
 

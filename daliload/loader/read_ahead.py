@@ -1,13 +1,13 @@
 """Takes plans from the workers, and has each one's images read while DALI works on those before it."""
 
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 
 from daliload.loader.stats import Waits
 from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
-from daliload.planning.workers import Result, Workers
+from daliload.planning.workers import Result, Ticket, Workers
 
 AHEAD = 1  # plans that have been taken from the workers, and not yet handed on
 
@@ -17,7 +17,7 @@ class ReadAhead:
 
     def __init__(self, workers: Workers, supply: Supply, waits: Waits) -> None:
         self._workers, self._supply, self._waits = workers, supply, waits
-        self._reading: Future[Work] | None = None
+        self._reading: tuple[Ticket, Future[Work]] | None = None
 
     def seek(self, step: Step, *, cross_epochs: bool) -> None:
         self._workers.tickets.seek(step, cross_epochs=cross_epochs)
@@ -30,9 +30,10 @@ class ReadAhead:
     def next(self) -> Work:
         if not self._supply.setup.columns.views:
             return self._work_for(self._next_result())
-        reading = self._reading or self._start_reading()
+        ticket, reading = self._reading or self._start_reading()
         self._reading = self._start_reading()
         with self._waits.of("reading"):
+            self._workers.wait("Reading the images", ticket, lambda seconds: wait([reading], seconds).done)
             return reading.result()
 
     def close(self) -> None:
@@ -40,8 +41,9 @@ class ReadAhead:
         self._workers.close()
         self._reading = None
 
-    def _start_reading(self) -> Future[Work]:
-        return self._supply.in_background(partial(self._work_for, self._next_result()))
+    def _start_reading(self) -> tuple[Ticket, Future[Work]]:
+        result = self._next_result()
+        return result.ticket, self._supply.in_background(partial(self._work_for, result))
 
     def _next_result(self) -> Result:
         started = time.perf_counter()

@@ -5,7 +5,7 @@ from typing import Any
 
 from daliload.base.cluster import ENGINES
 from daliload.base.config import plain
-from daliload.base.errors import check_choice, check_count, check_flags, check_fraction
+from daliload.base.errors import check_choice, check_count, check_flags, check_fraction, check_seconds
 from daliload.pipeline.decoder import Decoder
 
 _WINDOW = 32
@@ -35,6 +35,7 @@ class Settings:
     decoder: Any
     engine: str
     ray_options: Any
+    timeout: float
 
     def __post_init__(self) -> None:
         native = self.reader == "dali"
@@ -52,6 +53,7 @@ class Settings:
         check_choice("engine", self.engine, ENGINES)
         check_flags(shuffle=self.shuffle, drop_last=self.drop_last, with_info=self.with_info)
         check_fraction("max_error_rate", self.max_error_rate)
+        check_seconds("timeout", self.timeout)
         if not isinstance(self.decoder, Decoder):
             raise ValueError(f"decoder must be a daliload.Decoder, not {self.decoder!r}.")
         required = {"batch_size": 1, "shuffle_window": 1, "lanes": 1, "repeats": 1, "seed": -(2**63)}

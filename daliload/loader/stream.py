@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from daliload.base.errors import DataError
 from daliload.loader.read_ahead import AHEAD, ReadAhead
-from daliload.loader.recovery import without_undecodable
 from daliload.loader.stats import Waits
 from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
@@ -34,7 +34,7 @@ class Stream:
         self._runner: Runner | None = None
         self._next: Step | None = None
         self._process = os.getpid()
-        # Looking into the next epoch would download shards that a run which ends here never needs.
+        # An epoch's last batches must not wait for the next one's downloads, which go on in the background.
         self._cross_epochs = supply.seeks and not supply.planner.remote
 
     def get(self, step: Step) -> tuple[Plan, dict[str, Any]]:
@@ -89,13 +89,23 @@ class Stream:
             self._stop_runner()
             if stale:
                 self._fed.popleft()
-            elif repaired := without_undecodable(work, self._supply):
+            elif repaired := self._supply.repaired(work):
                 self._fed[0] = repaired
             else:
                 raise
+            self._screen_waiting()
             return None
         self._last = self._fed.popleft()
         return None if stale else outputs
+
+    def _screen_waiting(self) -> None:
+        """Those behind a batch that has failed were read before anything was suspected."""
+        for place, work in enumerate(self._fed):
+            if place and work.plan:
+                try:
+                    self._fed[place] = self._supply.screened(work)
+                except DataError as error:
+                    self._fed[place] = self._supply.blank(work.ticket, error)
 
     def _feed(self, work: Work) -> None:
         if self._runner:

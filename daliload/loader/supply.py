@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -10,9 +10,12 @@ import torch
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError
 from daliload.order.schedule import Schedule, Step
+from daliload.pipeline.culprits import Culprits
+from daliload.pipeline.probe import Failures
 from daliload.pipeline.reduction import read_reduced
 from daliload.pipeline.runner import Runner, Setup
 from daliload.pixels.table import BLANK_IMAGE
+from daliload.pixels.views import Input
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
 from daliload.planning.workers import Ticket
@@ -38,6 +41,7 @@ class Supply:
 
     def __init__(self, planner: Planner, schedule: Schedule, setup: Setup) -> None:
         self.planner, self.schedule, self.setup = planner, schedule, setup
+        self._culprits = Culprits(setup)
         self._reader = ThreadPoolExecutor(1, "daliload-reader")
         self._decoders = ThreadPoolExecutor(setup.num_threads, "daliload-reducer")
 
@@ -48,12 +52,24 @@ class Supply:
     def work_for(self, ticket: Ticket, plan: Plan) -> Work:
         """Read a plan's images."""
         try:
-            return self._read(ticket, plan)
+            work = self._read(ticket, plan)
         except DataError:
-            if not self.planner.remote or ticket.step is None:
-                raise
-        # A download has been evicted since a worker saw it. A plan made here can fetch it again.
-        return self._read(ticket, self.planner.plan(self.schedule, ticket.step))
+            # A download has been evicted or an index damaged since a worker saw it. A plan made here can restore it,
+            # and otherwise says what has changed.
+            assert ticket.step
+            work = self._read(ticket, self.planner.plan(self.schedule, ticket.step))
+        return self.screened(work)
+
+    def screened(self, work: Work) -> Work:
+        """Once the decoder has rejected an image: with stand-ins for those that it can be foreseen to reject."""
+        while self._culprits.active and (found := self._culprits.foreseen(work.table, self._images(work))):
+            work = self._without(work, found)
+        return work
+
+    def repaired(self, work: Work) -> Work | None:
+        """After the decoder has failed: with stand-ins for the samples that are to blame. None if none is."""
+        found = self._culprits.blamed(work.table, self._images(work))
+        return self.screened(self._without(work, found)) if found else None
 
     def in_background(self, task: Callable[[], Work]) -> Future[Work]:
         return self._reader.submit(task)
@@ -70,6 +86,18 @@ class Supply:
     def close(self) -> None:
         for threads in (self._reader, self._decoders):
             threads.shutdown(wait=False, cancel_futures=True)
+
+    def _images(self, work: Work) -> dict[Input, list[Array]]:
+        assert work.plan
+        encoded = work.encoded or [members.read().rows() for members in work.plan.images.values()]
+        return dict(zip(work.plan.images, encoded, strict=True))
+
+    def _without(self, work: Work, found: Failures) -> Work:
+        assert work.plan and work.ticket.step
+        banned = work.banned | {(row, work.plan.attempts[row]): reason for row, reason in found.items()}
+        return replace(
+            self._read(work.ticket, self.planner.plan(self.schedule, work.ticket.step, banned)), banned=banned
+        )
 
     def _read(self, ticket: Ticket, plan: Plan) -> Work:
         table = plan.table.copy()

@@ -9,6 +9,8 @@ from daliload.base.arrays import Array
 from daliload.base.draws import fold, fold_each, key_of
 from daliload.order.permutation import permute_each
 
+WINDOW_ATTEMPTS = 100
+
 
 class _Layout(NamedTuple):
     """One pass as a line of slots. Each sample has `repeats` neighbouring slots."""
@@ -32,7 +34,9 @@ class Passes:
         self._layouts: dict[int, _Layout] = {}
 
     def locate(self, positions: Array, attempts: Array) -> tuple[Array, Array]:
-        """The shard and row at each position. An attempt above 0 picks a stand-in from the same window."""
+        """The shard and row at each position. An attempt above 0 picks a stand-in: from the same window, and from
+        WINDOW_ATTEMPTS on from the whole pass.
+        """
         shards, rows = np.empty_like(positions), np.empty_like(positions)
         turns, offsets = np.divmod(positions, self.size)
         for turn in set(turns.tolist()):
@@ -45,7 +49,8 @@ class Passes:
                 slots = starts + permute_each(slots - starts, sizes, fold_each(key_of(*self._labels, turn), windows))
             for i in attempts[here].nonzero()[0]:
                 key = fold(key_of(*self._labels, "stand-in"), positions[here][i])
-                slots[i] = starts[i] + fold(key, attempts[here][i]) % sizes[i]
+                draw = fold(key, attempts[here][i])
+                slots[i] = starts[i] + draw % sizes[i] if attempts[here][i] < WINDOW_ATTEMPTS else draw % self.size
             ranks = layout.shard_starts.searchsorted(slots, "right") - 1
             shards[here] = layout.shards[ranks]
             rows[here] = (slots - layout.shard_starts[ranks]) // self._repeats

@@ -16,7 +16,7 @@ from daliload.pipeline.runner import Setup
 from daliload.pixels.views import Input
 
 Failures = dict[int, tuple[str, str]]  # row: field, cause
-_CAUSE = "the image data is damaged: the decoder fails on it"
+CAUSE = "the image data is damaged: the decoder fails on it"
 
 
 def undecodable(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
@@ -24,11 +24,16 @@ def undecodable(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]
         return _halve(setup, table, encoded)
     # A GPU's decoder reports its own faults as it does damage. So the CPU judges first, and what fails only on the
     # GPU is blamed on the data only if most of the batch decodes there.
-    on_cpu = replace(setup, device=torch.device("cpu"), decoder=replace(setup.decoder, cpu_resize="dali"))
-    if found := _halve(on_cpu, table, encoded):
+    if found := judged_on_cpu(setup, table, encoded):
         return found
     found = _halve(setup, table, encoded)
     return found if 2 * len(found) < len(table) else {}
+
+
+def judged_on_cpu(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
+    if setup.gpu:
+        setup = replace(setup, device=torch.device("cpu"), decoder=replace(setup.decoder, cpu_resize="dali"))
+    return _halve(replace(setup, num_threads=1), table, encoded)
 
 
 def _halve(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
@@ -49,7 +54,7 @@ def _halve(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> 
                 if len(rows) > 1:
                     pending += np.array_split(rows, 2)
                 else:
-                    found.setdefault(int(rows[0]), (wanted.field, _CAUSE))
+                    found.setdefault(int(rows[0]), (wanted.field, CAUSE))
     return found
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from daliload.base.arrays import Address, Array, leaves
 from daliload.base.draws import Random
 from daliload.base.errors import BadSample, DataError, RejectedError, listed
-from daliload.order.passes import Passes
+from daliload.order.passes import WINDOW_ATTEMPTS, Passes
 from daliload.pixels.views import Crops, Input
 from daliload.planning.mixture import Part
 from daliload.planning.survey import SourceSurveyor
@@ -23,7 +23,6 @@ from daliload.sources.formats.rows import Rows
 from daliload.sources.opening import examine, open_dataset
 from daliload.sources.source import as_source
 
-ATTEMPTS = 100
 # Samples that only the decoder found bad: (row, attempt), with the field and the cause.
 Banned = Mapping[tuple[int, int], tuple[str, str]]
 
@@ -38,11 +37,16 @@ class Draft:
     read_seconds: float
     remarks: list[BadSample]
     attempts: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    lost: Array = field(default_factory=lambda: np.empty(0, bool))  # rows whose own sample a shard has lost
     bad: list[BadSample] = field(default_factory=list)
 
 
-def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False) -> tuple[Dataset, Recipe]:
+def open_part(
+    part: Part, recipe: Any, *, strict: bool, scan_all: bool = False, timeout: float | None = None
+) -> tuple[Dataset, Recipe]:
     source, recipe = as_source(part.source), part.recipe or recipe
+    if timeout and not source.timeout:
+        source = replace(source, timeout=timeout)
     if not isinstance(recipe, Recipe):
         hint = f"daliload.preset({recipe!r})" if isinstance(recipe, str) else "daliload.preset(NAME)"
         raise ValueError(f"recipe must be a daliload.Recipe, such as {hint}, not {recipe!r}.")
@@ -122,6 +126,7 @@ class OpenPart:
     def draft(self, seed: int, positions: Array, inner: Array, banned: Banned, *, skip: bool) -> Draft:
         """Plan the samples at `inner` positions of this part, with stand-ins for bad ones."""
         attempts, random = np.zeros_like(inner), Random(seed, positions)
+        lost = np.zeros(len(inner), bool)
         bad: list[BadSample] = []
         while True:
             rows = self.dataset.rows(*self.passes.locate(inner, attempts))
@@ -135,9 +140,20 @@ class OpenPart:
                         'Run `daliload check` to list all such samples, or pass on_error="skip".'
                     ) from None
                 bad += error.rows.values()
-                attempts[list(error.rows)] += 1
+                for row, sample in error.rows.items():
+                    lost[row] |= bool(sample.lost_with_it) and not attempts[row]
+                    attempts[row] = self._next_attempt(int(inner[row]), int(attempts[row]), sample, bad)
             else:
-                draft.attempts, draft.bad = attempts, bad
+                draft.attempts, draft.lost, draft.bad = attempts, lost, bad
                 return draft
-            if attempts.max() >= ATTEMPTS:
-                raise DataError(f"{ATTEMPTS} samples in a row are bad. {BadSample.summary(bad)}")
+
+    def _next_attempt(self, position: int, attempt: int, failed: BadSample, bad: list[BadSample]) -> int:
+        """Stand-ins come from beyond a position's window only if its shards have lost samples."""
+        if attempt == WINDOW_ATTEMPTS - 1 or (failed.lost_with_it and not attempt):
+            shards = self.passes.window_at(position)[0]
+            stored = sum(self.dataset.extent(shard)[0] for shard in shards)
+            if not stored or (attempt and stored < self.dataset.counts[shards].sum()):
+                return WINDOW_ATTEMPTS
+        if (attempt + 1) % WINDOW_ATTEMPTS == 0:
+            raise DataError(f"{WINDOW_ATTEMPTS} samples in a row are bad. {BadSample.summary(bad)}")
+        return attempt + 1

@@ -98,19 +98,13 @@ def _joined(pieces: list[tuple[Array, Array, Members]], count: int) -> Members:
     if len(pieces) == 1 and len(pieces[0][0]) == count and pieces[0][1].all():
         return pieces[0][2]
     file, offset, size = np.full(count, -1), np.zeros(count, np.int64), np.full(count, len(_BLANK))
-    paths: list[str] = []
-    data, owners = [_BLANK], []
+    data, first = [_BLANK], 0
     for rows, needed, members in pieces:
         held = members.file < 0
-        file[rows[needed]] = np.where(held, -1, members.file + len(paths))[needed]
+        file[rows[needed]] = np.where(held, -1, members.file + first)[needed]
         offset[rows[needed]] = (members.offset + np.where(held, sum(map(len, data)), 0))[needed]
         size[rows[needed]] = members.size[needed]
-        owners += [(members.files, number) for number in range(len(members.files.paths))]
-        paths += members.files.paths
+        first += len(members.files.paths)
         data.append(members.data)
-
-    def restore(number: int, end: int) -> str:
-        files, own = owners[number]
-        return files.restore(own, end) if files.restore else files.paths[own]
-
-    return Members(Files(paths, restore), file, offset, size, np.full(count, Encoding.RAW), np.concatenate(data))
+    files = Files.joined([members.files for _, _, members in pieces])
+    return Members(files, file, offset, size, np.full(count, Encoding.RAW), np.concatenate(data))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Address, Array
+from daliload.base.errors import listed
 from daliload.order.blend import BLOCK, Blend
 from daliload.order.schedule import Schedule, Step
 from daliload.pixels.table import Columns
@@ -15,6 +16,7 @@ from daliload.planning.parts import Banned, Draft, OpenPart
 from daliload.planning.pixels import describe_pixels
 from daliload.planning.plans import ABSENT, Plan, bundle_arrays
 from daliload.sources.content.members import Members
+from daliload.sources.formats.dataset import Dataset
 from daliload.sources.opening import examine
 
 
@@ -43,6 +45,29 @@ class Planner:
                     _add_to_template(template, address, value, part.recipe.absent("/".join(address)))
         self._template = template
 
+    def shards_of(self, schedule: Schedule, step: Step) -> list[tuple[Dataset, int]]:
+        """Those that a step reads on this rank, unless it needs stand-ins."""
+        owners, inner = self.blend.locate(schedule.positions(step)[0])
+        found = []
+        for number, part in enumerate(self.parts):
+            own = inner[owners == number]
+            found += [
+                (part.dataset, shard) for shard in np.unique(part.passes.locate(own, np.zeros_like(own))[0]).tolist()
+            ]
+        return found
+
+    def describe(self, schedule: Schedule, step: Step | None) -> str:
+        """A step and its shards, for a message. Those that have not been downloaded come first."""
+        if step is None:
+            return "the epoch's end"
+        shards = sorted(self.shards_of(schedule, step), key=lambda found: found[0].is_at_hand(found[1]))
+        names = listed([dataset.label(shard) for dataset, shard in shards], 8)
+        return f"epoch {step.epoch} at sample {step.offset:,}, which reads {names},"
+
+    def progress(self) -> list[int]:
+        """Changes as long as downloads get bytes."""
+        return [part.dataset.storage.downloads.progress() for part in self.parts if part.dataset.remote]
+
     def plan(self, schedule: Schedule, step: Step, banned: Banned | None = None, room: Array | None = None) -> Plan:
         started = time.perf_counter()
         positions, padding = schedule.positions(step)
@@ -61,6 +86,7 @@ class Planner:
             values |= {("__key__",): keys.tolist(), ("__filler__",): padding | (attempts > 0)}
         plan = _build_plan(values, drafts, self.columns, len(positions), room)
         plan.attempts, plan.skipped = attempts.tolist(), int(((attempts > 0) & ~padding).sum())
+        plan.lost = sum(int((draft.lost & ~padding[rows]).sum()) for rows, draft in drafts)
         plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
         return plan
 

@@ -66,5 +66,6 @@ class Plan:
     bad: list[BadSample] = field(default_factory=list)
     remarks: list[BadSample] = field(default_factory=list)  # samples that are used, but look wrong
     skipped: int = 0
+    lost: int = 0  # those of the skipped that a damaged shard no longer has
     read_seconds: float = 0.0
     plan_seconds: float = 0.0

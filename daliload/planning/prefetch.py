@@ -3,6 +3,8 @@
 import logging
 import queue
 import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from daliload.order.schedule import Schedule, Step
@@ -29,24 +31,33 @@ class Prefetcher:
         """Note where the stream stands. Returns at once."""
         if not self._planner.remote:
             return
-        lanes, positions = self._schedule.lanes, self._schedule.positions(step)[0]
-        owners, inner = self._planner.blend.locate(positions)
-        latest = {(int(number), int(at % lanes)): int(at) for number, at in zip(owners, inner, strict=True)}
-        for (number, lane), at in latest.items():
-            part = self._planner.parts[number]
-            shards, end = part.passes.window_at(at)
-            if part.dataset.remote and self._windows.get((number, lane), (None,))[0] != end:
-                # The next pass deals the shards out anew, so it is fetched only if this epoch reaches it.
-                left = (self._schedule.epoch_size - step.offset) * self._planner.blend.share(number)
-                reached = (
-                    end // part.passes.size == at // part.passes.size or end - at < left - self._schedule.global_batch
-                )
-                self._request(number, lane, end, shards, part.passes.window_at(end)[0] if reached else [])
+        for number, lane, end, shards in self._windows_at(step):
+            if self._windows.get((number, lane), (None,))[0] != end:
+                self._request(number, lane, end, shards, self._planner.parts[number].passes.window_at(end)[0])
+
+    def fetch_first(self, step: Step) -> None:
+        """Download a step's own shards side by side, which planning would do one by one. Leaves no thread behind."""
+        jobs = [(dataset, shard) for dataset, shard in self._planner.shards_of(self._schedule, step) if dataset.remote]
+        size = sum(file.size or 0 for dataset, shard in jobs for file in dataset.shards[shard].files)
+        if len(jobs) > 1 and size <= jobs[0][0].storage.downloads.limit:
+            self._keep = frozenset(name for dataset, shard in jobs for name in dataset.cached_names(shard))
+            with ThreadPoolExecutor(_THREADS, "daliload-prefetch") as threads:
+                list(threads.map(self._fetch, jobs))
 
     def close(self) -> None:
         self._closed = True
         for _ in self._threads:
             self._jobs.put(None)
+
+    def _windows_at(self, step: Step) -> Iterator[tuple[int, int, int, list[int]]]:
+        """For each remote part and lane of a step: both their numbers, and its window's end and shards."""
+        lanes, positions = self._schedule.lanes, self._schedule.positions(step)[0]
+        owners, inner = self._planner.blend.locate(positions)
+        latest = {(number, at % lanes): at for number, at in zip(owners.tolist(), inner.tolist(), strict=True)}
+        for (number, lane), at in latest.items():
+            if (part := self._planner.parts[number]).dataset.remote:
+                shards, end = part.passes.window_at(at)
+                yield number, lane, end, shards
 
     def _request(self, number: int, lane: int, end: int, current: list[int], following: list[int]) -> None:
         part = self._planner.parts[number]
@@ -85,8 +96,12 @@ class Prefetcher:
 
     def _download(self) -> None:
         while (job := self._jobs.get()) and not self._closed:
-            dataset, shard = job
-            # Whatever fails here fails again in the worker that needs the shard, and is raised at that step.
-            with suppress(Exception):
-                if self._keep.issuperset(dataset.cached_names(shard)):
-                    dataset.fetch_ahead(shard, self._keep)
+            self._fetch(job)
+
+    def _fetch(self, job: tuple[Dataset, int]) -> None:
+        """A shard that another rank is fetching is passed over, so the ranks of a node share the work."""
+        dataset, shard = job
+        # Whatever fails here fails again in the worker that needs the shard, and is raised at that step.
+        with suppress(Exception):
+            if self._keep.issuperset(dataset.cached_names(shard)):
+                dataset.fetch_ahead(shard, self._keep)

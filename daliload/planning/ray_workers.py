@@ -26,8 +26,10 @@ class _Actor:
 class RayWorkers(Workers):
     """A plan depends on its step alone, so Ray can run it again on a restarted actor."""
 
-    def __init__(self, planner: Planner, schedule: Schedule, count: int, options: dict[str, Any]) -> None:
-        super().__init__(planner, schedule)
+    def __init__(
+        self, planner: Planner, schedule: Schedule, timeout: float, count: int, options: dict[str, Any]
+    ) -> None:
+        super().__init__(planner, schedule, timeout)
         self._ray = connect()
         defaults = {"num_cpus": 0, "scheduling_strategy": "SPREAD", "max_restarts": -1, "max_task_retries": _RETRIES}
         actor = self._ray.remote(**defaults | options)(_Actor)
@@ -37,9 +39,12 @@ class RayWorkers(Workers):
 
     def _receive(self) -> Result:
         while len(self._pending) <= 2 * len(self._actors):
-            self._pending.append(self._actors[0].serve.remote(next(self.tickets)))
+            ticket = next(self.tickets)
+            self._pending.append((ticket, self._actors[0].serve.remote(ticket)))
             self._actors.rotate()
-        result: Result = self._ray.get(self._pending.popleft())
+        ticket, promised = self._pending.popleft()
+        self.wait("The actor", ticket, lambda seconds: self._ray.wait([promised], timeout=seconds)[0])
+        result: Result = self._ray.get(promised)
         if result.plan:
             # Ray's arrays are read-only views of its object store, which DALI refuses.
             result.plan.bundle, result.plan.table = result.plan.bundle.copy(), result.plan.table.copy()

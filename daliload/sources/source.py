@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from daliload.base.errors import check_choice, check_count, check_flags, parse_bytes
+from daliload.base.errors import check_choice, check_count, check_flags, check_seconds, parse_bytes
 from daliload.sources.formats import FORMATS
 
 
@@ -26,7 +26,7 @@ class Source:
         cache_dir: Holds indexes and downloads. Default: `$DALILOAD_CACHE`, else `~/.cache/daliload`.
         cache_size: The most that downloads may take there, in bytes or as in "200GB".
         storage_options: Passed to fsspec, as in `{"endpoint_url": ...}`.
-        retries: How often a failed download is tried again.
+        retries: How often a failed request is tried again, at least.
         max_pixels: A larger image is a bad sample.
         max_member_bytes: A larger member is a bad sample, also if it is only larger after gunzip.
         allow_pickle: Read pickled `.npy` members. A pickle can run any code, so only for data that you trust.
@@ -35,6 +35,8 @@ class Source:
         companions: The endings, such as ".depth.png", of images that belong to another and are no samples.
             None: the endings that most images have beside them.
         image_root: The folder in which a table's relative paths start. None: where its first files are found.
+        retry_seconds: How long it is tried again, at least. None: ten minutes, or 0 if `retries` is changed.
+        timeout: The seconds for which a `pipe:` command may print nothing. None: the loader's.
     """
 
     path: Any = field(repr=False)
@@ -56,6 +58,8 @@ class Source:
     label_offset: int | None = None
     companions: Sequence[str] | None = None
     image_root: str | os.PathLike[str] | None = None
+    retry_seconds: float | None = None
+    timeout: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, dict.fromkeys(["auto", *(format.name for format in FORMATS)]))
@@ -65,6 +69,9 @@ class Source:
         for setting in ("samples_per_shard", "max_samples", "max_pixels", "max_member_bytes"):
             if getattr(self, setting) is not None:
                 check_count(setting, getattr(self, setting))
+        for setting in ("retry_seconds", "timeout"):
+            if getattr(self, setting):
+                check_seconds(setting, getattr(self, setting))
         if self.label_offset is not None:
             check_count("label_offset", self.label_offset, -(2**62))
         if self.split is not None:

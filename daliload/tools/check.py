@@ -1,5 +1,6 @@
 """Run every sample of a source through its recipe and the decoder, without a GPU."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +21,9 @@ from daliload.pixels.table import Columns
 from daliload.planning.mixture import Part
 from daliload.planning.parts import draft_rows, open_part
 from daliload.recipes.base import Recipe
+from daliload.sources.content.soundness import is_jpeg, jpeg_damage
 from daliload.sources.formats.dataset import Dataset
+from daliload.sources.key_lists import key_line
 from daliload.sources.locating.inventory import Inventory
 
 _ROWS = 32
@@ -38,13 +41,16 @@ class Report:
     classes: list[str]
     bad: list[BadSample] = field(default_factory=list)
     doubtful: list[BadSample] = field(default_factory=list)  # one for each cause
+    bad_keys: list[str] = field(default_factory=list)  # as the lines of a file of keys
 
     def __str__(self) -> str:
         fields = ", ".join(f"{name} ({count:,})" for name, count in self.fields.items())
         inventory = msgspec.convert(self.inventory, Inventory)
+        lost = Counter((sample.shard, sample.cause) for sample in self.bad if sample.lost_with_it)
         lines = [
             *(f"damaged: {damage}" for damage in self.damaged_shards),
-            *(f"bad: {sample}" for sample in self.bad),
+            *(f"bad: {sample}" for sample in self.bad if not sample.lost_with_it),
+            *(f"bad: {count:,} samples of {shard}: {cause}" for (shard, cause), count in lost.items()),
             *(f"doubtful: {sample}" for sample in self.doubtful),
             f"{inventory.headline}, from {inventory.files:,} files.",
             *(f"left out: {entry.explained}" for entry in inventory.left_out),
@@ -78,7 +84,16 @@ def check_part(part: Part, recipe: Recipe | None, *, workers: int, seed: int = 0
             report.doubtful = list({(one.field, one.cause): one for one in [*remarks, *report.doubtful]}.values())
             report.fields = {name: total + present[name] for name, total in report.fields.items()}
             progress.update(count)
+    report.bad_keys = _key_lines(dataset, [sample for sample in report.bad if not sample.lost_with_it])
     return report
+
+
+def _key_lines(dataset: Dataset, bad: list[BadSample]) -> list[str]:
+    """With its shard's name where a key alone would name other samples too."""
+    keys, counts = {sample.key for sample in bad}, Counter[str]()
+    for shard, numbers in _jobs(dataset) if bad else ():
+        counts.update(filter(keys.__contains__, dataset.rows(np.full(len(numbers), shard), numbers).keys))
+    return list(dict.fromkeys(key_line(one.key, one.shard if counts[one.key] > 1 else None) for one in bad))
 
 
 def _jobs(dataset: Dataset) -> Iterator[tuple[int, Array]]:
@@ -113,5 +128,11 @@ def _check_rows(
             columns=columns, batch_size=len(rows), device=torch.device("cpu"), num_threads=1, decoder=Decoder()
         )
         bad |= {numbers[row]: rows.bad(row, *reason) for row, reason in undecodable(setup, table, encoded).items()}
+        for wanted, images in encoded.items():
+            for row, image in enumerate(images):
+                if numbers[row] not in bad and is_jpeg(image) and (cause := jpeg_damage(image)):
+                    bad[numbers[row]] = rows.bad(
+                        row, wanted.field, f"the JPEG is damaged, and decodes wrongly ({cause})"
+                    )
         break
     return count, present, [bad[number] for number in sorted(bad)], remarks

@@ -1,6 +1,7 @@
 """One file that holds all of a run's state, replaced whole."""
 
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,18 +25,33 @@ def restore(folder: Path, parts: Mapping[str, Any]) -> int:
     path = folder / NAME
     if not path.exists():
         return 0
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        version = saved["version"]
-    except Exception as error:  # torch raises many kinds for a damaged file.
-        raise ValueError(f"{path} is not a readable checkpoint ({type(error).__name__}). {_AFRESH}") from None
-    if version != VERSION:
-        raise ValueError(f"{path} has version {version}, which needs a newer daliload. Upgrade it.")
+    saved = _read(path, parts)
     for name, part in parts.items():
         try:
             if saved[name]:  # An unused gradient scaler has no state.
                 part.load_state_dict(saved[name])
-        except (ValueError, RuntimeError) as error:
+        except (ValueError, RuntimeError, TypeError, LookupError, AttributeError) as error:
             cause = " ".join(str(error).split()).partition(" Restore those")[0]
             raise ValueError(f"{path} does not fit this run's {name}: {cause:.400} {_AFRESH}") from None
     return int(saved["step"])
+
+
+def _read(path: Path, names: Iterable[str]) -> dict[str, Any]:
+    try:
+        # torch writes each entry's checksum, but does not check it.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise ValueError("a checksum is wrong")
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # Both raise many kinds for a damaged file.
+        raise ValueError(
+            f"{path} is not a readable checkpoint: it is damaged, or another program's ({type(error).__name__}). "
+            f"Restore it from a copy. {_AFRESH}"
+        ) from None
+    version = saved.get("version") if isinstance(saved, dict) else None
+    if type(version) is int and version > VERSION:
+        raise ValueError(f"{path} has version {version}, which needs a newer daliload. Upgrade it.")
+    complete = type(version) is int and all(isinstance(saved.get(name), dict) for name in names)
+    if not complete or version != VERSION or type(saved.get("step")) is not int or saved["step"] < 0:
+        raise ValueError(f"{path} is not a checkpoint of `daliload train`. {_AFRESH}")
+    return dict(saved)

@@ -17,6 +17,7 @@ from daliload.base.draws import key_of
 from daliload.base.errors import check_choice, check_count, check_flags
 from daliload.loader import Loader
 from daliload.training import checkpoints
+from daliload.training.preemption import PreemptedError, Preemption
 from daliload.training.ranks import summed
 
 
@@ -77,6 +78,7 @@ class Trainer:
         self._dtype = self._precision()
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=self._dtype == torch.float16)
         self._parts = {"model": self._model, "optimizer": self._optimizer, "scaler": self._scaler, "loader": loader}
+        self._preemption = Preemption()
         self._folder = Path(settings.dir)
         self._folder.mkdir(parents=True, exist_ok=True)
         self._done = self._saved = checkpoints.restore(self._folder, self._parts)
@@ -93,13 +95,15 @@ class Trainer:
             self._wrapped = nn.parallel.DistributedDataParallel(
                 self._model, find_unused_parameters=self._settings.find_unused_parameters
             )
-        try:
-            return self._train(validation)
-        except KeyboardInterrupt:
-            self._save()
-            if self._saved:
-                self._say(f"{path} holds step {self._saved}. The same command goes on from there.")
-            raise
+        with self._preemption.noting_signals():
+            try:
+                history = self._train(validation)
+            except (KeyboardInterrupt, PreemptedError):
+                self._save()
+                if self._saved:
+                    self._say(f"{path} holds step {self._saved}. The same command goes on from there.")
+                raise
+        return history
 
     def _steps_left(self) -> int:
         """From the loader's position, since the batch size or the ranks may have changed."""
@@ -124,6 +128,7 @@ class Trainer:
                         self._save()
                     if last:
                         break
+                    self._preemption.check()
                 for name, loader in validation.items():
                     self._say(f"step {self._done}: validation loss {self._validate(loader):.4f} ({name})")
         return history
@@ -175,7 +180,11 @@ class Trainer:
         """The mean of the batches' losses, over all ranks. Epoch 0 each time, so that the masks stay the same."""
         self._model.eval()
         loader.set_epoch(0)
-        losses = torch.stack([self._loss(self._model, batch).float() for batch in loader])
+        found = []
+        for batch in loader:
+            found.append(self._loss(self._model, batch).float())
+            self._preemption.check()
+        losses = torch.stack(found)
         self._model.train()
         total, count = summed(torch.stack([losses.sum(), losses.new_tensor(len(losses))]))
         return float(total / count)

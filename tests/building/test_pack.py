@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from PIL import Image
 
 import daliload
 from daliload import DataError, Source
-from tests.builders import FIXTURES, Numbers, encoded, photo, read
+from tests.builders import FIXTURES, Numbers, encoded, photo, put, read
 
 KILLED = """
 import os, sys, daliload
@@ -229,3 +230,51 @@ def test_a_packed_set_of_version_1_opens_and_a_newer_one_says_so(tmp_path):
     (folder / "manifest.json").write_text(json.dumps({"format": "daliload", "version": 2}))
     with pytest.raises(DataError, match="version 2"):
         read(folder)
+
+
+def labelled_as(number, label=1):
+    return number, {"cls": label}
+
+
+class Labeller:
+    def __init__(self, label):
+        self.label = label
+
+    def __call__(self, number):
+        return labelled_as(number, self.label)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda n: partial(labelled_as, label=n), lambda n: lambda i: labelled_as(i, n), Labeller]
+)
+def test_other_arguments_are_another_job(tmp_path, make):
+    for _ in range(2):
+        daliload.pack({"train": range(2)}, make(1), tmp_path, num_workers=0)
+    with pytest.raises(ValueError, match="other inputs, files or arguments"):
+        daliload.pack({"train": range(2)}, make(2), tmp_path, num_workers=0)
+    daliload.pack({"train": range(2)}, make(2), tmp_path, num_workers=0, overwrite=True)
+    assert read(tmp_path / "train", Numbers())["label"].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("form", [Path, str, lambda path: {"file": path}])
+def test_a_changed_file_is_noticed_in_finished_and_unfinished_work_and_a_touched_one_is_not(tmp_path, form):
+    def process(given):
+        path = Path(given["file"] if isinstance(given, dict) else given)
+        return path.name, {"cls": int(path.read_text())}
+
+    def run():
+        daliload.pack(
+            {"train": [form(tmp_path / n) for n in "ab"]}, process, tmp_path / "out", chunk_size=1, num_workers=0
+        )
+
+    put(tmp_path, {"a": "1", "b": "fails"})
+    with pytest.raises(DataError):
+        run()
+    put(tmp_path, {"a": "2", "b": "2"})
+    run()
+    assert read(tmp_path / "out/train", Numbers())["label"].tolist() == [2, 2]
+    os.utime(tmp_path / "a", (1, 1))
+    run()
+    put(tmp_path, {"a": "3"})
+    with pytest.raises(ValueError, match="overwrite=True"):
+        run()

@@ -5,11 +5,13 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 import psutil
 import pytest
 
-from tests.builders import Numbers, joined, load, python, read, run_python, wait_until, write_shards
+from daliload import DataError
+from tests.builders import Numbers, assert_same, joined, load, python, read, run_python, wait_until, write_shards
 
 RANK = """
 import json, sys, torch.distributed as dist
@@ -27,7 +29,8 @@ if dist.get_rank() == 0:
 dist.destroy_process_group()
 """
 ENDLESS = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
 from daliload.tools.demo import make_demo
 from pathlib import Path
 from tests.builders import load
@@ -60,16 +63,38 @@ def test_torchrun_ranks_stay_in_step_on_fewer_and_uneven_shards(tmp_path):
     assert all((length, state) == (3, step[0][2]) for step in steps for _, length, state in step)
 
 
-def test_a_killed_worker_gives_an_error_and_the_stream_can_go_on(shards):
+def test_a_killed_worker_is_replaced_and_the_stream_stays_exact(shards, caplog):
     before, batches = children(), []
     with load(shards, Numbers(), num_workers=2, batch_size=1) as loader:
-        epoch = iter(loader)
-        batches.append(next(epoch))
-        with pytest.raises(RuntimeError, match="worker"):
-            (children() - before).pop().kill()
-            batches.extend(epoch)
-        batches.extend(epoch)
-    assert joined(batches)["__key__"] == read(shards, Numbers(), shuffle=True, batch_size=1)["__key__"]
+        for step, batch in enumerate(loader):
+            batches.append(batch)
+            if step % 10 == 1:
+                next(filter(alive, children() - before)).kill()
+    assert_same(joined(batches), read(shards, Numbers(), shuffle=True, batch_size=1))
+    assert "has died with status -9" in caplog.text
+
+
+class Fateful(Numbers):
+    def __init__(self, fate):
+        self.fate = fate
+
+    def plan(self, samples, random):
+        if 30 in samples.integers("number"):
+            self.fate()
+        return super().plan(samples, random)
+
+
+@pytest.mark.parametrize(
+    ("fate", "message"), [(lambda: os._exit(3), "has killed 3 workers"), (lambda: time.sleep(60), "has stalled")]
+)
+def test_a_step_that_kills_or_stalls_its_worker_is_named_with_its_shard(shards, caplog, fate, message):
+    before = children()
+    with load(shards, Fateful(fate), num_workers=1, batch_size=1, shuffle=False, timeout=1.5) as loader:
+        with pytest.raises(DataError, match=rf"shard-003\.tar, {message}"):
+            list(loader)
+        assert loader.state_dict()["offset"] >= 25
+    assert "shard-003.tar" in caplog.text
+    assert children() == before
 
 
 @pytest.mark.parametrize(

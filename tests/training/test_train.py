@@ -228,3 +228,38 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(cli, shards, tmp_path, 
     status, output = cli(*given, change, "train.steps=2")
     assert (status, message in output, "train.dir" in output) == (2, True, True)
     assert (tmp_path / "checkpoint.pt").read_bytes() == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_to_one_rank_saves_a_step_of_all_and_the_same_command_gives_the_unbroken_weights(
+    shards, tmp_path, number
+):
+    def launch(name, *more):
+        ranks = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
+        given = [*TOY, f"loader.source={shards}", "train.epochs=3", f"train.dir={tmp_path / name}", *more]
+        return python(*ranks, "-m", "daliload", "train", *given, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+    process = launch("broken", "model._target_=tests.training.toy.Preempted", f"+model.number={int(number)}")
+    assert "holds step 4" in process.communicate()[0]
+    assert process.returncode
+    if number == signal.SIGTERM:
+        for name in ("broken", "unbroken"):
+            assert ("Resuming after step 4" in launch(name).communicate()[0]) == (name == "broken")
+        torch.testing.assert_close(
+            saved(tmp_path / "broken")["model"], saved(tmp_path / "unbroken")["model"], rtol=0, atol=0
+        )
+
+
+@pytest.mark.parametrize(
+    "content", ["one weight", {"version": 1, "step": 3}, {"model": {}}, [1, 2], {"version": "1"}], ids=range(5)
+)
+def test_a_damaged_or_foreign_checkpoint_is_refused_and_kept(cli, shards, content):
+    given, path = ["train", *TOY, f"loader.source={shards}", "train.dir=run"], Path("run/checkpoint.pt")
+    assert cli(*given, "train.steps=1")[0] == 0
+    if content == "one weight":
+        weights = max(saved(path.parent)["model"].values(), key=torch.numel).numpy().tobytes()
+        path.write_bytes(path.read_bytes().replace(weights, bytes(4) + weights[4:]))
+    else:
+        torch.save(content, path)
+    before, (status, output) = path.read_bytes(), cli(*given, "train.steps=2")
+    assert (status, "checkpoint.pt is not a" in output, path.read_bytes()) == (2, True, before)

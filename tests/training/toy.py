@@ -46,3 +46,17 @@ def die_while_writing(suffix, count):
         replace(partial, path)
 
     os.replace = replace_or_die
+
+
+class Preempted(Toy):
+    """The last rank gets a signal in its fourth step."""
+
+    def __init__(self, number):
+        super().__init__()
+        self.number, self.steps = number, 0
+
+    def forward(self, batch):
+        self.steps += 1
+        if self.steps == 4 and os.environ["RANK"] == "1":
+            signal.raise_signal(self.number)
+        return super().forward(batch)

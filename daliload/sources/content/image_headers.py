@@ -5,8 +5,8 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged, kernel
 
 OTHER, JPEG, PNG, CUT_JPEG, CUT_PNG, UNDECIDED = range(6)
-# The columns of a header. EXIF, PALETTE and FRAME are offsets, or 0. BITS is a PNG's bit depth.
-KIND, HEIGHT, WIDTH, END, EXIF, PALETTE, BITS, FRAME = range(8)
+# The columns of a header. EXIF, PALETTE, FRAME and SCAN are offsets, or 0. BITS is a PNG's bit depth.
+KIND, HEIGHT, WIDTH, END, EXIF, PALETTE, BITS, FRAME, SCAN = range(9)
 TAIL = 12  # bytes: a PNG's end chunk
 
 
@@ -44,6 +44,7 @@ def _walk_jpeg(data: Array, tail: Array, length: int, header: Array) -> int:
         elif marker == 0xDA:
             if not header[HEIGHT] or not header[WIDTH]:
                 return OTHER
+            header[SCAN] = header[SCAN] or at
             if tail[-2] == 0xFF and tail[-1] == 0xD9:
                 header[END] = length
                 return JPEG
@@ -78,12 +79,12 @@ def _walk_png(data: Array, tail: Array, length: int, header: Array) -> int:
 
 @kernel
 def read_headers(files: Ragged, lengths: Array) -> Array:
-    """int64 [files, 8]. Whatever is no plain JPEG or PNG has the kind OTHER.
+    """int64 [files, 9]. Whatever is no plain JPEG or PNG has the kind OTHER.
 
     A row that is shorter than its file's length holds the file's start and then its last TAIL bytes. Where those do not
     tell, the kind is UNDECIDED.
     """
-    headers = np.zeros((len(lengths), 8), np.int64)
+    headers = np.zeros((len(lengths), 9), np.int64)
     for row in range(len(headers)):
         given, header = files.values[files.bounds[row] : files.bounds[row + 1]], headers[row]
         whole = len(given) == lengths[row]

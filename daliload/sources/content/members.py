@@ -10,7 +10,7 @@ import stat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -40,7 +40,50 @@ _open: Any = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
 _pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
 _advise: Any = types.ExternalFunction("posix_fadvise", types.intc(types.intc, types.int64, types.int64, types.intc))
 _WILL_NEED = os.POSIX_FADV_WILLNEED
+_statx: Any = types.ExternalFunction("statx", types.intc(types.intc, types.uintp, types.intc, types.uintc, types.uintp))
+_EMPTY_PATH, _BASIC_FIELDS = 0x1000, 0x7FF
 _close: Any = types.ExternalFunction("close", types.intc(types.intc))
+
+
+class Stamp(NamedTuple):
+    """Tells a file from one that has replaced it."""
+
+    size: int
+    modified: int
+    inode: int
+    changed: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls(status.st_size, status.st_mtime_ns, status.st_ino & (2**63 - 1), status.st_ctime_ns)
+
+
+UNSTAMPED = Stamp(-1, 0, 0, 0)
+Location = tuple[str, Stamp]
+
+
+@kernel
+def same_file(stamp: Any, size: int, modified: int, inode: int, changed: int) -> bool:
+    """chmod moves the time of change, and some mounts renumber their inodes. Only both together mean another file."""
+    return stamp[0] == size and stamp[1] == modified and (stamp[2] == inode or stamp[3] == changed)
+
+
+@kernel
+def _open_stamped(path: Array, stamp: Array, status: Array) -> int:
+    """-1 for a file that is missing, or no longer the one that was stamped. `status` is room for a `struct statx`."""
+    descriptor = _open(path.ctypes.data, _READ_ONLY)
+    status[32] = 0  # an empty path
+    if (
+        descriptor < 0
+        or stamp[0] < 0
+        or _statx(descriptor, status[32:].ctypes.data, _EMPTY_PATH, _BASIC_FIELDS, status.ctypes.data)
+    ):
+        return descriptor
+    changed, modified = status[12] * 10**9 + (status[13] & 0xFFFFFFFF), status[14] * 10**9 + (status[15] & 0xFFFFFFFF)
+    if same_file(stamp, status[5], modified, status[4] & (2**63 - 1), changed):
+        return descriptor
+    _close(descriptor)
+    return -1
 
 
 @kernel
@@ -56,7 +99,15 @@ def _fill(descriptor: int, target: Array, offset: int) -> bool:
 
 @kernel
 def _read(
-    paths: Array, starts: Array, files: Array, offsets: Array, sizes: Array, data: Array, head: int, tail: int
+    paths: Array,
+    starts: Array,
+    stamps: Array,
+    files: Array,
+    offsets: Array,
+    sizes: Array,
+    data: Array,
+    head: int,
+    tail: int,
 ) -> tuple[Array, Array, Array]:
     """The values and bounds of a `Ragged` of members, and the rows that fell short.
 
@@ -66,7 +117,7 @@ def _read(
     for row in range(len(files)):
         bounds[row + 1] = bounds[row] + min(sizes[row], head + tail)
     values = np.empty(bounds[-1], np.uint8)
-    current, descriptor = -1, -1
+    current, descriptor, status = -1, -1, np.empty(33, np.int64)
     for row in np.argsort(files):
         target, offset, size = values[bounds[row] : bounds[row + 1]], offsets[row], sizes[row]
         skipped = size - len(target)
@@ -78,7 +129,7 @@ def _read(
                 if descriptor >= 0:
                     _close(descriptor)
                 current = files[row]
-                descriptor = _open(paths[starts[current] :].ctypes.data, _READ_ONLY)
+                descriptor = _open_stamped(paths[starts[current] :], stamps[current], status)
             if skipped:
                 _advise(descriptor, offset, size, _WILL_NEED)
                 whole = _fill(descriptor, target[:head], offset)
@@ -91,22 +142,31 @@ def _read(
 
 
 class Files:
-    """Paths in the form that the kernel takes. `restore(number, size)` brings back a file that a cache lost."""
+    """Paths in the form that the kernel takes.
 
-    def __init__(self, paths: Sequence[str], restore: Callable[[int, int], str] | None = None) -> None:
-        self.paths = paths
-        self.restore = restore
+    `restore(number, size)` brings back a file that a cache lost, or raises if the file has changed for good.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        restore: Callable[[int, int], Location] | None = None,
+        stamps: Any = None,
+    ) -> None:
+        self.paths, self.restore = paths, restore
         self.packed = Ragged.of_bytes([os.fsencode(path) + b"\0" for path in paths])
+        self.stamps = np.full((len(paths), 4), -1) if stamps is None else np.asarray(stamps, np.int64).reshape(-1, 4)
 
-    def extended(self, paths: Sequence[str]) -> "Files":
-        """These files, and then some that no cache can bring back."""
+    @classmethod
+    def joined(cls, pieces: Sequence["Files"]) -> "Files":
+        owners = [(files, number) for files in pieces for number in range(len(files.paths))]
+        paths = [path for files in pieces for path in files.paths]
+        stamps = np.concatenate([files.stamps for files in pieces]) if pieces else None
+        return cls(paths, lambda number, end: owners[number][0].again(owners[number][1], end), stamps)
 
-        def restore(number: int, end: int) -> str:
-            own = self.restore and number < len(self.paths)
-            return self.restore(number, end) if own and self.restore else joined[number]
-
-        joined = [*self.paths, *paths]
-        return Files(joined, restore)
+    def again(self, number: int, end: int) -> Location:
+        """Where to read a file after a read up to byte `end` has failed."""
+        return self.restore(number, end) if self.restore else (self.paths[number], Stamp(*self.stamps[number]))
 
 
 def file_size(path: str, name: str) -> int:
@@ -156,8 +216,11 @@ class Members:
         return replace(self, file=file, offset=offset, size=size, data=np.concatenate([self.data, added.values]))
 
     def portable(self) -> "Members":
-        """These members without the means to restore a file, which another process has no use for."""
-        return replace(self, files=Files(self.files.paths), data=self.data if (self.file < 0).any() else _NO_DATA)
+        """These members with only their own files, and no means to restore them, for another process."""
+        used, file = np.unique(self.file, return_inverse=True)
+        held, used = used[0] < 0, used[used >= 0]
+        files = Files([self.files.paths[number] for number in used.tolist()], None, self.files.stamps[used])
+        return replace(self, files=files, file=file - 1 if held else file, data=self.data if held else _NO_DATA)
 
     def take(self, rows: Any) -> "Members":
         return Members(self.files, self.file[rows], self.offset[rows], self.size[rows], self.encoding[rows], self.data)
@@ -167,7 +230,9 @@ class Members:
 
     def read_ends(self, head: int, tail: int) -> Ragged:
         """Each member's first `head` and last `tail` bytes, end to end; all of it, if it has no more."""
-        *contents, short = _read(*self.files.packed, self.file, self.offset, self.size, self.data, head, tail)
+        *contents, short = _read(
+            *self.files.packed, self.files.stamps, self.file, self.offset, self.size, self.data, head, tail
+        )
         out = Ragged(*contents)
         for number in dict.fromkeys(self.file[short].tolist()) if len(short) else ():
             rows = short[self.file[short] == number]
@@ -178,17 +243,22 @@ class Members:
     def _read_again(self, head: int, tail: int) -> Ragged:
         """For members of one file."""
         number, end = int(self.file[0]), int((self.offset + self.size).max())
-        path, first = self.files.paths[number], np.zeros_like(self.file)
+        first = np.zeros_like(self.file)
         # Several tries, since another process may evict a cached file between its return and the read.
         for _ in range(8):
-            path = self.files.restore(number, end) if self.files.restore else path
-            *contents, short = _read(*Files([path]).packed, first, self.offset, self.size, self.data, head, tail)
+            path, stamp = self.files.again(number, end)
+            one = Files([path], None, [stamp])
+            *contents, short = _read(*one.packed, one.stamps, first, self.offset, self.size, self.data, head, tail)
             if not len(short):
                 return Ragged(*contents)
         try:
             with open(path, "rb") as file:
                 size = file.seek(0, os.SEEK_END)
-            cause = f"it has {size} bytes, and its index reaches to {end}" if size < end else "the read failed"
+            cause = (
+                f"it has {size} bytes, and its index reaches to {end}"
+                if size < end
+                else "it has changed, or the read failed"
+            )
         except OSError as error:
             cause = str(error.strerror)
         raise DataError(f"{path} can no longer be read: {cause}. Restore the file, then resume the run.")

@@ -7,6 +7,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO, ClassVar
@@ -18,6 +19,7 @@ from daliload.base.arrays import Array
 from daliload.base.errors import DamageError, DataError, listed, printable
 from daliload.base.files import atomic, locked
 from daliload.base.processes import parallel_map, usable_cores
+from daliload.sources.content.members import UNSTAMPED, Location, Stamp
 from daliload.sources.formats.index import MAGIC, Index, Notes, read_notes
 from daliload.sources.formats.labels import Labels
 from daliload.sources.formats.rows import Rows
@@ -65,8 +67,13 @@ class Dataset(ABC):
         self._declared = Declared([])
         self._seen: dict[int, Notes] = {}
         self._extents: dict[int, tuple[int, int]] = {}
-        self._locations: dict[int, list[str]] = {}
+        self._stamps: dict[int, Stamp] = {}  # of the indexes, as they were verified
+        self._locations: dict[int, tuple[list[str], Array]] = {}
         self._said: set[object] = set()
+
+    def __getstate__(self) -> dict[str, object]:
+        """Another machine has a cache of its own."""
+        return {**self.__dict__, "_extents": {}, "_stamps": {}, "_locations": {}}
 
     @classmethod
     def takes(cls, thing: object) -> bool:
@@ -164,7 +171,9 @@ class Dataset(ABC):
         """The samples that a shard really has, and where its index has their cells."""
         if number not in self._extents:
             notes = self.notes(number)
-            self._extents[number] = notes.count, notes.rows_at
+            self._extents[number], self._stamps[number] = (notes.count, notes.rows_at), UNSTAMPED
+            with suppress(FileNotFoundError):
+                self._stamps[number] = Stamp.of(os.stat(self._index_path(number)))
         return self._extents[number]
 
     def left_out(self) -> LeftOut:
@@ -198,28 +207,38 @@ class Dataset(ABC):
         self._said.add(Inventory)
         self._warn_of(self.left_out())
 
-    def locations(self, number: int) -> list[str]:
-        """The paths of a shard's files, and last of its index. A remote one may have to be restored."""
+    def locations(self, number: int) -> tuple[list[str], Array]:
+        """The paths of a shard's files, and last of its index; and their stamps. Any may have to be restored."""
         if self.remote or number not in self._locations:
-            files = self.shards[number].files
-            self._locations[number] = [*map(self.storage.location, files), self._index_path(number)]
+            self.extent(number)
+            found = [
+                *map(self.storage.location, self.shards[number].files),
+                (self._index_path(number), self._stamps[number]),
+            ]
+            self._locations[number] = [path for path, _ in found], np.array([stamp for _, stamp in found], np.int64)
         return self._locations[number]
 
-    def restore(self, number: int, slot: int, needed: int) -> str:
-        """Bring back one of `locations` after a read up to byte `needed` fell short."""
+    def restore(self, number: int, slot: int, needed: int) -> Location:
+        """Bring back one of `locations` after a read up to byte `needed` has failed."""
         files = self.shards[number].files
         self._locations.pop(number, None)
         if slot == len(files):
-            self.notes(number)
-            return self._index_path(number)
+            self._extents.pop(number, None)
+            self.extent(number)
+            return self._index_path(number), self._stamps[number]
         self.storage.discard_if_damaged(files[slot], needed)
-        return self.storage.fetch(files[slot])
+        self.storage.fetch(files[slot])
+        return self.storage.location(files[slot])
 
     def cached_names(self, number: int) -> list[str]:
         """What a remote shard takes up among the downloads."""
         return [self._index_name(number)] if self.holds_values else [digest(file) for file in self.shards[number].files]
 
+    def is_at_hand(self, number: int) -> bool:
+        return not self.remote or all(os.path.exists(self.storage.downloads.path(n)) for n in self.cached_names(number))
+
     def fetch_ahead(self, number: int, keep: Collection[str]) -> None:
+        """Raises BlockingIOError if another process is at it."""
         if not (self.holds_values and self.storage.downloads.use(self._index_name(number))):
             for file in self.shards[number].files:
                 self.storage.fetch(file, keep)

@@ -11,7 +11,7 @@ import numpy as np
 
 from daliload.base.arrays import Array, kernel
 from daliload.base.errors import BadSample
-from daliload.sources.content.members import IN_FILE, Encoding, Files, Members, file_size
+from daliload.sources.content.members import IN_FILE, Encoding, Files, Location, Members, file_size
 from daliload.sources.formats.index import NO_CELL, OWN_SLOT
 
 if TYPE_CHECKING:
@@ -40,9 +40,10 @@ class Rows:
         extents = np.array([dataset.extent(number) for number in self._numbers])[which]
         self._stored, self._rows_at = rows < extents[:, 0], extents[:, 1]
         locations = [dataset.locations(number) for number in self._numbers]
-        self._starts = np.cumsum([0, *map(len, locations)])
+        self._starts = np.cumsum([0, *(len(paths) for paths, _ in locations)])
         self._first, self._own = self._starts[which], self._starts[which + 1] - 1
-        self._files = Files([path for paths in locations for path in paths], self._restore)
+        stamps = np.concatenate([stamps for _, stamps in locations])
+        self._files = Files([path for paths, _ in locations for path in paths], self._restore, stamps)
         self._lost: dict[tuple[int, str], str] = {}  # why a row's file of a field cannot be had
 
     def __len__(self) -> int:
@@ -124,7 +125,7 @@ class Rows:
                 size[row], encoding[row], self._lost[row, field] = 0, Encoding.MISSING, str(error)
             file[row], offset[row] = first + len(paths), 0
             paths.append(path)
-        return Members.in_files(self._files.extended(paths), file, offset, size, encoding)
+        return Members.in_files(Files.joined([self._files, Files(paths)]), file, offset, size, encoding)
 
     def _with_folder_labels(self, members: Members) -> Members:
         labels, rows = self.dataset.labels, (members.encoding == Encoding.MISSING).nonzero()[0].tolist()
@@ -160,6 +161,6 @@ class Rows:
     def _at(self, cells: Array) -> Members:
         return Members.in_files(self._files, *_unpack(np.ascontiguousarray(cells), self._first, self._own))
 
-    def _restore(self, file: int, needed: int) -> str:
+    def _restore(self, file: int, needed: int) -> Location:
         which = int(self._starts.searchsorted(file, "right")) - 1
         return self.dataset.restore(self._numbers[which], file - int(self._starts[which]), needed)

@@ -5,10 +5,10 @@ import re
 from functools import partial
 
 from daliload.base.errors import DamageError, listed
+from daliload.sources.content.tar import Listing, NotTarError, list_tar
 from daliload.sources.formats.index import Cell, Index, descriptor
 from daliload.sources.formats.join import Join, Member, split_name
 from daliload.sources.formats.named_files import NamedFiles
-from daliload.sources.formats.tar import Listing, NotTarError, list_tar
 from daliload.sources.locating.found import Shard
 from daliload.sources.storage.storage import File
 from daliload.sources.storage.urls import base_name, parent, shown

@@ -15,10 +15,12 @@ from daliload.sources.locating.layouts import Layouts
 from daliload.sources.locating.manifest import read_manifest
 from daliload.sources.locating.patterns import as_glob, expand_braces, normalised, split_brackets
 from daliload.sources.request import Request
+from daliload.sources.storage.storage import DESCRIBED, File
 from daliload.sources.storage.urls import base_name, is_remote, is_web, parent, shown
 
 _log = logging.getLogger("daliload")
 _Format = TypeVar("_Format", bound=Format)
+_TOO_MANY_TO_ASK = 1000  # a web server for each one's size
 _NAME_IT = "To read it too, list it in the source."
 
 
@@ -131,6 +133,8 @@ class _Discovery(Generic[_Format]):
         manifest = read_manifest(self._storage, paths[0])
         for shard in manifest.shards if manifest else ():
             self._groups.append((folders, [f"{path.rstrip('/')}/{shard.name}" for path in paths]))
+            if manifest and len(manifest.shards) > _TOO_MANY_TO_ASK:
+                self._storage.expect(File(self._groups[-1][1][0], shard.bytes, DESCRIBED + manifest.job))
         return bool(manifest)
 
     def _add_folder(self, folders: list[str], paths: list[str], *, settled: bool) -> None:

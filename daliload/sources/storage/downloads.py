@@ -1,6 +1,6 @@
 """A folder of downloads that stays under a size bound and that the processes of a node share.
 
-A file's modification time is its last use, and the least recently used goes first. A download in progress is
+A file's access time is its last use, and the least recently used goes first. A download in progress is
 `NAME.partial`, grown to its reserved size, so the folder's listing is the only account there is. One whose lock
 nobody holds was left by a killed job, and is removed.
 """
@@ -8,7 +8,7 @@ nobody holds was left by a killed job, and is removed.
 import errno
 import os
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,19 +55,35 @@ class Downloads:
     def use(self, name: str) -> bool:
         """Mark a file as just used. False if it is not there."""
         try:
-            now = time.time_ns()
-            os.utime(self.path(name), ns=(now, now))
+            os.utime(self.path(name), ns=(time.time_ns(), os.stat(self.path(name)).st_mtime_ns))
         except FileNotFoundError:
             return False
         except PermissionError:  # another user's download
             pass
         return True
 
-    def store(self, name: str, size: int | None, pieces: Iterable[bytes], keep: Collection[str] = ()) -> None:
-        """Write a file, unless another process has. `pieces` is only read if need be. `keep` must not be evicted."""
+    def progress(self) -> int:
+        """A number that changes as long as any download here gets bytes."""
+        with suppress(OSError):
+            return max((entry.stat().st_mtime_ns for entry in os.scandir(self._files)), default=0)
+        return 0
+
+    def store(
+        self,
+        name: str,
+        size: int | None,
+        pieces: Iterable[bytes],
+        keep: Collection[str] = (),
+        check: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """Write a file, unless another process has. `pieces` is only read if need be. `check` may refuse it.
+
+        With `keep`, the file is fetched ahead: those are not evicted for it, and BlockingIOError says that another
+        process is at it.
+        """
         for folder in (self._files, self._locks):
             folder.mkdir(parents=True, exist_ok=True)
-        with locked(self._locks / name):
+        with locked(self._locks / name, wait=not keep):
             if self.use(name):
                 return
             partial, written, reserved = self.path(name + _PARTIAL), 0, 0
@@ -84,6 +100,7 @@ class Downloads:
                         written += len(piece)
                     file.truncate(written)
                     os.fsync(file.fileno())
+                check(partial)
                 with locked(self._locks / "room"):
                     os.replace(partial, self.path(name))
                     self.use(name)
@@ -117,7 +134,7 @@ class Downloads:
                 status = entry.stat()
                 held += status.st_size
                 if not entry.name.endswith(_PARTIAL) and entry.name not in keep:
-                    candidates.append((status.st_mtime_ns, status.st_size, entry.path))
+                    candidates.append((status.st_atime_ns, status.st_size, entry.path))
         if held - sum(candidate[1] for candidate in candidates) > self.limit:
             return False
         for _, freed, path in sorted(candidates):

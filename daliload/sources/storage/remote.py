@@ -1,67 +1,47 @@
-"""Object stores, web servers and `pipe:` commands. A fault is retried and then raised, never taken for bad data."""
+"""Object stores, web servers and `pipe:` commands."""
 
-import logging
 import os
 import re
-import subprocess
-import tempfile
-import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from daliload.base.arrays import leaves
-from daliload.base.errors import DataError, require
-from daliload.sources.storage.downloads import CacheTooSmallError, NoRoomError
-from daliload.sources.storage.urls import is_web, scrubbed, shown
+from daliload.base.errors import require
+from daliload.sources.storage.pipes import read_pipe
+from daliload.sources.storage.retrying import Attempts, Patience
+from daliload.sources.storage.urls import is_web, shown
+from daliload.sources.storage.web import WebFile, changed
 
 _Result = TypeVar("_Result")
-_log = logging.getLogger("daliload")
+_Read = Callable[[int, int | None], Iterator[bytes]]
 _EXTRAS = {
     "s3": ("s3fs", "s3"),
     "gs": ("gcsfs", "gcs"),
     "gcs": ("gcsfs", "gcs"),
     "hf": ("huggingface_hub", "hf"),
 }
-_PIECE = 1 << 24
-_FIRST_PAUSE, _LONGEST_PAUSE, _STALL = 0.25, 30.0, 60
+_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime")
+_STALL = 60
+_RANGES = 4  # of one file at a time
+_LEAST_RANGE, _LARGEST_RANGE = 1 << 19, 1 << 23
 
 
-class NetworkError(DataError):
-    """A remote file could not be had. No sample is to blame, so none is skipped."""
-
-    def __init__(self, message: str, denied: bool = False) -> None:
-        super().__init__(message)
-        self.denied = denied
+def version_of(info: Mapping[str, Any]) -> str:
+    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
 
 
 class Remote:
-    def __init__(self, options: Mapping[str, Any] | None, retries: int) -> None:
-        self._options, self._retries = dict(options or {}), retries
+    """Makes each request, and makes it again if it fails."""
+
+    def __init__(self, options: Mapping[str, Any] | None, patience: Patience, timeout: float) -> None:
+        self._options, self._patience, self._timeout = dict(options or {}), patience, timeout
 
     def retry(self, url: str, action: Callable[[], _Result]) -> _Result:
-        """Run `action`, pausing twice as long after each failure. A missing file is final."""
         if not url.startswith("pipe:"):
             self._system(url)  # An unknown scheme or option is no network fault.
-        attempt = 0
-        while True:
-            try:
-                return action()
-            except (FileNotFoundError, DataError, NoRoomError, CacheTooSmallError):
-                raise
-            except Exception as error:  # Each back end has error classes of its own.
-                cause = scrubbed(f"{type(error).__name__}: {error}", self._secrets(url))
-                denied = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
-            if denied:
-                raise NetworkError(f"Access to {shown(url)} was refused ({cause}). Check the credentials.", denied)
-            if attempt == self._retries:
-                raise NetworkError(
-                    f"{shown(url)} could not be read in {attempt + 1} tries ({cause}). "
-                    "Check the connection and resume the run, or raise the source's `retries`."
-                )
-            pause = min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE)
-            _log.warning("Reading %s failed (%s); trying again in %.2g s.", shown(url), cause, pause)
-            time.sleep(pause)
-            attempt += 1
+        return self._attempts(url).run(action)
 
     def info(self, url: str) -> dict[str, Any] | None:
         """fsspec's description of a file or folder, or None if there is none."""
@@ -75,35 +55,104 @@ class Remote:
     def entries(self, folder: str) -> dict[str, dict[str, Any]]:
         """The URL and description of everything directly in a folder."""
         try:
-            found = self.retry(folder, lambda: self._system(folder).ls(folder, detail=True))
+            found = self._listing(folder, lambda system: system.ls(folder, detail=True))
         except FileNotFoundError:
             return {}
-        return {f"{folder.rstrip('/')}/{entry['name'].rstrip('/').rpartition('/')[2]}": entry for entry in found}
+        own = folder.partition("://")[2].strip("/")
+        return {
+            f"{folder.rstrip('/')}/{entry['name'].rstrip('/').rpartition('/')[2]}": entry
+            for entry in found
+            if entry["name"].strip("/") != own and not _is_marker(entry)
+        }
 
-    def glob(self, pattern: str) -> list[str]:
+    def glob(self, pattern: str) -> dict[str, dict[str, Any]]:
         scheme = pattern.partition("://")[0]
-        found = self.retry(pattern, lambda: self._system(pattern).glob(pattern))
-        return [name if "://" in name else f"{scheme}://{name}" for name in found]
+        found = self._listing(pattern, lambda system: system.glob(pattern, detail=True))
+        return {
+            name if "://" in name else f"{scheme}://{name}": own for name, own in found.items() if not _is_marker(own)
+        }
 
     def open(self, url: str) -> Any:
         """A file that can seek."""
         return self._system(url).open(url, "rb")
 
-    def stream(self, url: str, size: int | None) -> Iterator[bytes]:
-        """The file's bytes, from one attempt. Raises if fewer arrive than there are."""
-        received = 0
-        for piece in self._pipe(url) if url.startswith("pipe:") else self._pieces(url, size):
-            received += len(piece)
-            yield piece
-        if size is not None and received != size:
-            raise OSError(f"{received} bytes arrived, and the file has {size}")
+    def stream(self, url: str, size: int | None, version: str = "") -> Iterator[bytes]:
+        """The file's bytes. A transfer that breaks goes on where it broke, but a command is run only once."""
+        if url.startswith("pipe:"):
+            yield from read_pipe(url, self._timeout)
+            return
+        large = size is not None and size > 2 * _LEAST_RANGE
+        if is_web(url) or url.startswith("hf://"):
+            file = self.retry(url, lambda: self._web_file(url, size, version))
+            large = large and self.retry(url, file.has_ranges)
+            yield from self._in_ranges(url, file.read, size or 0) if large else self._resumed(url, file.read, 0, size)
+            return
 
-    def _pieces(self, url: str, size: int | None) -> Iterator[bytes]:
-        # Over HTTP, block size 0 makes one streamed request, and any `size` saves the request that asks for it.
-        options = {"block_size": 0, "size": size or 1} if is_web(url) else {"cache_type": "none"}
-        with self._system(url).open(url, "rb", **options) as file:
-            while piece := file.read(_PIECE):
-                yield piece
+        def read(start: int, end: int | None) -> Iterator[bytes]:
+            span = {"start": start, "end": end} if start or end != size else {}
+            yield self._system(url).cat_file(url, **span)
+
+        yield from self._in_ranges(url, read, size or 0) if large else self._resumed(url, read, 0, size)
+        if version and version_of(self.info(url) or {}) != version:
+            raise changed(url)
+
+    def _resumed(self, url: str, read: _Read, start: int, end: int | None) -> Iterator[bytes]:
+        attempts = self._attempts(url)
+        while start != end:
+            try:
+                for piece in read(start, end):
+                    if end is not None and start + len(piece) > end:
+                        raise changed(url)
+                    start += len(piece)
+                    if piece:
+                        attempts.progressed()
+                    yield piece
+                if end is None:
+                    return
+                if start < end:
+                    raise OSError(f"the reply ends at byte {start}, and not at {end}")
+            except Exception as error:  # Each back end has error classes of its own.
+                attempts.failed(error)
+
+    def _in_ranges(self, url: str, read: _Read, size: int) -> Iterator[bytes]:
+        """A store limits each connection far below what a node can take."""
+        step = min(max(-(-size // _RANGES), _LEAST_RANGE), _LARGEST_RANGE)
+        pool = ThreadPoolExecutor(_RANGES, "daliload-range")
+        pending: deque[Future[bytes]] = deque()
+        try:
+            for start in range(0, size, step):
+                pending.append(pool.submit(b"".join, self._resumed(url, read, start, min(start + step, size))))
+                if len(pending) == _RANGES:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _web_file(self, url: str, size: int | None, version: str) -> WebFile:
+        if is_web(url):
+            return WebFile(self._system(url), url, size, version, {})
+        from huggingface_hub.utils import build_hf_headers
+
+        hub = self._system(url)
+        address = hub.url(url)
+        return WebFile(_web_system(address, {"encoded": True}), address, size, "", build_hf_headers(token=hub.token))
+
+    def _attempts(self, url: str) -> Attempts:
+        return Attempts(url, self._patience, self._secrets(url))
+
+    def _listing(self, url: str, action: Callable[[Any], _Result]) -> _Result:
+        """fsspec would keep it, give it to later loaders, and search all of it for each file's size."""
+
+        def afresh() -> _Result:
+            (system := self._system(url)).invalidate_cache()
+            try:
+                return action(system)
+            finally:
+                if not url.startswith("hf://"):  # There a look-up would cost a request that the Hub counts.
+                    system.invalidate_cache()
+
+        return self.retry(url, afresh)
 
     def _info(self, url: str) -> dict[str, Any]:
         try:
@@ -117,17 +166,13 @@ class Remote:
     def _system(self, url: str) -> Any:
         import fsspec
 
-        scheme, options = url.partition("://")[0].lower(), self._options
+        scheme = url.partition("://")[0].lower()
         if scheme in _EXTRAS:
             require(*_EXTRAS[scheme], f"Reading {scheme}:// data")
-        if is_web(url):
-            import aiohttp
-
-            # aiohttp's default gives a whole download five minutes.
-            timeout = aiohttp.ClientTimeout(total=None, sock_connect=_STALL, sock_read=_STALL)
-            client = {"timeout": timeout, "trust_env": True, **options.get("client_kwargs", {})}
-            options = {"encoded": "?" in url, **options, "client_kwargs": client}
-        return fsspec.filesystem(scheme, **options)
+        if scheme in ("gs", "gcs"):
+            # gcsfs's default file system opens gRPC channels, which hang or crash a forked worker.
+            return require("gcsfs.core", "gcs", "Reading gs:// data").GCSFileSystem(**self._options)
+        return _web_system(url, self._options) if is_web(url) else fsspec.filesystem(scheme, **self._options)
 
     def _secrets(self, url: str) -> list[str]:
         """What a failing back end or command might repeat of its credentials."""
@@ -136,17 +181,17 @@ class Remote:
             words += re.split(r"[\s'\"=:&?]+", url)[2:]
         return sorted((word for word in words if len(word) >= 6 and word not in shown(url)), key=len, reverse=True)
 
-    def _pipe(self, url: str) -> Iterator[bytes]:
-        # A shell command is what `pipe:` means. It only ever comes from the user's own `source`.
-        with (
-            tempfile.TemporaryFile() as errors,
-            subprocess.Popen(
-                url[5:], shell=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors
-            ) as run,
-        ):
-            assert run.stdout
-            while piece := run.stdout.read(_PIECE):
-                yield piece
-            if run.wait():
-                errors.seek(0)
-                raise OSError(f"exit status {run.returncode}: {errors.read()[-300:].decode(errors='replace').strip()}")
+
+def _web_system(url: str, options: Mapping[str, Any]) -> Any:
+    import aiohttp
+    import fsspec
+
+    # aiohttp would give a whole download five minutes, and quote a redirect's signature anew.
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=_STALL, sock_read=_STALL)
+    client = {"timeout": timeout, "trust_env": True, "requote_redirect_url": False, **options.get("client_kwargs", {})}
+    return fsspec.filesystem("http", **{"encoded": "?" in url, **options, "client_kwargs": client})
+
+
+def _is_marker(entry: Mapping[str, Any]) -> bool:
+    """An empty object by which a console or Hadoop shows a folder."""
+    return entry["type"] == "file" and entry["name"].endswith(("/", "_$folder$"))

@@ -4,9 +4,11 @@ import glob
 import hashlib
 import logging
 import os
+import socket
 import stat
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -15,21 +17,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
 
-from daliload.base.errors import DataError, parse_bytes
+from daliload.base.errors import DamageError, DataError, parse_bytes
 from daliload.base.files import atomic, locked
+from daliload.base.waiting import TIMEOUT
 from daliload.sources.content.gzip_streams import GZIP_HEAD, gunzipped, is_gzip
+from daliload.sources.content.members import UNSTAMPED, Location, Stamp, same_file
+from daliload.sources.content.wholeness import flaw_of
 from daliload.sources.storage.downloads import Downloads, cache_error
-from daliload.sources.storage.remote import NetworkError, Remote
-from daliload.sources.storage.urls import is_remote, is_web, shown
+from daliload.sources.storage.remote import Remote, version_of
+from daliload.sources.storage.retrying import NetworkError, Patience
+from daliload.sources.storage.urls import base_name, is_remote, is_web, parent, shown, unsigned
 
 if TYPE_CHECKING:
     from daliload.sources.source import Source
 
 _log = logging.getLogger("daliload")
 _Result = TypeVar("_Result")
+DESCRIBED = "described:"  # begins a version that is not the server's own
 _LFS_POINTER = b"version https://git-lfs"
-_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime")
+_RETRIES, _RETRY_SECONDS = 6, 600.0
+_WORTH_A_LISTING = 16  # files of one remote folder
 
 
 def digest(*things: object) -> str:
@@ -44,6 +53,9 @@ class File(NamedTuple):
     size: int | None
     version: str
 
+    def __repr__(self) -> str:
+        return repr((unsigned(self.url), self.size, self.version))
+
 
 class Storage:
     """Lists files, and gives a local path for each: its own, or that of a download or an unpacked copy."""
@@ -51,13 +63,26 @@ class Storage:
     def __init__(self, source: "Source") -> None:
         self.cache = _cache_folder(source.cache_dir)
         self.downloads = Downloads(self.cache / "downloads", parse_bytes("cache_size", source.cache_size))
-        self.remote = Remote(source.storage_options, source.retries)
+        seconds = source.retry_seconds
+        if seconds is None:
+            seconds = _RETRY_SECONDS if source.retries == _RETRIES else 0.0
+        self.remote = Remote(source.storage_options, Patience(source.retries, seconds), source.timeout or TIMEOUT)
+        self._listed: dict[str, File | None] = {}  # what listings have said of remote files
+        self._stamps: dict[str, Stamp] = {}  # of local files, as this machine first saw them
+        self._machine = socket.gethostname()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_listed": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Another machine may have a copy of the files."""
+        here = socket.gethostname()
+        self.__dict__ = state if state["_machine"] == here else {**state, "_stamps": {}, "_machine": here}
 
     def stat(self, url: str) -> File | None:
         """None for a folder, and for what does not exist."""
         if is_remote(url):
-            info = self.remote.info(url)
-            return _remote_file(url, info) if info else None
+            return self._listed[url] if url in self._listed else _remote_file(url, self.remote.info(url))
         try:
             status = os.stat(url)
         except (FileNotFoundError, NotADirectoryError):
@@ -66,20 +91,35 @@ class Storage:
             raise DataError(f"{url} cannot be read: {error.strerror}.") from None
         if not stat.S_ISREG(status.st_mode):
             return None
+        self._stamps.setdefault(url, Stamp.of(status))
         return File(url, status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
 
     def stat_all(self, urls: Sequence[str]) -> list[File | None]:
         if not any(map(is_remote, urls)):
             return list(map(self.stat, urls))
+        unlisted = [url for url in urls if url not in self._listed and not is_web(url) and not url.startswith("pipe:")]
+        for folder, count in Counter(map(parent, filter(is_remote, unlisted))).items():
+            if count > _WORTH_A_LISTING:
+                try:
+                    self.entries(folder)
+                except NetworkError as error:
+                    if not error.denied:  # A bucket may give files that it does not list.
+                        raise
         with ThreadPoolExecutor(16) as pool:
-            return list(pool.map(self.stat, urls))
+            rest = [url for url in urls if url not in self._listed]
+            found = dict(zip(rest, pool.map(self.stat, rest), strict=True))
+        return [found[url] if url in found else self._listed[url] for url in urls]
+
+    def expect(self, file: File) -> None:
+        """Take a remote file as someone has described it, without asking its server."""
+        self._listed[file.url] = file
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         """The files and the folders in a folder, sorted. Both are empty if it is no folder."""
         if is_web(folder) or folder.startswith("pipe:"):
             kinds = {}
         elif is_remote(folder):
-            kinds = {url: info["type"] == "directory" for url, info in self.remote.entries(folder).items()}
+            kinds = {url: file is None for url, file in self._noted(self.remote.entries(folder)).items()}
         else:
             try:
                 kinds = {entry.path: entry.is_dir() for entry in os.scandir(folder)} if os.path.isdir(folder) else {}
@@ -89,13 +129,15 @@ class Storage:
         return [url for url in names if not kinds[url]], [url for url in names if kinds[url]]
 
     def glob(self, pattern: str) -> list[str]:
-        return sorted(self.remote.glob(pattern) if is_remote(pattern) else glob.glob(pattern, recursive=True))
+        return sorted(
+            self._noted(self.remote.glob(pattern)) if is_remote(pattern) else glob.glob(pattern, recursive=True)
+        )
 
     def read_small(self, url: str) -> bytes | None:
         """A manifest's content, or None if there is none."""
         try:
             if is_remote(url):
-                return self.remote.retry(url, lambda: b"".join(self.remote.stream(url, None)))
+                return b"".join(self.remote.stream(url, None))
             return Path(url).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -104,23 +146,23 @@ class Storage:
                 return None
             raise
 
-    def location(self, file: File) -> str:
+    def location(self, file: File) -> Location:
         """Where `fetch` puts a file, without fetching it. A remote file counts as just used."""
         if is_remote(file.url):
-            self.downloads.use(digest(file))
-            return self.downloads.path(digest(file))
-        unpacked = self._unpacked_path(file)
-        return str(unpacked) if unpacked.exists() else file.url
+            self.downloads.use(name := digest(file))
+            return self.downloads.path(name), UNSTAMPED
+        if (unpacked := self._unpacked_path(file)).exists():
+            return str(unpacked), UNSTAMPED
+        if file.url not in self._stamps:
+            self.stat(file.url)
+        return file.url, self._stamps.get(file.url, UNSTAMPED)
 
     def fetch(self, file: File, keep: Collection[str] = ()) -> str:
         """The path of the file's content on a local disk, gunzipped. Downloading does not evict `keep`."""
         if is_remote(file.url):
             self._download(file, keep)
             return self.downloads.path(digest(file))
-        now = self.stat(file.url)
-        if now is None or now.size != file.size:
-            change = f"has changed from {file.size} to {now.size} bytes" if now else "has vanished"
-            raise DataError(f"{file.url} {change} since the loader started. Restore it, then resume the run.")
+        self._check_unchanged(file)
         try:
             with open(file.url, "rb") as stored:
                 if not is_gzip(stored.read(GZIP_HEAD)):
@@ -191,7 +233,7 @@ class Storage:
     def discard_if_damaged(self, file: File, needed: int) -> None:
         """Remove the cache's copy of a file if it is shorter than its index says."""
         with suppress(FileNotFoundError):
-            if os.path.getsize(self.location(file)) < needed:
+            if os.path.getsize(self.location(file)[0]) < needed:
                 self.discard(file)
 
     def lock_for(self, name: str) -> Path:
@@ -199,6 +241,22 @@ class Storage:
             (self.cache / "locks").mkdir(parents=True, exist_ok=True)
             os.close(os.open(self.cache / "locks" / name, os.O_CREAT | os.O_RDWR, 0o666))
         return self.cache / "locks" / name
+
+    def _noted(self, entries: dict[str, dict[str, Any]]) -> dict[str, File | None]:
+        self._listed |= (files := {url: _remote_file(url, info) for url, info in entries.items()})
+        return files
+
+    def _check_unchanged(self, file: File) -> None:
+        now = self.stat(file.url)
+        if now is None:
+            change = "has vanished"
+        elif now.size != file.size:
+            change = f"has changed from {file.size} to {now.size} bytes"
+        elif not same_file(np.array(self._stamps[file.url]), *Stamp.of(os.stat(file.url))):
+            change = "has changed"
+        else:
+            return
+        raise DataError(f"{file.url} {change} since the loader started. Restore it, then resume the run.")
 
     def _unpacked_path(self, file: File) -> Path:
         return self.cache / "unpacked" / digest("unpacked", file)
@@ -212,16 +270,28 @@ class Storage:
         """A gzip stream that is cut off is kept as far as it goes, unless the download itself may have been cut."""
         try:
             yield from gunzipped(pieces, shown(file.url))
+        except DamageError as error:
+            if file.size is None:  # Only a download of the right length is known to be the file itself.
+                raise OSError(str(error)) from None
+            raise
         except EOFError:
             if file.size is None and is_web(file.url):
                 raise
             self._note_damage(file, f"{shown(file.url)} is incomplete: its gzip stream is cut off")
 
     def _download(self, file: File, keep: Collection[str]) -> None:
+        def check(path: str) -> None:
+            # An object store gives what it holds, and a command says by its status whether it has finished.
+            if not is_web(file.url) and not file.url.startswith("pipe:"):
+                return
+            if flaw := flaw_of(path, base_name(file.url), may_be_cut=is_web(file.url) and file.size is None):
+                raise OSError(flaw)
+
         def attempt() -> None:
-            self.downloads.store(
-                digest(file), file.size, self._unpacked(self.remote.stream(file.url, file.size), file), keep
-            )
+            version = "" if file.version.startswith(DESCRIBED) else file.version
+            pieces = self._unpacked(self.remote.stream(file.url, file.size, version), file)
+            with self.writing():
+                self.downloads.store(digest(file), file.size, pieces, keep, check)
 
         try:
             if not self.downloads.use(digest(file)):
@@ -230,9 +300,8 @@ class Storage:
             raise NetworkError(f"{shown(file.url)} has vanished. Restore it, then resume the run.") from None
 
 
-def _remote_file(url: str, info: dict[str, Any]) -> File | None:
-    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
-    return File(url, info.get("size"), version) if info["type"] == "file" else None
+def _remote_file(url: str, info: dict[str, Any] | None) -> File | None:
+    return File(url, info.get("size"), version_of(info)) if info and info["type"] == "file" else None
 
 
 def _cache_folder(chosen: str | os.PathLike[str] | None) -> Path:

@@ -4,6 +4,12 @@ import re
 from urllib.parse import unquote
 
 _SCHEME = re.compile(r"[a-z][a-z0-9+]*://", re.IGNORECASE)
+# The parameters of S3, Google Cloud, CloudFront and Azure
+_SIGNATURE = re.compile(
+    r"(x-(amz|goog|oss)-[\w-]+|\w*signature|expires|policy|key-pair-id|\w*accesskeyid|googleaccessid|(access_)?token"
+    r"|sig|s[eptvr]|spr|sk\w+)=",
+    re.IGNORECASE,
+)
 _PIPED_FILE = re.compile(r"([\w@+=-]+/)?[\w.@+-]+\.(tar(\.gz)?|tgz|parquet|tfrecords?[\w-]*)(?![\w.])")
 
 
@@ -23,6 +29,14 @@ def shown(url: str) -> str:
     if not is_remote(url):
         return url
     return re.sub(r"://[^/]*@", "://", url.partition("?")[0] if is_web(url) else url, count=1)
+
+
+def unsigned(url: str) -> str:
+    """Without what a new signature on the same object changes."""
+    if not is_web(url):
+        return url
+    kept = [part for part in url.partition("?")[2].split("&") if part and not _SIGNATURE.match(part)]
+    return "?".join([shown(url), "&".join(kept)]) if kept else shown(url)
 
 
 def base_name(url: str) -> str:

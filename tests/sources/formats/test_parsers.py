@@ -20,8 +20,8 @@ from daliload.sources.content import image_headers as h
 from daliload.sources.content.images import inspect_images
 from daliload.sources.content.members import Files, Members
 from daliload.sources.content.npy import read_alike, read_array
+from daliload.sources.content.tar import NotTarError, list_tar
 from daliload.sources.content.values import gunzip
-from daliload.sources.formats.tar import NotTarError, list_tar
 from tests.builders import encoded, npy, photo, read, write_tar
 
 names = st.text("abcXYZ019 _-é漢", min_size=1, max_size=70).map(lambda name: f"k{name}")

@@ -13,7 +13,7 @@ import pytest
 import daliload
 from daliload import DataError, Source
 from daliload.base.processes import parallel_map
-from daliload.sources.storage import remote
+from daliload.sources.storage import retrying
 from tests.builders import Numbers, assert_same, joined, labelled, load, read, wait_until, write_tar
 from tests.servers import s3_server, web_server
 
@@ -42,7 +42,7 @@ def local(folder):
 
 @pytest.fixture
 def server(folder, monkeypatch):
-    monkeypatch.setattr(remote, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retrying, "_FIRST_PAUSE", 0.001)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with web_server(folder) as running:
         yield running
@@ -160,7 +160,9 @@ def test_two_nodes_with_lanes_download_their_own_shards_into_a_bounded_cache(ser
     finally:
         done.set()
         watcher.join()
-    assert sum(server.sent.values()) <= 1.2 * sum(path.stat().st_size for path in folder.iterdir())
+    assert sum(server.sent.values()) <= 1.3 * sum(
+        path.stat().st_size for path in folder.iterdir()
+    )  # with the next pass's first windows
     assert 0 < peak[0] <= limit
 
 

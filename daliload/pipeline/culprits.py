@@ -1,0 +1,69 @@
+"""Keeps undecodable images from failing the pipeline, each of which would cost several batches and a rebuild.
+
+Other decoders only point out suspects. DALI's own has the last word, so the stream does not depend on what a process
+has met before.
+"""
+
+import hashlib
+from collections.abc import Mapping
+
+from daliload.base.arrays import Array
+from daliload.pipeline.probe import CAUSE, Failures, judged_on_cpu, undecodable
+from daliload.pipeline.runner import Setup
+from daliload.pixels.views import Input
+from daliload.sources.content.soundness import fails_in_pillow, has_unusable_tables, is_jpeg
+
+_Images = Mapping[Input, list[Array]]
+_FEW = 0.1  # the share of a batch that may be decoded twice
+_REMEMBERED = 1_000_000
+
+
+class Culprits:
+    """Does nothing until the first failure, so sound data pays nothing."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.active = False
+        self._setup = setup
+        self._sizes: set[int] = set()  # of the images that have failed
+        self._failures: set[bytes] = set()
+
+    def foreseen(self, table: Array, encoded: _Images) -> Failures:
+        found: Failures = {}
+        for wanted, images in encoded.items():
+            jpegs = list(map(is_jpeg, images))
+            few = jpegs.count(False) <= max(1, _FEW * len(images))
+            for row, image in enumerate(images):
+                suspect = has_unusable_tables(image) if jpegs[row] else few and fails_in_pillow(image)
+                if (suspect or len(image) in self._sizes) and self._fails(table[row], wanted, image, anywhere=suspect):
+                    found.setdefault(row, (wanted.field, CAUSE))
+        return found
+
+    def blamed(self, table: Array, encoded: _Images) -> Failures:
+        """For a batch that has failed."""
+        self.active = True
+        if found := self.foreseen(table, encoded):
+            return found
+        found = undecodable(self._setup, table, encoded)
+        for wanted, images in encoded.items():
+            for row in (row for row, (field, _) in found.items() if field == wanted.field):
+                self._remember(images[row], self._name(table[row], wanted, images[row], anywhere=False))
+        return found
+
+    def _fails(self, parameters: Array, wanted: Input, image: Array, *, anywhere: bool) -> bool:
+        name = self._name(parameters, wanted, image, anywhere=anywhere and is_jpeg(image))
+        if name not in self._failures and judged_on_cpu(self._setup, parameters[None], {wanted: [image]}):
+            self._remember(image, name)
+        return name in self._failures
+
+    def _name(self, parameters: Array, wanted: Input, image: Array, *, anywhere: bool) -> bytes:
+        """On the CPU, a crop need not reach the damage. A JPEG with unusable tables fails `anywhere`."""
+        start, digest = self._setup.columns.regions[wanted], hashlib.blake2b(image.data, digest_size=16)
+        if not anywhere and not self._setup.gpu:
+            digest.update(parameters[start : start + 4].tobytes())
+        return digest.digest()
+
+    def _remember(self, image: Array, name: bytes) -> None:
+        if len(self._failures) >= _REMEMBERED:
+            self._failures.clear()
+        self._failures.add(name)
+        self._sizes.add(len(image))

@@ -1,0 +1,57 @@
+"""What other decoders than DALI's make of an image."""
+
+import io
+import warnings
+
+import numpy as np
+from PIL import Image
+
+from daliload.base.arrays import Array, Ragged
+from daliload.sources.content import image_headers as h
+
+# What libjpeg-turbo's simple interface cannot do, in a JPEG that is sound.
+_LIMITS = ("subsampling", "Unsupported color conversion", "colorspace")
+
+
+def is_jpeg(image: Array) -> bool:
+    return image[:2].tobytes() == b"\xff\xd8"
+
+
+def jpeg_damage(image: Array | bytes, *, strict: bool = True) -> str | None:
+    """libjpeg-turbo's complaint. Unless it is `strict`, it paints over damage in the body, as all decoders do."""
+    import simplejpeg  # Only here, so that a GPU's path does without it.
+
+    try:
+        # The smallest scale still reads every bit.
+        simplejpeg.decode_jpeg(image, min_height=1, min_width=1, strict=strict)
+    except ValueError as error:
+        return None if any(limit in str(error) for limit in _LIMITS) else str(error)
+    return None
+
+
+def has_unusable_tables(image: Array) -> bool:
+    """Decodes a JPEG as if it had 8 x 8 pixels."""
+    header = h.read_headers(Ragged(image, np.array([0, len(image)])), np.array([len(image)]))[0]
+    if header[h.KIND] != h.JPEG:
+        return False
+    start = bytearray(image[: header[h.SCAN] + 2048].data)
+    start[header[h.FRAME] + 5 : header[h.FRAME] + 9] = 0, 8, 0, 8
+    try:
+        return jpeg_damage(bytes(start) + b"\xff\xd9", strict=False) is not None
+    except ImportError:
+        return False
+
+
+def fails_in_pillow(image: Array) -> bool:
+    """For PNG and WebP, the other formats that DALI is given as they are stored."""
+    if image[:1].tobytes() not in (b"\x89", b"R"):
+        return False
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(io.BytesIO(image.data), formats=["PNG", "WEBP"]) as own,
+        ):
+            own.load()
+    except Exception:  # Each of Pillow's plugins has errors of its own.
+        return True
+    return False

@@ -1,0 +1,58 @@
+"""Lists of keys, and files with a key on each line. A tab and a shard's name may follow a key that is not unique."""
+
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from daliload.sources.storage.storage import digest
+from daliload.sources.storage.urls import base_name
+
+
+def key_line(key: str, shard: str | None = None) -> str:
+    """A key that a line could not hold is written as a JSON string."""
+    line = key if key.isprintable() and key == key.strip() and not key.startswith('"') else json.dumps(key)
+    return line if shard is None else f"{line}\t{base_name(shard)}"
+
+
+class KeyList:
+    def __init__(self, setting: str, given: Any) -> None:
+        if isinstance(given, str | os.PathLike):
+            entries = [_entry(line) for line in _lines(setting, given) if line.strip()]
+        elif isinstance(given, Iterable) and not isinstance(given, bytes):
+            entries = [(str(key.item() if hasattr(key, "item") else key), None) for key in given]
+        else:
+            raise ValueError(f"{setting} must be a list of keys, or a file with one on each line, not {given!r}.")
+        self._anywhere = {key for key, shard in entries if shard is None}
+        self._placed = {(key, shard) for key, shard in entries if shard is not None}
+
+    def __len__(self) -> int:
+        return len(self._anywhere) + len(self._placed)
+
+    @property
+    def digest(self) -> str:
+        return digest(sorted(self._anywhere), sorted(self._placed))
+
+    def has(self, key: str, shard: str) -> bool:
+        return key in self._anywhere or (bool(self._placed) and (key, base_name(shard)) in self._placed)
+
+
+def _lines(setting: str, path: str | os.PathLike[str]) -> list[str]:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            content = file.read()
+    except OSError as error:
+        raise ValueError(
+            f"{setting}={os.fspath(path)!r} cannot be read: {error.strerror}. Give a file of keys, or a list of them."
+        ) from None
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    return content.decode(encoding, "surrogateescape").replace("\r", "\n").split("\n")
+
+
+def _entry(line: str) -> tuple[str, str | None]:
+    key, _, shard = map(str.strip, line.strip().partition("\t"))
+    if key.startswith('"'):
+        with suppress(ValueError):
+            key = json.loads(key)
+    return key, shard or None

@@ -1,0 +1,244 @@
+"""Remote storage as it behaves on a bad day."""
+
+import errno
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import fsspec
+import psutil
+import pytest
+
+import daliload
+from daliload import DataError, Source
+from daliload.base.files import locked
+from daliload.sources.storage import remote, retrying
+from daliload.sources.storage.storage import Storage, digest
+from tests.builders import Numbers, labels, load, numbered, wait_until, warnings, write_shards, write_tar
+from tests.servers import s3_server, web_server
+
+SHARDS, ALL = "shard-{000..003}.tar", list(range(16))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Pauses take no time, and are added up."""
+    own = SimpleNamespace(pauses=[], monotonic=time.monotonic, time=time.time)
+    own.sleep = own.pauses.append
+    monkeypatch.setattr(retrying, "time", own)
+    return own
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch, clock):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("DALILOAD_CACHE", str(tmp_path / "cache"))
+    with web_server(write_shards(tmp_path / "data", [4] * 4, numbered)) as running:
+        yield running
+
+
+def numbers(source, **options):
+    return labels(source, Numbers(), **options)
+
+
+def gets(server, name):
+    return [headers for method, path, headers in server.requests if method == "GET" and name in path]
+
+
+def test_a_stream_outlasts_an_outage_of_two_minutes_and_gives_up_after_ten(server, clock):
+    with load(
+        Source(f"{server.url}/{SHARDS}", samples_per_shard=4), Numbers(), shuffle=False, shuffle_window=1
+    ) as loader:
+        server.route = lambda _: 503 if sum(clock.pauses) < 120 else None
+        assert [label for batch in loader for label in batch["label"].tolist()] == ALL
+    assert sum(clock.pauses) >= 120
+    assert len(set(clock.pauses)) == len(clock.pauses)
+    clock.pauses.clear()
+    server.route = lambda _: 503
+    with pytest.raises(DataError, match="could not be read"):
+        load(f"{server.url}/shard-000.tar")
+    assert 600 <= sum(clock.pauses) < 640
+
+
+def test_retry_after_is_honoured(server, clock):
+    server.faults["shard-000.tar"] = ["drop", (429, {"Retry-After": 77})]
+    assert numbers(f"{server.url}/{SHARDS}") == ALL
+    assert 77 <= max(clock.pauses) < 78
+
+
+def test_a_broken_download_goes_on_where_it_broke(server):
+    server.ranges, server.faults["shard-000.tar"] = True, ["drop"] * 9
+    assert numbers(Source(f"{server.url}/{SHARDS}", retries=1)) == ALL
+    assert server.sent["shard-000.tar"] == os.path.getsize(f"{server.folder}/shard-000.tar")
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_large_shard_comes_in_ranges_if_its_server_has_them(server, ranges):
+    write_tar(f"{server.folder}/large.tar", {"0.bin": os.urandom(3 << 20)} | numbered(range(4)))
+    server.ranges = ranges
+    assert numbers(f"{server.url}/large.tar") == [0, 1, 2, 3]
+    assert len(gets(server, "large")) == (5 if ranges else 2)
+
+
+@pytest.mark.parametrize("reply", ["drop", b"<html>Please log in</html>", b'{"error": "busy"}' * 100, b""])
+def test_a_reply_without_a_length_is_kept_only_if_it_is_whole(server, reply):
+    source, server.lengths = Source(f"{server.url}/{SHARDS}", samples_per_shard=4), False
+    with load(source, Numbers(), shuffle=False, on_error="raise") as loader:
+        server.faults["shard-002.tar"] = [reply] * 3
+        assert [label for batch in loader for label in batch["label"].tolist()] == ALL
+    assert not server.faults["shard-002.tar"]
+
+
+def test_a_shard_that_changes_on_its_server_is_never_mixed_with_the_old_one(server):
+    server.headers["ETag"] = '"1"'
+    with load(Source(f"{server.url}/{SHARDS}", samples_per_shard=4), Numbers()) as loader:
+        server.headers["ETag"] = '"2"'
+        with pytest.raises(DataError, match="has changed since the loader started"):
+            list(loader)
+
+
+def test_a_redirects_signature_stays_as_it_is_and_gets_no_credentials(server):
+    signature = "?Signature=a%2Fb%7Ec%3D&name=x%20y%2A"
+    with web_server(server.folder) as store:
+        store.route = lambda request: None if request.path.endswith(signature) else 403
+        server.route = lambda request: (302, {"Location": store.url + request.path + signature})
+        assert numbers(Source(f"{server.url}/{SHARDS}", storage_options={"headers": {"Authorization": "dummy"}})) == ALL
+    assert not any(headers["Authorization"] for _, _, headers in store.requests)
+
+
+def test_a_new_signature_finds_the_cache_and_another_object_does_not(server):
+    for query in ("X-Amz-Signature=1&X-Amz-Date=1", "X-Amz-Signature=2&X-Amz-Date=2", "versionId=2"):
+        assert numbers(f"{server.url}/shard-000.tar?{query}") == [0, 1, 2, 3]
+    assert len(gets(server, "shard-000")) == 2
+
+
+def test_a_rank_passes_over_a_shard_that_another_is_fetching(server):
+    source = Source(f"{server.url}/{SHARDS}", samples_per_shard=4)
+    storage = Storage(source)
+    (storage.cache / "downloads/locks").mkdir(parents=True)
+    held = [storage.cache / "downloads/locks" / digest(storage.stat(f"{server.url}/shard-00{n}.tar")) for n in (0, 1)]
+    with ThreadPoolExecutor(1) as rank:
+        with locked(held[0]), locked(held[1]):
+            result = rank.submit(numbers, source)
+            wait_until(lambda: {"shard-002.tar", "shard-003.tar"} <= server.sent.keys(), 30)
+        assert result.result() == ALL
+
+
+def test_the_next_epochs_first_window_is_fetched_before_this_one_ends(server):
+    source, options = Source(f"{server.url}/{SHARDS}", samples_per_shard=4), {"shuffle_window": 1, "epoch_size": 16}
+    with load(source, Numbers(), batch_size=1, shuffle=False, **options) as loader:
+        loader.load_state_dict(loader.state_dict() | {"offset": 12})
+        next(iter(loader))
+        wait_until(lambda: "shard-000.tar" in server.sent, 30)
+
+
+def test_s3_is_listed_once_for_a_brace_pattern_and_its_folder_markers_are_dropped(tmp_path, monkeypatch, caplog):
+    folder = write_shards(tmp_path / "data", [1] * 20, numbered)
+    with s3_server() as options:
+        (store := fsspec.filesystem("s3", **options)).mkdir("marked")
+        store.put(folder, "marked/train", recursive=True)
+        for marker in ("train/", "train_$folder$"):
+            store.call_s3("put_object", Bucket="marked", Key=marker, Body=b"")
+        for path in ("", "/train", "/train/*", "/train/shard-{000..019}.tar"):
+            source = Source(f"s3://marked{path}", storage_options=options, cache_dir=tmp_path, samples_per_shard=1)
+            with monkeypatch.context() as patch:
+                patch.delattr(remote.Remote, "info")
+                loader = load(source, Numbers(), shuffle=False, batch_size=20)
+            assert next(iter(loader))["label"].tolist() == list(range(20))
+    assert not warnings(caplog)
+
+
+def test_google_cloud_storage_through_the_plain_file_system(server):
+    import gcsfs.core
+
+    def item(name):
+        return {
+            "name": name,
+            "bucket": "b",
+            "size": str(os.path.getsize(f"{server.folder}/{name}")),
+            "etag": "1",
+            "generation": "1",
+        }
+
+    def route(request):
+        url, names = urlsplit(request.path), sorted(os.listdir(server.folder))
+        name, prefix = unquote(url.path.partition("/o/")[2]), parse_qs(url.query).get("prefix", [""])[0]
+        if name and name not in names:
+            return 404
+        if "alt=media" in url.query:
+            with open(f"{server.folder}/{name}", "rb") as file:
+                return 200, {}, file.read()
+        listing = {"kind": "storage#objects", "items": [item(own) for own in names if own.startswith(prefix)]}
+        return 200, {"Content-Type": "application/json"}, json.dumps(item(name) if name else listing).encode()
+
+    source, server.route = (
+        Source("gs://b", storage_options={"token": "anon", "endpoint_url": server.url, "project": "dummy"}),
+        route,
+    )
+    assert type(Storage(source).remote._system("gs://b")) is gcsfs.core.GCSFileSystem
+    assert numbers(source, num_workers=1, batch_size=4) == ALL
+    server.route = lambda _: 403
+    with pytest.raises(DataError, match=r"Access to gs://b.* was refused"):
+        load(source)
+
+
+def test_the_hub_is_asked_once_for_a_shard_and_its_refusal_is_recognised(server):
+    write_tar(f"{server.folder}/large.tar", {"0.bin": os.urandom(3 << 20)} | numbered(range(4)))
+    entry = {"type": "file", "path": "large.tar", "oid": "1", "size": os.path.getsize(f"{server.folder}/large.tar")}
+
+    def route(request):
+        if "/resolve/" in request.path:
+            return (302, {"Location": f"{server.url}/large.tar"}) if "large" in request.path else 404
+        content = (
+            [entry] if "/tree/" in request.path or "paths-info" in request.path else {"id": "o/n", "sha": "0" * 40}
+        )
+        return 200, {"Content-Type": "application/json"}, json.dumps(content).encode()
+
+    with web_server(server.folder) as hub:
+        hub.route, server.ranges = route, True
+        options = {"endpoint": hub.url, "token": "dummy-token"}
+        assert numbers(Source("hf://datasets/o/n", storage_options=options)) == [0, 1, 2, 3]
+        assert [headers["Authorization"] for headers in gets(hub, "large.tar")] == ["Bearer dummy-token"]
+        assert len(gets(server, "large.tar")) == 5
+        hub.route = lambda _: (403, {"X-Error-Code": "GatedRepo"})
+        with pytest.raises(DataError, match="was refused"):
+            load(Source("hf://datasets/o/gated", storage_options=options))
+
+
+def test_a_store_that_sends_less_than_it_lists_is_an_error(clock):
+    (store := fsspec.filesystem("memory")).pipe("/short/a.tar", b"1234")
+    with pytest.raises(DataError, match="ends at byte 4, and not at 9"):
+        list(Storage(Source("x", retries=1)).remote.stream("memory://short/a.tar", 9))
+    store.rm("/short", recursive=True)
+
+
+def test_a_command_that_stalls_is_named_and_ended(tmp_path, caplog):
+    before = set(psutil.Process().children(recursive=True))
+    with pytest.raises(DataError, match=r"slow\.tar has stalled"):
+        load(Source("pipe:sleep 60; cat slow.tar", cache_dir=tmp_path), timeout=0.4)
+    assert "slow.tar has stalled" in warnings(caplog)
+    wait_until(lambda: set(psutil.Process().children(recursive=True)) <= before, 10)
+
+
+def test_a_command_in_a_data_yaml_is_logged(tmp_path, demo, tokenizer, caplog):
+    entry = {"in_domains": "caption", "out_domains": "caption", "input_alphas": 1, "target_alphas": 1}
+    entry["data_path"] = f"pipe:cat {next((demo('fourm7').path / 'caption').glob('*.tar'))}"
+    (tmp_path / "a.yaml").write_text(json.dumps({"train": {"datasets": {"a": entry}}}))
+    daliload.fourm_loaders(
+        tmp_path / "a.yaml", daliload.preset("fourm7", tokenizer=tokenizer), batch_size=1, epoch_size=1
+    )
+    assert "runs a shell command, `cat ...`" in warnings(caplog)
+
+
+@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EACCES])
+def test_a_full_or_foreign_cache_is_named_and_not_retried(server, clock, tmp_path, monkeypatch, number):
+    def refuse(path, _):
+        raise OSError(number, os.strerror(number), path)
+
+    monkeypatch.setattr(os, "truncate", refuse)
+    with pytest.raises(DataError, match=rf"The cache {tmp_path}/cache cannot be written.*cache_dir"):
+        load(f"{server.url}/{SHARDS}")
+    assert not clock.pauses
