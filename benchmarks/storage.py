@@ -79,9 +79,8 @@ def tables(root: Path, photos: list[bytes], checkout: Path) -> None:
     pyarrow.parquet.write_table(pyarrow.table({"image": images, "label": [0] * len(images)}), root / "large.parquet")
     daliload.pack({"tars": range(len(images))}, lambda n: (n, {"jpg": images[n], "cls": 0}), root)
     for name in ("large.csv", "large.parquet"):
-        print(
-            f"Indexing {name}, 1 GB: {probe(checkout, 'indexing_mebibytes', str(root / name)):.0f} MiB above the imports"
-        )
+        memory = probe(checkout, "indexing_mebibytes", str(root / name))
+        print(f"Indexing {name}, 1 GB: {memory:.0f} MiB above the imports")
     rounds = [
         [probe(checkout, "pass_seconds", str(root / name), 1)[0] for name in ("large.parquet", "tars")]
         for _ in range(3)

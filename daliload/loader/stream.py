@@ -69,11 +69,11 @@ class Stream:
 
     def _advance(self, step: Step) -> dict[str, torch.Tensor] | None:
         """Take one batch out of DALI. None if it dates from before a seek, or has to be decoded again."""
-        if self._prefetcher and self._fed:  # Its threads start once the workers have been forked.
-            self._prefetcher.advance(step)
         while len(self._fed) <= DEPTH:
             self._fed.append(self._works.next())
             self._feed(self._fed[-1])
+        if self._prefetcher:  # Its threads start once the workers have been forked.
+            self._prefetcher.advance(step)
         work = self._fed[0]
         stale = self._works.is_stale(work)
         if work.error and not stale:

@@ -5,6 +5,7 @@ has met before.
 """
 
 import hashlib
+import zlib
 from collections.abc import Mapping
 
 from daliload.base.arrays import Array
@@ -24,7 +25,7 @@ class Culprits:
     def __init__(self, setup: Setup) -> None:
         self.active = False
         self._setup = setup
-        self._sizes: set[int] = set()  # of the images that have failed
+        self._checksums: dict[int, set[int]] = {}  # of the images that have failed, by their size
         self._failures: set[bytes] = set()
 
     def foreseen(self, table: Array, encoded: _Images) -> Failures:
@@ -34,7 +35,8 @@ class Culprits:
             few = jpegs.count(False) <= max(1, _FEW * len(images))
             for row, image in enumerate(images):
                 suspect = has_unusable_tables(image) if jpegs[row] else few and fails_in_pillow(image)
-                if (suspect or len(image) in self._sizes) and self._fails(table[row], wanted, image, anywhere=suspect):
+                known = len(image) in self._checksums and zlib.crc32(image.data) in self._checksums[len(image)]
+                if (suspect or known) and self._fails(table[row], wanted, image, anywhere=suspect):
                     found.setdefault(row, (wanted.field, CAUSE))
         return found
 
@@ -64,6 +66,6 @@ class Culprits:
 
     def _remember(self, image: Array, name: bytes) -> None:
         if len(self._failures) >= _REMEMBERED:
-            self._failures.clear()
+            self._failures, self._checksums = set(), {}
         self._failures.add(name)
-        self._sizes.add(len(image))
+        self._checksums.setdefault(len(image), set()).add(zlib.crc32(image.data))

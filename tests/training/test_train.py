@@ -230,24 +230,30 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(cli, shards, tmp_path, 
     assert (tmp_path / "checkpoint.pt").read_bytes() == before
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
-def test_a_signal_to_one_rank_saves_a_step_of_all_and_the_same_command_gives_the_unbroken_weights(
-    shards, tmp_path, number
-):
+def test_a_signal_to_one_rank_saves_a_step_of_all_and_the_same_command_gives_the_unbroken_weights(shards, tmp_path):
     def launch(name, *more):
         ranks = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
         given = [*TOY, f"loader.source={shards}", "train.epochs=3", f"train.dir={tmp_path / name}", *more]
         return python(*ranks, "-m", "daliload", "train", *given, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
-    process = launch("broken", "model._target_=tests.training.toy.Preempted", f"+model.number={int(number)}")
+    process = launch("broken", "model._target_=tests.training.toy.Preempted", f"+model.number={signal.SIGTERM.value}")
     assert "holds step 4" in process.communicate()[0]
     assert process.returncode
-    if number == signal.SIGTERM:
-        for name in ("broken", "unbroken"):
-            assert ("Resuming after step 4" in launch(name).communicate()[0]) == (name == "broken")
-        torch.testing.assert_close(
-            saved(tmp_path / "broken")["model"], saved(tmp_path / "unbroken")["model"], rtol=0, atol=0
-        )
+    for name in ("broken", "unbroken"):
+        assert ("Resuming after step 4" in launch(name).communicate()[0]) == (name == "broken")
+    torch.testing.assert_close(
+        saved(tmp_path / "broken")["model"], saved(tmp_path / "unbroken")["model"], rtol=0, atol=0
+    )
+
+
+def test_slurms_warning_saves_a_step_and_then_reaches_the_launchers_own_handler(cli, shards):
+    seen = []
+    previous = signal.signal(signal.SIGUSR2, lambda *_: seen.append(saved(Path("run"))["step"]))
+    model = ["model._target_=tests.training.toy.Preempted", f"+model.number={signal.SIGUSR2.value}"]
+    with pytest.raises(SystemExit):
+        cli("train", *TOY, f"loader.source={shards}", "train.dir=run", *model)
+    signal.signal(signal.SIGUSR2, previous)
+    assert seen == [4]
 
 
 @pytest.mark.parametrize(

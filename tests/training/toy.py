@@ -57,6 +57,6 @@ class Preempted(Toy):
 
     def forward(self, batch):
         self.steps += 1
-        if self.steps == 4 and os.environ["RANK"] == "1":
+        if self.steps == 4 and os.environ.get("RANK", "1") == "1":
             signal.raise_signal(self.number)
         return super().forward(batch)

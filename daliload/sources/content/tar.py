@@ -134,10 +134,10 @@ def _extension(kind: bytes, content: bytes) -> dict[bytes, bytes]:
 
 def _is_padding(start: int, end: int, last: bool) -> bool:
     """A tar ends in two blocks of zeros, and fills up its last record: 10,240 bytes, or a power of two."""
-    records = [_RECORD] if last or end % _RECORD == 0 else [_BLOCK]
-    if start:
-        records.append(end & -end)
-    return end - start < 2 * _BLOCK + max(records)
+    record = _RECORD if last or end % _RECORD == 0 else _BLOCK
+    if last and start:
+        record = max(record, end & -end)
+    return end - start < 2 * _BLOCK + record
 
 
 def _after_zeros(descriptor: int, at: int, length: int) -> int:

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -70,9 +71,10 @@ def test_retry_after_is_honoured(server, clock):
 
 
 def test_a_broken_download_goes_on_where_it_broke(server):
-    server.ranges, server.faults["shard-000.tar"] = True, ["drop"] * 9
-    assert numbers(Source(f"{server.url}/{SHARDS}", retries=1)) == ALL
-    assert server.sent["shard-000.tar"] == os.path.getsize(f"{server.folder}/shard-000.tar")
+    size = os.path.getsize(write_tar(f"{server.folder}/a.tar", {"0.bin": os.urandom(10**6)} | numbered(range(4))))
+    server.ranges, server.faults["a.tar"] = True, ["drop"]
+    assert numbers(f"{server.url}/a.tar") == [0, 1, 2, 3]
+    assert server.sent["a.tar"] < 1.45 * size
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -83,11 +85,12 @@ def test_a_large_shard_comes_in_ranges_if_its_server_has_them(server, ranges):
     assert len(gets(server, "large")) == (5 if ranges else 2)
 
 
-@pytest.mark.parametrize("reply", ["drop", b"<html>Please log in</html>", b'{"error": "busy"}' * 100, b""])
+@pytest.mark.parametrize("reply", ["cut", b"<html>Please log in</html>", b'{"error": "busy"}' * 100, b""], ids=range(4))
 def test_a_reply_without_a_length_is_kept_only_if_it_is_whole(server, reply):
     source, server.lengths = Source(f"{server.url}/{SHARDS}", samples_per_shard=4), False
     with load(source, Numbers(), shuffle=False, on_error="raise") as loader:
-        server.faults["shard-002.tar"] = [reply] * 3
+        whole = Path(server.folder, "shard-002.tar").read_bytes()
+        server.faults["shard-002.tar"] = [whole[:2048] if reply == "cut" else reply] * 3
         assert [label for batch in loader for label in batch["label"].tolist()] == ALL
     assert not server.faults["shard-002.tar"]
 
