@@ -29,6 +29,8 @@ loader:
   engine: processes
   ray_options: null
   timeout: 1800
+  exclude: null
+  fixed_epoch: false
   decoder:
     _target_: daliload.Decoder
     hw_decoder_load: 0.65
@@ -60,6 +62,8 @@ storage:
   label_offset: null
   companions: null
   image_root: null
+  where: null # such as [[score,">=",5]]
+  keys: null
   retry_seconds: null
   timeout: null
 

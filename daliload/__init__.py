@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from daliload.recipes.presets import preset
     from daliload.recipes.samples import Samples
     from daliload.sources.source import Source
+    from daliload.tools.precomputing import precompute
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "center_crop",
     "fourm_loaders",
     "pack",
+    "precompute",
     "preset",
     "random_resized_crop",
 ]
@@ -56,6 +58,7 @@ _HOMES = {
     "recipes.samples": ("Samples",),
     "recipes.fields": ("Field",),
     "sources.source": ("Source",),
+    "tools.precomputing": ("precompute",),
     "pixels.views": ("Color", "Crops", "View"),
 }
 
@@ -65,6 +68,8 @@ if not TYPE_CHECKING:
         for module, names in _HOMES.items():
             if name in names:
                 return getattr(importlib.import_module(f"daliload.{module}"), name)
+        if name in ("jax", "transformers"):
+            return importlib.import_module(f"daliload.{name}")
         raise AttributeError(f"module 'daliload' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """The private members of other libraries that daliload relies on. If an upgrade breaks one, its test names it."""
 
+import inspect
 import re
 
 import datasets
@@ -22,6 +23,13 @@ def test_dalis_numba_operator_compiles_in_get_run_fn_cpu_and_get_setup_fn_cpu():
     assert {"_get_run_fn_cpu", "_get_setup_fn_cpu"} <= set(dir(NumbaFunction))
 
 
+def test_transformers_trainer_finds_its_place_in_init_training_state():
+    from transformers import Trainer
+
+    assert "resume_from_checkpoint" in inspect.signature(Trainer._init_training_state).parameters
+    assert "_internal_call" in inspect.signature(Trainer.save_model).parameters
+
+
 def test_a_hub_data_sets_fingerprint_follows_its_selection():
     dataset = datasets.Dataset.from_dict({"a": [1, 2]})
     assert dataset._fingerprint != dataset.select([1])._fingerprint
@@ -35,5 +43,5 @@ def test_no_other_module_reaches_into_another_object():
             r"(?<!self)(?<!cls)(?<!super\(\))(?<=[\w)])\._(?!_|replace|asdict|fields|target_|exit)", path.read_text()
         )
     }
-    own_class = {"loader/loader.py", "sources/content/members.py"}
+    own_class = {"recipes/bert.py", "sources/formats/dataset.py", "loader/loader.py", "sources/content/members.py"}
     assert reaching - own_class == {"pipeline/internals.py", "sources/formats/tables/hub.py"}

@@ -6,3 +6,4 @@ text_fields: null
 label_field: null
 label_names: null # in the order of their ids; null: sorted
 regression: null
+transformers_format: false # `labels` in place of `label` and `idx`, so that model(**batch) gives a loss

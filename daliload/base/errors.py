@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import re
+import reprlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from types import ModuleType
@@ -76,7 +77,7 @@ def check_choice(setting: str, value: object, choices: Collection[str]) -> None:
 
 def check_count(setting: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"{setting} must be a whole number of at least {least}, not {value!r}.")
+        raise ValueError(f"{setting} must be a whole number of at least {least}, not {reprlib.repr(value)}.")
 
 
 def check_fraction(setting: str, value: Any) -> None:

@@ -20,6 +20,8 @@ from daliload.sources.locating.inventory import LeftOut
 from daliload.sources.locating.manifest import Manifest, ShardEntry, manifest_in
 from daliload.sources.locating.walk import folders_in
 
+ADDED = "added:"  # begins the job of a modality that was computed for an existing set
+
 
 class Added(NamedTuple):
     source: str  # what a loader takes to read the set with its new modality
@@ -28,19 +30,50 @@ class Added(NamedTuple):
     unused: int  # files without a key
 
 
+class PackedSet(NamedTuple):
+    """A local folder of per-modality folders, which gains more; or one of tars, which gains folders beside it."""
+
+    root: Path
+    reference: Path  # a folder whose tars have the set's keys
+
+    @classmethod
+    def at(cls, shards: str | os.PathLike[str], without: str) -> "PackedSet":
+        root = Path(shards).expanduser().absolute()
+        folders = [root / name for name in ["", *(folders_in(str(root)) if root.is_dir() else ())] if name != without]
+        for folder in sorted(folders, key=lambda folder: folder.name != "rgb"):
+            if any(folder.glob("[!.]*.tar")):
+                return cls(root, folder)
+        raise DataError(f"{shards} holds no tars, and no folders of them. Give the folder of one split.")
+
+    @property
+    def beside(self) -> bool:
+        return self.reference == self.root
+
+    def folder_for(self, name: str) -> Path:
+        return self.root.with_name(f"{self.root.name}_{name}") if self.beside else self.root / name
+
+    def source(self) -> str:
+        """What a loader takes to read the set with all that has been added to it."""
+        if not self.beside:
+            return str(self.root)
+        tars, names = {path.name for path in self.root.glob("[!.]*.tar")}, [self.root.name]
+        for name in folders_in(str(self.root.parent)):
+            manifest = manifest_in(self.root.parent / name) if name.startswith(f"{self.root.name}_") else None
+            # A set that was packed by itself has a job.
+            if manifest and {shard.name for shard in manifest.shards} == tars and manifest.job[:6] in ("", ADDED):
+                names.append(name)
+        return f"{self.root.parent}/[{','.join(names)}]" if len(names) > 1 else str(self.root)
+
+
+def check_modality_name(setting: str, name: str) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[^\W_][\w@+=-]*", name):
+        raise ValueError(f"{setting}={name!r} must be a modality's name, such as depth or tok_depth@224.")
+
+
 def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool, overwrite: bool) -> Added:
-    """`shards` holds per-modality folders, which gain one; or it holds tars, and a folder is put beside it."""
-    if not re.fullmatch(r"[^\W_][\w@+=-]*", name):
-        raise ValueError(f"add={name!r} must be a modality's name, such as depth or tok_depth@224.")
-    root = Path(shards).expanduser().absolute()
-    folders = [root / folder for folder in ["", *(folders_in(str(root)) if root.is_dir() else ())] if folder != name]
-    reference = next(
-        (folder for folder in sorted(folders, key=lambda f: f.name != "rgb") if any(folder.glob("[!.]*.tar"))), None
-    )
-    if reference is None:
-        raise DataError(f"{shards} holds no tars, and no folders of them. Give the folder of one split as out=.")
-    beside = reference == root
-    target = root.with_name(f"{root.name}_{name}") if beside else root / name
+    check_modality_name("add", name)
+    packed = PackedSet.at(shards, without=name)
+    root, reference, beside, target = packed.root, packed.reference, packed.beside, packed.folder_for(name)
     loose = {
         found.stem: (extension_of(found), path)
         for found, path in members_under(os.path.abspath(os.path.expanduser(files)), LeftOut())
@@ -83,8 +116,7 @@ def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool
         write_manifest(staging, Manifest(samples=samples, shards=entries, skipped=skipped))
         shutil.rmtree(target, ignore_errors=True)
         staging.rename(target)
-    source = f"{root.parent}/[{root.name},{target.name}]" if beside else str(root)
-    return Added(source, samples, missing, max(0, len(loose) - samples + len(missing)))
+    return Added(packed.source(), samples, missing, max(0, len(loose) - samples + len(missing)))
 
 
 def _check_against_shrunk(name: str, loose: dict[str, tuple[str, str]], max_side: int, shards: str) -> None:

@@ -24,7 +24,11 @@ def _run(config: DictConfig) -> int:
         *(data.source.parts if isinstance(data.source, Mixture) else [Part(data.source)]),
         *data.validation.values(),
     ):
-        reports.append(check_part(part, data.recipe, workers=workers, seed=config.loader.seed))
+        reports.append(
+            check_part(
+                part, data.recipe, workers=workers, seed=config.loader.seed, save_selection=config.save_selection
+            )
+        )
         if config.json != "-":
             print(reports[-1], flush=True)
     if config.bad_keys:

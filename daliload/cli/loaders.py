@@ -51,7 +51,7 @@ def read_data(config: DictConfig) -> Data:
         for key in config.loader
         if key not in ("source", "recipe", "_target_", "_convert_")
     }
-    if source:
+    if source is not None:
         return Data(source, recipe, {}, options)
     if not OmegaConf.is_missing(config.loader, "source"):
         raise ValueError("Give either loader.source or data_config, not both.")

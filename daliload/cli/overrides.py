@@ -1,10 +1,11 @@
 """From a command line to its Hydra config."""
 
+import ast
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import hydra
@@ -55,6 +56,9 @@ def quoted(argument: str) -> str:
         is_list = name.endswith(".source") and re.fullmatch(r"\[.*\]", value) and not re.match(r"\[[^\[\]]*\].", value)
         items = [item.strip(" '\"") for item in re.findall(r"(?:\{[^{}]*\}|\[[^\[\]]*\]|[^,])+", value[1:-1])]
         return f"{key}={as_override(items if is_list else value)}"
+    if name == "storage.where":  # as Python spells it
+        with suppress(ValueError, SyntaxError):
+            return f"{key}={as_override(ast.literal_eval(value))}"
     try:
         OverridesParser.create().parse_overrides([argument])
     except HydraException:
@@ -147,7 +151,7 @@ def _missing(error: MissingMandatoryValue) -> ValueError:
 
 def _advice(name: str, command: str, arguments: Sequence[str]) -> str:
     tree, recipe = read_yaml(CONF / f"{command}.yaml"), chosen_recipe(arguments)
-    if command != "pack":
+    if command not in ("pack", "precompute"):
         groups = ("recipe", "model") if command == "train" else ("recipe",)
         chosen = {group: read_yaml(CONF / group / f"{recipe}.yaml") for group in groups if recipe in names_in(group)}
         tree = {**tree, **read_yaml(CONF / "config.yaml"), **chosen}

@@ -48,6 +48,7 @@ def train(config: DictConfig) -> list[float]:
             "epoch_size": None,
             "repeats": 1,
             "reader": "indexed",
+            "exclude": None,
         }
         validation = {
             name: stack.enter_context(Loader(part.source, part.recipe, **options))
@@ -74,7 +75,9 @@ def _model(node: DictConfig, recipe: Recipe) -> Any:
 def _validation(config: DictConfig, data: Data, recipe: Any) -> dict[str, Part]:
     if not config.val.source and not config.val.split:
         return data.validation
-    source = stored(config.val.source or config.loader.source, storage_options(config) | {"split": config.val.split})
+    source = stored(
+        config.val.source or config.loader.source, storage_options(config) | {"split": config.val.split, "keys": None}
+    )
     changes = {name: value for name, value in _EVALUATION.items() if getattr(recipe, name, None) in (True, "random")}
     return {
         **data.validation,

@@ -14,6 +14,10 @@ COMMANDS = {
     "check": ("List every bad sample of a source. Exits with 1 if there is any.", "check loader.source=packed/train"),
     "preview": ("Draw a batch as a picture.", "preview loader.source=packed/train out=batch.png"),
     "pack": ("Write a folder of loose files as shards.", "pack source=photos out=packed"),
+    "precompute": (
+        "Store a model's outputs on crops of each image, as a modality.",
+        "precompute source=packed/train name=tok_rgb@224 crops=3 model._target_=my_models.Tokenizer",
+    ),
     "bench": ("Measure a loader's speed and memory; without a source, on demo data.", "bench recipe=fourm7 sweep=true"),
     "selftest": ("Check the installation, and compare the GPU's batches with the CPU's.", "selftest"),
 }
@@ -25,7 +29,7 @@ _OWN_OPTIONS = {
 
 
 def overview() -> str:
-    lines = [f"  {name:<9} {purpose}" for name, (purpose, _) in COMMANDS.items()]
+    lines = [f"  {name:<10} {purpose}" for name, (purpose, _) in COMMANDS.items()]
     return "\n".join(
         ["usage: daliload COMMAND [KEY=VALUE ...]", "", *lines, "", "`daliload COMMAND --help` lists a command's keys."]
     )
@@ -45,7 +49,7 @@ def command_help(command: str, arguments: Sequence[str]) -> str:
         parts.append(_options("config"))
         if (recipe := chosen_recipe(arguments)) in names_in("recipe"):
             parts.append(f"recipe: # {recipe}\n" + textwrap.indent(_options(f"recipe/{recipe}"), "  "))
-    if command != "pack":
+    if command not in ("pack", "precompute"):
         parts.append(f"recipe=NAME picks one of: {', '.join(names_in('recipe'))}.")
     return "\n\n".join(parts)
 

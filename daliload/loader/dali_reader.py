@@ -29,6 +29,7 @@ def check_reader(part: OpenPart, settings: Settings, *, mixture: bool) -> None:
         "read label maps, whose palette has to be rewritten": any(view.channels == "index" for view in views),
         "mix shards, as shuffle_window above 1 asks": settings.shuffle_window > 1,
         "read several shards side by side, as lanes above 1 asks": settings.lanes > 1,
+        "replace a sample, as exclude asks": bool(part.excluded),
         'replace a bad sample, as on_error="skip" asks': settings.skip,
     }
     for what, asked in cannot.items():

@@ -41,6 +41,8 @@ def fourm_loaders(
     batch_size: int,
     epoch_size: int,
     storage: Mapping[str, Any] | None = None,
+    fixed_eval: bool | Sequence[int] = False,
+    eval_batch_size: int | None = None,
     **options: Any,
 ) -> tuple[Loader, dict[str, Loader]]:
     """The training loader of a 4M data YAML, and a validation loader for each name under `val.datasets`.
@@ -51,13 +53,24 @@ def fourm_loaders(
         batch_size: Samples a batch, on each rank.
         epoch_size: Training samples an epoch, over all ranks.
         storage: Options of `Source` for all data sets.
+        fixed_eval: The input and target tokens of every validation sample, whatever the YAML says; True takes the
+            recipe's. Each pass then has the same masks.
+        eval_batch_size: That of the validation loaders. None: `batch_size`.
         options: Other settings of `Loader`.
     """
     data = read_data_config(path, recipe, storage or {})
     train = Loader(data.train, data.recipe, batch_size=batch_size, epoch_size=epoch_size, **options)
-    options |= {"shuffle": False, "drop_last": False, "repeats": 1}
+    options |= {"shuffle": False, "drop_last": False, "repeats": 1, "batch_size": eval_batch_size or batch_size}
+    totals = {}
+    if fixed_eval:
+        given = (recipe.input_tokens, recipe.target_tokens) if fixed_eval is True else fixed_eval
+        if not isinstance(given, Sequence) or len(given) != 2:
+            raise ValueError(f"fixed_eval must be True, or the input and target tokens, not {fixed_eval!r}.")
+        most = [total[-1] if isinstance(total, Sequence) else total for total in given]
+        totals, options["fixed_epoch"] = {"input_tokens": most[0], "target_tokens": most[1]}, True
+    recipes: dict[str, Any] = {name: part.recipe for name, part in data.validation.items()}
     return train, {
-        name: Loader(part.source, part.recipe, batch_size=batch_size, **options)
+        name: Loader(part.source, replace(recipes[name], **totals) if totals else recipes[name], **options)
         for name, part in data.validation.items()
     }
 
@@ -75,7 +88,9 @@ def read_data_config(path: str | os.PathLike[str], recipe: Any, storage: Mapping
 
     def part(section: str, name: str, entry: dict[str, Any], weight: float) -> Part:
         try:
-            return _part(entry, weight, recipe, Path(path), storage, training=section == "train")
+            return replace(
+                _part(entry, weight, recipe, Path(path), storage, training=section == "train"), name=str(name)
+            )
         except ValueError as error:
             raise ValueError(f"{path}, {section}.datasets.{name}: {error}") from None
 

@@ -3,18 +3,26 @@
 import time
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
+from daliload.base.errors import check_count
+from daliload.loader.gathering import gather_rows
+from daliload.loader.phases import Phase
 from daliload.loader.placement import rank_in_group
 from daliload.loader.producer import Producer
+from daliload.loader.progress import Progress
 from daliload.loader.settings import Settings
-from daliload.loader.state import Progress
 from daliload.loader.stats import Clock, Skips
 from daliload.order.schedule import Step
 from daliload.pipeline.decoder import Decoder
 from daliload.recipes.base import Recipe
+
+_NO_DATASET = (
+    ". Its length is `num_samples`. To resume, skip no batches: save state_dict() and call load_state_dict(), which "
+    "accelerator.register_for_checkpointing(loader) does for you. For transformers, use daliload.transformers.Trainer."
+)
 
 
 class Loader:
@@ -46,6 +54,9 @@ class Loader:
         engine: "processes", or "ray" to plan in Ray actors.
         ray_options: What `ray.remote` takes for those actors, such as `{"resources": {"cpu_node": 1}}`.
         timeout: The seconds for which a worker, a read or a `pipe:` command may stall before that is an error.
+        exclude: Keys whose rows get stand-ins: a list, or a file such as `daliload check bad_keys=FILE` writes. Unlike
+            a filter it may change during a run, since no other row moves.
+        fixed_epoch: Every epoch repeats the first, with its crops and masks. For evaluation.
     """
 
     batch_sampler = None  # Lightning expects one beside `sampler`.
@@ -77,6 +88,8 @@ class Loader:
         engine: str = "processes",
         ray_options: Mapping[str, Any] | None = None,
         timeout: float = 1800,
+        exclude: Any = None,
+        fixed_epoch: bool = False,
     ) -> None:
         if process_group is not None:
             rank, world_size = rank_in_group(process_group, rank, world_size)
@@ -102,10 +115,13 @@ class Loader:
             engine=engine,
             ray_options=ray_options,
             timeout=timeout,
+            exclude=exclude,
+            fixed_epoch=fixed_epoch,
         )
         self.batch_size, self.drop_last = settings.batch_size, settings.drop_last
         self._producer = Producer(source, recipe, settings)
-        self._progress = Progress(self._producer.epoch_size, self._producer.fingerprint)
+        self._progress = Progress(self._producer.epoch_size, Step(0, 0))
+        self._group, self._fillers = process_group, list[bool]()
         self._clock, self._skips = Clock(), Skips(max_error_rate, self.num_samples)
         self._turn = 0  # which iterator may move the saved position
 
@@ -145,7 +161,12 @@ class Loader:
     @property
     def remaining(self) -> int:
         """The batches that the epoch of `state_dict()` has left."""
-        return self._producer.schedule.steps_from(self._progress.save()["offset"])
+        return self._producer.schedule.steps_from(self._progress.to_save().offset)
+
+    @property
+    def fillers(self) -> torch.Tensor:
+        """bool [batch], on the CPU: which rows of the last batch are stand-ins or padding."""
+        return torch.tensor(self._fillers, dtype=torch.bool)
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the epoch of the next iterator."""
@@ -153,19 +174,47 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out: small, JSON-serialisable, the same on all ranks."""
-        return self._progress.save()
+        return self._producer.states.save(self._progress.to_save(), self._producer.phase)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Go on from a saved position, with any batch size and number of ranks.
 
-        A state of other shards or order settings raises ValueError, unless `strict` is False.
+        A state of other shards or order settings raises ValueError, unless `strict` is False. Another recipe or
+        tokenizer gives a warning.
         """
-        self._progress.load(state, strict=strict)
-        self._turn += 1
+        self._go_to(*self._producer.states.load(state, strict=strict))
+
+    def continue_from(self, state: Mapping[str, Any]) -> None:
+        """As `load_state_dict`, from a run of other weights, parts or `epoch_size`.
+
+        Each part goes on exactly where it was. A new one starts at its beginning; a removed one may come back.
+        """
+        self._go_to(*self._producer.states.continued(state))
+
+    def explain(self, step: int, rank: int | None = None) -> list[dict[str, Any]]:
+        """What each row of a step is, on this rank or on `rank`. It decodes nothing, and does not move the loader.
+
+        Steps count from 0 at the run's start, at this loader's batch size and ranks. A row has `key`, `shard`, `part`
+        (its name, else its number), `position`, `crops` (each view's `box` and `flip`), `stand_in` and `padding`.
+        """
+        check_count("step", step, 0)
+        return self._producer.explain(self._producer.schedule.step_number(int(step)), rank)
+
+    def gather(self, values: Any) -> Any:
+        """Results of the last batch from all ranks, without the rows of stand-ins and padding. For exact metrics.
+
+        `values` is a tensor with a row for each of the batch's, or a dict, list or tuple of such. All ranks call this.
+        """
+        return gather_rows(values, self._fillers, self._group, self._producer.schedule.world_size)
 
     def describe(self) -> dict[str, Any]:
         """`num_samples`, and under `batch` the (shape, dtype) of each tensor of a batch. Costs no epoch."""
-        _, batch, _ = self._producer.get(Step(self._progress.upcoming().epoch, 0))
+        epoch, offset = self._progress.upcoming()
+        if not self._producer.phase.start:
+            offset = 0
+        elif not self._producer.schedule.steps_from(offset):
+            epoch, offset = epoch + 1, 0
+        _, batch, _ = self._producer.get(Step(epoch, offset))
         return {"num_samples": self.num_samples, "batch": _shapes(batch)}
 
     def stats(self) -> dict[str, Any]:
@@ -186,6 +235,24 @@ class Loader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_group": None}
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            hint = _NO_DATASET if name == "dataset" else ""
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
+
+    def _go_to(self, step: Step, phase: Phase) -> None:
+        self._producer.enter(phase)
+        self._progress = Progress(self._producer.epoch_size, step)
+        self._turn += 1
+
+    def _handed_out(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """A subclass may convert the tensors."""
+        return batch
 
 
 class _Epoch:
@@ -211,6 +278,7 @@ class _Epoch:
             raise StopIteration
         plan, batch, waits = loader._producer.get(self._step)
         loader._skips.add(plan)
+        batch, loader._fillers = loader._handed_out(batch), plan.fillers
         loader._clock.add(plan, asked, waits, first=self._first)
         self._step, self._first = loader._producer.schedule.end_of(self._step), False
         if self._turn == loader._turn:

@@ -3,15 +3,18 @@
 import logging
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 
+from daliload.base.arrays import Array
 from daliload.base.errors import DataError
 from daliload.loader import placement
 from daliload.loader.dali_reader import ReaderSupply, check_reader
+from daliload.loader.phases import Phase
 from daliload.loader.settings import Settings
-from daliload.loader.state import fingerprint
+from daliload.loader.state import States, blend_of
 from daliload.loader.stream import PLANS_HELD, Stream
 from daliload.loader.supply import Supply
 from daliload.order.blend import Blend
@@ -27,6 +30,7 @@ from daliload.planning.prefetch import Prefetcher
 from daliload.planning.ray_workers import RayWorkers
 from daliload.planning.workers import NoWorkers, Workers
 from daliload.recipes.base import Recipe
+from daliload.sources.key_lists import KeyList
 from daliload.sources.opening import examine
 
 _log = logging.getLogger("daliload")
@@ -51,25 +55,34 @@ class Producer:
         if mixture and settings.epoch_size is None:
             raise ValueError("A Mixture has no natural end. Give epoch_size, the samples of an epoch over all ranks.")
         parts = source.parts if mixture else [Part(source)]
+        self._excluded = None if settings.exclude is None else KeyList("exclude", settings.exclude)
+        self._names, self._repeats = (
+            [part.name for part in parts],
+            [settings.repeats * int(part.repeats) for part in parts],
+        )
         opened = [self._open(part, number, recipe) for number, part in enumerate(parts)]
         if settings.reader == "dali":
             check_reader(opened[0], settings, mixture=mixture)
-        weights = [float(part.weight) for part in parts]
+        self._weights = weights = [float(part.weight) for part in parts]
         blend = Blend(weights, seed=settings.seed, lanes=settings.lanes)
         self._planner = Planner(opened, blend, seed=settings.seed, skip=settings.skip, with_info=settings.with_info)
         self.recipe = _own_recipe(parts, opened, recipe)
-        self.num_samples = sum(int(part.dataset.counts.sum()) for part in opened)
+        self.num_samples = sum(
+            own.selection.samples if own.selection else int(own.dataset.counts.sum()) for own in opened
+        )
         self.epoch_size = settings.epoch_size or opened[0].passes.size
-        self.fingerprint = fingerprint(
-            [part.dataset.identity() for part in opened],
+        self.states = States(
+            opened,
+            self._names,
             seed=settings.seed,
             shuffle=settings.shuffle,
             shuffle_window=settings.shuffle_window,
             lanes=settings.lanes,
             epoch_size=self.epoch_size,
-            repeats=[settings.repeats * int(part.repeats) for part in parts],
+            repeats=self._repeats,
             weights=weights,
         )
+        self.phase = self.states.first_phase
         self._planner.prepare(self.schedule, Step(0, 0), local_only=True)
         for part in opened:
             part.dataset.log_inventory()
@@ -78,23 +91,46 @@ class Producer:
 
     def _open(self, part: Part, number: int, recipe: Recipe | None) -> OpenPart:
         settings = self._settings
-        dataset, own = open_part(part, recipe, strict=not settings.skip, timeout=settings.timeout)
+        opened = open_part(part, recipe, strict=not settings.skip, timeout=settings.timeout)
+        dataset = opened.dataset
         unreadable = [notes.damage[0] for notes in dataset.seen_notes() if notes.unreadable]
         if len(unreadable) > max(1, settings.max_error_rate * len(dataset.shards)):
             raise DataError(
                 f"{len(unreadable)} of {len(dataset.shards)} shards cannot be read, more than "
                 f"max_error_rate={settings.max_error_rate} allows. The first: {unreadable[0]}."
             )
-        passes = Passes(
-            dataset.counts,
-            seed=settings.seed,
-            shuffle=settings.shuffle,
-            window=settings.shuffle_window,
-            lanes=settings.lanes,
-            repeats=settings.repeats * int(part.repeats),
-            part=number,
-        )
-        return OpenPart(dataset, own, passes)
+        return OpenPart(*opened, self._passes(opened.counts, self._repeats[number], number), self._excluded)
+
+    def _passes(self, counts: Array, repeats: int, number: int) -> Passes:
+        settings = self._settings
+        order = {"seed": settings.seed, "window": settings.shuffle_window, "lanes": settings.lanes}
+        return Passes(counts, shuffle=settings.shuffle, repeats=repeats, part=number, **order)
+
+    def enter(self, phase: Phase) -> None:
+        """From now on, give the batches of this phase."""
+        if phase.order != self.phase.order:
+            self.close()
+            self._planner.blend = blend_of(phase, self._weights, self._settings.seed, self._settings.lanes)
+            for part, record in zip(self._planner.parts, phase.parts, strict=True):
+                counts = part.selection.counts if part.selection else part.dataset.counts
+                part.passes = self._passes(counts, record.repeats, record.number)
+        self.phase = phase
+
+    def explain(self, step: Step, rank: int | None) -> list[dict[str, Any]]:
+        schedule = self.schedule
+        if rank is not None:
+            schedule = replace(schedule, rank=placement.find_rank(rank, schedule.world_size)[0])
+        self._check_in_phase(step)
+        self._planner.prepare(schedule, step)
+        rows = self._planner.explain(schedule, step)
+        return [row | {"part": self._names[row["part"]] or row["part"]} for row in rows]
+
+    def _check_in_phase(self, step: Step) -> None:
+        if (start := self.schedule.start_of(step)) < self.phase.start:
+            raise ValueError(
+                f"That step begins at position {start:,}, in an earlier phase: these parts and weights hold from "
+                f"{self.phase.start:,} on. Use a loader of the earlier ones, with a state of that phase."
+            )
 
     @property
     def classes(self) -> list[str]:
@@ -121,6 +157,8 @@ class Producer:
             rank=rank,
             world_size=world_size,
             lanes=settings.lanes,
+            shift=self.phase.shift,
+            fixed_epoch=settings.fixed_epoch,
         )
         if not schedule.steps_from(0):
             raise ValueError(
@@ -133,6 +171,7 @@ class Producer:
 
     def get(self, step: Step) -> tuple[Plan, dict[str, Any], dict[str, float]]:
         """The plan, the batch, and the seconds waited for each stage."""
+        self._check_in_phase(step)
         try:
             self._running = self._running or self._start(step)
             plan, batch = self._running.stream.get(step)

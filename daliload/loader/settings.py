@@ -36,6 +36,8 @@ class Settings:
     engine: str
     ray_options: Any
     timeout: float
+    exclude: Any
+    fixed_epoch: bool
 
     def __post_init__(self) -> None:
         native = self.reader == "dali"
@@ -51,7 +53,9 @@ class Settings:
         check_choice("reader", self.reader, ("indexed", "dali"))
         check_choice("on_error", self.on_error, ("skip", "raise"))
         check_choice("engine", self.engine, ENGINES)
-        check_flags(shuffle=self.shuffle, drop_last=self.drop_last, with_info=self.with_info)
+        check_flags(
+            shuffle=self.shuffle, drop_last=self.drop_last, with_info=self.with_info, fixed_epoch=self.fixed_epoch
+        )
         check_fraction("max_error_rate", self.max_error_rate)
         check_seconds("timeout", self.timeout)
         if not isinstance(self.decoder, Decoder):

@@ -1,73 +1,197 @@
-"""Where a loader stands in its epochs, and that position as a saved state."""
+"""A loader's position as a saved state, and what it takes to go on from one.
+
+Every version has the same keys, since `torch.distributed.checkpoint` loads only those of a fresh state. So the phase,
+which varies in shape, is JSON text under "shards"; version 1 has a bare digest there.
+"""
 
 import hashlib
 import json
-from collections.abc import Mapping
-from typing import Any
+import logging
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from daliload.base.errors import check_count
+import msgspec
+
+from daliload.base.errors import check_count, printable
+from daliload.loader.phases import PartRecord, Phase, following, title
+from daliload.order.blend import Blend
 from daliload.order.schedule import Step
+from daliload.planning.parts import OpenPart
+from daliload.recipes.signature import changes, signature
+from daliload.sources.storage.storage import digest
 
-VERSION = 1
+VERSION = 2
+_log = logging.getLogger("daliload")
+_LAST_POSITION = 2**62
+_ORDER = ("seed", "shuffle", "shuffle_window", "lanes")  # which no phase may change
+_CORRECTED = (
+    " If the data is the same, this release reads it otherwise: it corrects the misreads that its changelog lists, so "
+    "the old position names other samples."
+)
 
 
-def fingerprint(shards: list[list[tuple[str, int]]], **order: Any) -> dict[str, Any]:
-    """All that decides which sample stands at a position: each part's shard names and counts, and the settings."""
-    digest = hashlib.sha256(json.dumps(shards).encode()).hexdigest()[:16]
-    return {"shards": digest, "samples": sum(count for part in shards for _, count in part), **order}
+class _Shards(msgspec.Struct):
+    digest: str
+    phase: Phase
 
 
-class Progress:
-    """Follows `iter`, `set_epoch` and loaded states, and says where the next epoch starts."""
+class _Saved(NamedTuple):
+    step: Step
+    fingerprint: dict[str, Any]  # with the bare digest under "shards"
+    phase: Phase | None  # None in version 1
 
-    def __init__(self, epoch_size: int, identity: dict[str, Any]) -> None:
-        self._epoch_size, self._identity = epoch_size, identity
-        self.position = Step(0, 0)  # just after the last batch that was handed out
-        self._begun = False  # whether an iterator has taken that epoch
-        self._picked: int | None = None
 
-    def pick(self, epoch: int) -> None:
-        check_count("epoch", epoch, 0)
-        self._picked = int(epoch)
+class States:
+    """Writes and reads the states of one stream. `order` are the settings that decide which sample stands where."""
 
-    def upcoming(self) -> Step:
-        """Where the next iterator starts."""
-        epoch, offset = self.position
-        if self._picked is not None:
-            return self.position if self._picked == epoch and not self._begun else Step(self._picked, 0)
-        return Step(epoch + 1, 0) if self._begun or offset >= self._epoch_size else self.position
-
-    def begin(self) -> Step:
-        self.position, self._begun, self._picked = self.upcoming(), True, None
-        return self.position
-
-    def save(self) -> dict[str, Any]:
-        moved = self._picked not in (None, self.position.epoch)
-        epoch, offset = self.upcoming() if moved else self.position
-        return {
-            "version": VERSION,
-            "epoch": epoch,
-            "offset": offset,
-            "fingerprint": json.loads(json.dumps(self._identity)),
+    def __init__(self, parts: Sequence[OpenPart], names: Sequence[str | None], **order: Any) -> None:
+        shards = [part.dataset.identity() for part in parts]
+        self._fingerprint = {
+            "shards": hashlib.sha256(json.dumps(shards).encode()).hexdigest()[:16],
+            "samples": sum(count for own in shards for _, count in own),
+            **order,
         }
+        self._parts = parts
+        self.first_phase = Phase(
+            [
+                PartRecord(
+                    digest(shards[number])[:8],
+                    digest(part.dataset.sizes())[:8],
+                    signature(part.recipe),
+                    names[number],
+                    part.selection.digest if part.selection else "",
+                    order["repeats"][number],
+                    number,
+                )
+                for number, part in enumerate(parts)
+            ]
+        )
 
-    def load(self, state: Mapping[str, Any], *, strict: bool) -> None:
-        if not isinstance(state, Mapping) or not {"version", "epoch", "offset", "fingerprint"} <= state.keys():
-            raise ValueError("This is not a daliload state. Pass what `loader.state_dict()` returned.")
-        if state["version"] != VERSION:
-            raise ValueError(f"The state has version {state['version']!r}, which needs a newer daliload. Upgrade it.")
-        for name in ("epoch", "offset"):
-            check_count(f"The state's {name}", state[name], 0)
-        saved = state["fingerprint"] if isinstance(state["fingerprint"], Mapping) else {}
-        changes = [
-            f"{name} was {saved.get(name)!r} and is {now!r}"
-            for name, now in self._identity.items()
-            if saved.get(name) != now
-        ]
-        if changes and strict:
+    def save(self, step: Step, phase: Phase) -> dict[str, Any]:
+        shards = msgspec.json.encode(_Shards(self._fingerprint["shards"], phase)).decode()
+        fingerprint = json.loads(json.dumps(self._fingerprint)) | {"shards": shards}
+        return {"version": VERSION, "epoch": step.epoch, "offset": step.offset, "fingerprint": fingerprint}
+
+    def load(self, state: Mapping[str, Any], *, strict: bool) -> tuple[Step, Phase]:
+        saved = _read(state)
+        step = Step(saved.step.epoch, min(saved.step.offset, self._fingerprint["epoch_size"]))
+        self._check_reach(step.epoch)
+        if differences := self._differences(saved):
+            if not strict:
+                return step, self.first_phase
+            other_samples = saved.fingerprint.get("shards") != self._fingerprint["shards"]
             raise ValueError(
-                f"The state belongs to another stream: {'; '.join(changes)}. Resuming would repeat and drop samples. "
-                "Restore those settings and shards, or pass strict=False to keep just the epoch and offset."
+                f"The state belongs to another stream: {'; '.join(differences)}. Resuming would repeat and drop "
+                f"samples.{_CORRECTED if other_samples and not saved.phase else ''} Restore those settings and shards. "
+                "For new weights or parts, use loader.continue_from(state). Or pass strict=False to keep just the "
+                "epoch and offset."
             )
-        self.position = Step(int(state["epoch"]), min(int(state["offset"]), self._epoch_size))
-        self._begun, self._picked = False, None
+        if not saved.phase:
+            if any(part.dataset.renumbered for part in self._parts):
+                _log.warning(
+                    "This state is from a release that numbered this split's classes by themselves. That is corrected: "
+                    "they now have the training split's numbers, so some labels differ from before."
+                )
+            return step, self.first_phase
+        own = zip(self.first_phase.parts, saved.phase.parts, strict=True)
+        parts = [msgspec.structs.replace(new, number=old.number, drawn=old.drawn) for new, old in own]
+        self._warn_of_changes(saved.phase.parts, parts)
+        return step, msgspec.structs.replace(saved.phase, parts=parts)
+
+    def continued(self, state: Mapping[str, Any]) -> tuple[Step, Phase]:
+        """As `load`, but with other parts, weights or epoch size a new phase begins."""
+        saved, size, lanes = _read(state), self._fingerprint["epoch_size"], self._fingerprint["lanes"]
+        names = [part.name for part in self.first_phase.parts]
+        renamed = saved.phase and any(
+            part.name and new and part.name != new for part, new in zip(saved.phase.parts, names, strict=False)
+        )
+        if not self._differences(saved) and not renamed:
+            return self.load(state, strict=True)
+        if not saved.phase:
+            raise ValueError(
+                "A state of version 1 does not tell its parts apart. Load it with load_state_dict() into a loader of "
+                "the sources and weights that it was saved with, and pass that loader's state_dict() here."
+            )
+        if differences := self._differences(saved, _ORDER):
+            raise ValueError(f"The parts cannot go on where they were: {'; '.join(differences)}. Restore that.")
+        old_size, old = saved.fingerprint["epoch_size"], saved.phase
+        self._check_reach(saved.step.epoch)
+        start = saved.step.epoch * old_size + min(saved.step.offset, old_size) + old.shift
+        step = Step(saved.step.epoch, size if saved.step.offset >= old_size else min(saved.step.offset, size))
+        if not old.start <= start < _LAST_POSITION:
+            raise ValueError("The state's epoch and offset lie outside its own phase. Pass it as it was saved.")
+        drawn = blend_of(old, saved.fingerprint["weights"], self._fingerprint["seed"], lanes).drawn_by(start).tolist()
+        earlier = [msgspec.structs.replace(part, drawn=own) for part, own in zip(old.parts, drawn, strict=True)]
+        parts, removed = following([*earlier, *old.removed], self.first_phase.parts, lanes)
+        self._warn_of_changes([*earlier, *old.removed], parts)
+        removed = [msgspec.structs.replace(part, recipe={}) for part in removed]
+        return step, Phase(parts, removed, start, start - step.epoch * size - step.offset)
+
+    def _check_reach(self, epoch: int) -> None:
+        if (epoch + 1) * self._fingerprint["epoch_size"] >= _LAST_POSITION:
+            raise ValueError(f"The state's epoch {reprlib.repr(epoch)} is beyond any run. Pass it as it was saved.")
+
+    def _differences(self, saved: _Saved, names: Sequence[str] = ()) -> list[str]:
+        found = [
+            printable(f"{name} was {reprlib.repr(saved.fingerprint.get(name))} and is {now!r}")
+            for name, now in self._fingerprint.items()
+            if saved.fingerprint.get(name) != now and (not names or name in names)
+        ]
+        own = [part.selection for part in self.first_phase.parts]
+        selections = [part.selection for part in saved.phase.parts] if saved.phase else [""] * len(own)
+        if not names and (selections != own) and (any([*selections, *own]) or not found):
+            found.append("the selection of samples, by `where`, `keys` or packing, is another")
+        return found
+
+    def _warn_of_changes(self, earlier: Sequence[PartRecord], parts: Sequence[PartRecord]) -> None:
+        by_number = {part.number: part for part in earlier}
+        for place, part in enumerate(parts):
+            if old := by_number.get(part.number):
+                found = changes(old.recipe, part.recipe, self._parts[place].recipe) if old.recipe else []
+                if old.sizes != part.sizes:
+                    found.append("the shards have the same counts but other byte lengths, and may hold other samples")
+                if found:
+                    whose = f" of {title(part, place)}" if len(parts) > 1 else ""
+                    _log.warning("Resuming with changes%s: %s.", whose, printable("; ".join(found)))
+
+
+def blend_of(phase: Phase, weights: Sequence[float], seed: int, lanes: int) -> Blend:
+    drawn = [part.drawn or [0] * lanes for part in phase.parts]
+    return Blend(weights, seed=seed, lanes=lanes, start=phase.start, drawn=drawn)
+
+
+def _read(state: Mapping[str, Any]) -> _Saved:
+    if not isinstance(state, Mapping) or not {"version", "epoch", "offset", "fingerprint"} <= state.keys():
+        raise ValueError("This is not a daliload state. Pass what `loader.state_dict()` returned.")
+    if state["version"] not in (1, VERSION):
+        raise ValueError(
+            f"The state has version {reprlib.repr(state['version'])}, which needs a newer daliload. Upgrade it."
+        )
+    for name in ("epoch", "offset"):
+        check_count(f"The state's {name}", state[name], 0)
+    step = Step(int(state["epoch"]), int(state["offset"]))
+    fingerprint = dict(state["fingerprint"]) if isinstance(state["fingerprint"], Mapping) else {}
+    if state["version"] == 1:
+        return _Saved(step, fingerprint, None)
+    try:
+        shards = msgspec.json.decode(fingerprint["shards"], type=_Shards)
+        _check_phase(shards.phase, fingerprint)
+    except (msgspec.DecodeError, LookupError, TypeError, ValueError, RecursionError):
+        raise ValueError("The state's fingerprint is damaged. Pass it as `loader.state_dict()` returned it.") from None
+    return _Saved(step, fingerprint | {"shards": shards.digest}, shards.phase)
+
+
+def _check_phase(phase: Phase, fingerprint: Mapping[str, Any]) -> None:
+    weights = msgspec.convert(fingerprint["weights"], list[float])
+    records, size = [*phase.parts, *phase.removed], msgspec.convert(fingerprint["epoch_size"], int)
+    numbers = [
+        phase.start,
+        abs(phase.shift),
+        size,
+        *weights,
+        *(n for part in records for n in (part.number, *part.drawn)),
+    ]
+    fitting = len(weights) == len(phase.parts) and all(len(part.drawn) in (0, fingerprint["lanes"]) for part in records)
+    if not fitting or not any(weights) or not all(0 <= number < _LAST_POSITION for number in numbers):
+        raise ValueError("its numbers do not fit")

@@ -13,35 +13,56 @@ BLOCK = 1024
 
 
 class Blend:
-    """Maps a position to a part and to a position in that part's own passes, in the same lane."""
+    """Maps a position to a part and to a position in that part's own passes, in the same lane.
 
-    def __init__(self, weights: Sequence[float], *, seed: int, lanes: int = 1) -> None:
+    It holds from position `start` on, by which each part had given `drawn[part][lane]` samples.
+    """
+
+    def __init__(
+        self,
+        weights: Sequence[float],
+        *,
+        seed: int,
+        lanes: int = 1,
+        start: int = 0,
+        drawn: Sequence[Sequence[int]] = (),
+    ) -> None:
         self._weights = [Fraction(str(weight)) for weight in weights]
-        self._seed, self._lanes = seed, lanes
-
-    def share(self, part: int) -> float:
-        return float(self._weights[part] / sum(self._weights))
+        self._labels, self._lanes, self._start = (seed, "blend", *([start] if start else [])), lanes, start
+        self._drawn = np.array(drawn, np.int64) if len(drawn) else np.zeros((len(weights), lanes), np.int64)
 
     def locate(self, positions: Array) -> tuple[Array, Array]:
+        steps, lanes = (positions - self._start) // self._lanes, positions % self._lanes
         if len(self._weights) == 1:
-            return np.zeros_like(positions), positions
-        steps, lanes = np.divmod(positions, self._lanes)
+            return np.zeros_like(positions), (self._drawn[0, lanes] + steps) * self._lanes + lanes
         blocks, offsets = np.divmod(steps, BLOCK)
-        parts, inner = np.empty_like(positions), np.empty_like(positions)
+        parts, drawn = np.empty_like(positions), np.empty_like(positions)
         for block, lane in set(zip(blocks.tolist(), lanes.tolist(), strict=True)):
             here = (blocks == block) & (lanes == lane)
-            before = self._counts(block * BLOCK)
-            shares = self._counts((block + 1) * BLOCK) - before
-            key = fold(key_of(self._seed, "blend", lane), block)
-            shuffled = permute_each(np.arange(BLOCK), np.full(BLOCK, BLOCK), np.full(BLOCK, key))
-            owners = np.cumsum(shares).searchsorted(shuffled, "right")
+            owners, before, shares = self._block(block, lane)
             # A part's slots take its positions in ascending order, which keeps its reads local.
-            drawn = np.empty(BLOCK, np.int64)
-            drawn[owners.argsort(kind="stable")] = np.arange(BLOCK) + np.repeat(
-                before + shares - shares.cumsum(), shares
-            )
-            parts[here], inner[here] = owners[offsets[here]], drawn[offsets[here]] * self._lanes + lane
-        return parts, inner
+            own = np.empty(BLOCK, np.int64)
+            own[owners.argsort(kind="stable")] = np.arange(BLOCK) + np.repeat(before + shares - shares.cumsum(), shares)
+            parts[here], drawn[here] = owners[offsets[here]], own[offsets[here]]
+        return parts, (self._drawn[parts, lanes] + drawn) * self._lanes + lanes
+
+    def drawn_by(self, position: int) -> Array:
+        """int64 [parts, lanes]: the samples that each part has given before a position."""
+        drawn = self._drawn.copy()
+        for lane in range(self._lanes):
+            first = self._start + (lane - self._start) % self._lanes
+            block, offset = divmod(len(range(first, position, self._lanes)), BLOCK)
+            owners, before, _ = self._block(block, lane)
+            drawn[:, lane] += before + np.bincount(owners[:offset], minlength=len(drawn))
+        return drawn
+
+    def _block(self, block: int, lane: int) -> tuple[Array, Array, Array]:
+        """The part of each of a block's slots; and how many each part has had before the block, and has in it."""
+        before = self._counts(block * BLOCK)
+        shares = self._counts((block + 1) * BLOCK) - before
+        key = fold(key_of(*self._labels, lane), block)
+        shuffled = permute_each(np.arange(BLOCK), np.full(BLOCK, BLOCK), np.full(BLOCK, key))
+        return np.cumsum(shares).searchsorted(shuffled, "right"), before, shares
 
     def _counts(self, total: int) -> Array:
         """Each part's share of the first `total` slots. Splitting off a part at a time keeps them monotonic."""

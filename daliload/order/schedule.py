@@ -25,6 +25,8 @@ class Schedule:
     rank: int = 0
     world_size: int = 1
     lanes: int = 1
+    shift: int = 0  # of all positions, in a run whose epochs once had another size
+    fixed_epoch: bool = False
 
     @property
     def global_batch(self) -> int:
@@ -45,10 +47,19 @@ class Schedule:
         end = self.end_of(step)
         return end if end.offset < self.epoch_size else Step(step.epoch + 1, 0)
 
+    def step_number(self, number: int) -> Step:
+        """Counted from 0, through all epochs."""
+        epoch, steps = divmod(number, self.steps_from(0))
+        return Step(epoch, steps * self.global_batch)
+
+    def start_of(self, step: Step) -> int:
+        """A step's first position."""
+        return (0 if self.fixed_epoch else step.epoch) * self.epoch_size + step.offset + self.shift
+
     def positions(self, step: Step) -> tuple[Array, Array]:
         """This rank's positions, and which of them only pad a short last batch."""
         count = min(self.global_batch, self.epoch_size - step.offset)
-        positions = step.epoch * self.epoch_size + step.offset + np.arange(count)
+        positions = self.start_of(step) + np.arange(count)
         if self.lanes > 1:
             positions = positions[(positions % self.lanes).argsort(kind="stable")]
         share = -(-count // self.world_size)

@@ -26,7 +26,7 @@ class Culprits:
         self.active = False
         self._setup = setup
         self._checksums: dict[int, set[int]] = {}  # of the images that have failed, by their size
-        self._failures: set[bytes] = set()
+        self._verdicts: dict[bytes, bool] = {}  # whether the decoder fails on a suspect
 
     def foreseen(self, table: Array, encoded: _Images) -> Failures:
         found: Failures = {}
@@ -48,14 +48,14 @@ class Culprits:
         found = undecodable(self._setup, table, encoded)
         for wanted, images in encoded.items():
             for row in (row for row, (field, _) in found.items() if field == wanted.field):
-                self._remember(images[row], self._name(table[row], wanted, images[row], anywhere=False))
+                self._remember(images[row], self._name(table[row], wanted, images[row], anywhere=False), fails=True)
         return found
 
     def _fails(self, parameters: Array, wanted: Input, image: Array, *, anywhere: bool) -> bool:
         name = self._name(parameters, wanted, image, anywhere=anywhere and is_jpeg(image))
-        if name not in self._failures and judged_on_cpu(self._setup, parameters[None], {wanted: [image]}):
-            self._remember(image, name)
-        return name in self._failures
+        if name not in self._verdicts:
+            self._remember(image, name, fails=bool(judged_on_cpu(self._setup, parameters[None], {wanted: [image]})))
+        return self._verdicts[name]
 
     def _name(self, parameters: Array, wanted: Input, image: Array, *, anywhere: bool) -> bytes:
         """On the CPU, a crop need not reach the damage. A JPEG with unusable tables fails `anywhere`."""
@@ -64,8 +64,9 @@ class Culprits:
             digest.update(parameters[start : start + 4].tobytes())
         return digest.digest()
 
-    def _remember(self, image: Array, name: bytes) -> None:
-        if len(self._failures) >= _REMEMBERED:
-            self._failures, self._checksums = set(), {}
-        self._failures.add(name)
-        self._checksums.setdefault(len(image), set()).add(zlib.crc32(image.data))
+    def _remember(self, image: Array, name: bytes, *, fails: bool) -> None:
+        if len(self._verdicts) >= _REMEMBERED:
+            self._verdicts, self._checksums = {}, {}
+        self._verdicts[name] = fails
+        if fails:
+            self._checksums.setdefault(len(image), set()).add(zlib.crc32(image.data))

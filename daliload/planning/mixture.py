@@ -18,12 +18,14 @@ class Part:
         weight: This part's share of the samples is its weight over the sum of all weights.
         recipe: This part's own recipe. None: the loader's.
         repeats: Uses of each sample in one pass over this part, times the loader's `repeats`.
+        name: By which `Loader.continue_from` knows this part again. None: by its shards.
     """
 
     source: Any
     weight: float = 1.0
     recipe: Recipe | None = None
     repeats: int = 1
+    name: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.weight, int | float) or not 0 <= self.weight < math.inf:
@@ -31,6 +33,8 @@ class Part:
         if isinstance(self.source, Mixture):
             raise ValueError("A Part's source cannot be a Mixture. List its parts in the outer one.")
         check_count("repeats", self.repeats)
+        if self.name is not None and not (isinstance(self.name, str) and self.name):
+            raise ValueError(f"A Part's name must be a text, not {self.name!r}.")
 
 
 @dataclass(frozen=True)
@@ -47,3 +51,6 @@ class Mixture:
         object.__setattr__(self, "parts", tuple(self.parts))
         if not all(isinstance(part, Part) for part in self.parts) or not any(part.weight for part in self.parts):
             raise ValueError("A Mixture takes a list of Part(source, weight), of which one at least has weight.")
+        names = [part.name for part in self.parts if part.name]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"Two parts have the name {twice[0]!r}. Give each its own.")

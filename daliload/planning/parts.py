@@ -1,49 +1,47 @@
-"""One source with its recipe, and the draft of a batch's rows from it."""
+"""One source with its recipe and its order, and the stand-ins for its bad samples."""
 
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from daliload.base.arrays import Address, Array, leaves
+from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import BadSample, DataError, RejectedError, listed
 from daliload.order.passes import WINDOW_ATTEMPTS, Passes
-from daliload.pixels.views import Crops, Input
+from daliload.pixels.views import Input
+from daliload.planning.drafts import Draft, draft_rows
 from daliload.planning.mixture import Part
 from daliload.planning.survey import SourceSurveyor
 from daliload.recipes.base import Adaptive, Recipe
 from daliload.recipes.fields import CONVENTIONS
-from daliload.recipes.samples import Reading, Samples
-from daliload.sources.content.images import Images
+from daliload.sources.filters import filter_of
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.rows import Rows
+from daliload.sources.key_lists import KeyList
 from daliload.sources.opening import examine, open_dataset
+from daliload.sources.selection import Selection
 from daliload.sources.source import as_source
 
+_MOST_ATTEMPTS = 10 * WINDOW_ATTEMPTS
 # Samples that only the decoder found bad: (row, attempt), with the field and the cause.
 Banned = Mapping[tuple[int, int], tuple[str, str]]
 
 
-@dataclass
-class Draft:
-    """What a recipe made of some rows."""
+class Opened(NamedTuple):
+    dataset: Dataset
+    recipe: Recipe
+    selection: Selection | None
 
-    rows: Rows
-    values: dict[Address, Any]  # arrays, lists and Crops
-    images: dict[str, Images]
-    read_seconds: float
-    remarks: list[BadSample]
-    attempts: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    lost: Array = field(default_factory=lambda: np.empty(0, bool))  # rows whose own sample a shard has lost
-    bad: list[BadSample] = field(default_factory=list)
+    @property
+    def counts(self) -> Array:
+        """Each shard's rows."""
+        return self.selection.counts if self.selection else self.dataset.counts
 
 
-def open_part(
-    part: Part, recipe: Any, *, strict: bool, scan_all: bool = False, timeout: float | None = None
-) -> tuple[Dataset, Recipe]:
+def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False, timeout: float | None = None) -> Opened:
     source, recipe = as_source(part.source), part.recipe or recipe
     if timeout and not source.timeout:
         source = replace(source, timeout=timeout)
@@ -62,57 +60,9 @@ def open_part(
             raise ValueError(f"The views of {wanted.field!r} differ in channels or exif_transpose. Use two fields.")
     dataset = open_dataset(source, recipe.fields, CONVENTIONS, strict=strict, shown={one.field for one in inputs})
     dataset.count(scan_all=scan_all)
-    if dataset.seen_notes():
+    if dataset.seen_notes() or not dataset.remote:
         examine(dataset)
-    return dataset, recipe
-
-
-def draft_rows(rows: Rows, recipe: Recipe, random: Random, refused: Mapping[int, tuple[str, str]]) -> Draft:
-    """Raises `RejectedError` if any of the rows is bad."""
-    started = time.perf_counter()
-    if faults := rows.faults() | {row: rows.bad(row, *reason) for row, reason in refused.items()}:
-        raise RejectedError(faults)
-    reading = Reading(seconds=time.perf_counter() - started)
-    samples = Samples(rows, recipe.views.values(), reading)
-    values = dict(leaves(recipe.plan(samples, random)))
-    _check_values(values, recipe, len(rows))
-    for unread in {view.field: None for view in recipe.views.values() if view.field not in reading.images}:
-        samples.sizes(unread)
-    for name, view in recipe.views.items():
-        _check_crops(values[tuple(name.split("/"))], view.field, rows, samples, reading)
-    return Draft(rows, values, reading.images, reading.seconds, reading.remarks)
-
-
-def _check_crops(crops: Crops, field: str, rows: Rows, samples: Samples, reading: Reading) -> None:
-    shown, corner = np.broadcast_to(crops.present, len(rows)).astype(bool), crops.box[:, :2]
-    if field in reading.absent and (missing := (reading.absent[field] & shown).nonzero()[0].tolist()):
-        raise RejectedError({row: rows.missing(row, field) for row in missing})
-    samples.reject(field, shown & (np.abs(crops.box).max(axis=1) > 2**23), "its crop is millions of pixels long")
-    outside = ((corner >= reading.images[field].sizes) | (corner + crops.box[:, 2:] <= 0)).any(axis=1)
-    cause = "its crop lies wholly outside the image, and is black; was the image resized after the crops were made?"
-    samples.warn(field, shown & outside, cause)
-
-
-def _check_values(values: dict[Address, Any], recipe: Recipe, count: int) -> None:
-    owner = f"{type(recipe).__name__}.plan"
-    cropped = {"/".join(address) for address, value in values.items() if isinstance(value, Crops)}
-    if cropped != set(recipe.views):
-        raise ValueError(
-            f"{owner} must return a Crops for each view ({listed(recipe.views)}), not [{listed(cropped)}]."
-        )
-    for address, value in values.items():
-        if isinstance(value, Crops):
-            value.box = np.asarray(value.box)
-            if value.box.shape != (count, 4) or value.box.dtype.kind not in "iu":
-                raise ValueError(f"{owner}: the box of {'/'.join(address)!r} must be an integer array [batch, 4].")
-            if (np.asarray(value.present, bool) & (value.box[:, 2:].min(axis=1) < 1)).any():
-                raise ValueError(f"{owner}: a box of {'/'.join(address)!r} is empty.")
-            continue
-        numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim
-        if not (numeric or isinstance(value, list)) or len(value) != count:
-            raise ValueError(
-                f"{owner}: {'/'.join(address)!r} must be a numeric array or a list, with a row for each sample."
-            )
+    return Opened(dataset, recipe, filter_of(dataset))
 
 
 @dataclass
@@ -121,16 +71,27 @@ class OpenPart:
 
     dataset: Dataset
     recipe: Recipe
+    selection: Selection | None
     passes: Passes
+    excluded: KeyList | None = None
+
+    def rows(self, inner: Array, attempts: Array) -> Rows:
+        shards, rows = self.passes.locate(inner, attempts)
+        return self.dataset.rows(shards, self.selection.stored(shards, rows)[1].values if self.selection else rows)
 
     def draft(self, seed: int, positions: Array, inner: Array, banned: Banned, *, skip: bool) -> Draft:
-        """Plan the samples at `inner` positions of this part, with stand-ins for bad ones."""
+        """Plan the samples at `inner` positions of this part, with stand-ins for bad and excluded ones."""
         attempts, random = np.zeros_like(inner), Random(seed, positions)
-        lost = np.zeros(len(inner), bool)
+        skipped, lost = np.zeros((2, len(inner)), bool)
         bad: list[BadSample] = []
         while True:
-            rows = self.dataset.rows(*self.passes.locate(inner, attempts))
+            rows = self.rows(inner, attempts)
             refused = {row: reason for (row, attempt), reason in banned.items() if attempts[row] == attempt}
+            if unwanted := self._excluded(rows):
+                attempts[unwanted] += 1
+                if attempts.max() > _MOST_ATTEMPTS:
+                    raise DataError("`exclude` leaves almost no sample. To keep a few, use Source(..., keys=...).")
+                continue
             try:
                 draft = draft_rows(rows, self.recipe, random, refused)
             except RejectedError as error:
@@ -141,11 +102,17 @@ class OpenPart:
                     ) from None
                 bad += error.rows.values()
                 for row, sample in error.rows.items():
-                    lost[row] |= bool(sample.lost_with_it) and not attempts[row]
+                    lost[row] |= bool(sample.lost_with_it) and not skipped[row]
+                    skipped[row] = True
                     attempts[row] = self._next_attempt(int(inner[row]), int(attempts[row]), sample, bad)
             else:
-                draft.attempts, draft.lost, draft.bad = attempts, lost, bad
+                draft.attempts, draft.skipped, draft.lost, draft.bad = attempts, skipped, lost, bad
                 return draft
+
+    def _excluded(self, rows: Rows) -> list[int]:
+        if not self.excluded:
+            return []
+        return [row for row, key in enumerate(rows.keys) if self.excluded.has(key, partial(rows.shard, row))]
 
     def _next_attempt(self, position: int, attempt: int, failed: BadSample, bad: list[BadSample]) -> int:
         """Stand-ins come from beyond a position's window only if its shards have lost samples."""

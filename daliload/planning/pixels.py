@@ -7,7 +7,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.pixels.table import BLANK_IMAGE, BOX, FLIP, GRAY, HIDDEN, LUMA, MATRIX, MEANS, SIGMA, SOLARIZE, Columns
 from daliload.pixels.views import Color, Crops, Input, View
-from daliload.planning.parts import Draft
+from daliload.planning.drafts import Draft
 from daliload.sources.content.members import Encoding, Files, Members
 
 _TO_GRAY = np.array([LUMA] * 3)

@@ -12,7 +12,8 @@ from daliload.order.blend import BLOCK, Blend
 from daliload.order.schedule import Schedule, Step
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Crops, View
-from daliload.planning.parts import Banned, Draft, OpenPart
+from daliload.planning.drafts import Draft
+from daliload.planning.parts import Banned, OpenPart
 from daliload.planning.pixels import describe_pixels
 from daliload.planning.plans import ABSENT, Plan, bundle_arrays
 from daliload.sources.content.members import Members
@@ -71,13 +72,9 @@ class Planner:
     def plan(self, schedule: Schedule, step: Step, banned: Banned | None = None, room: Array | None = None) -> Plan:
         started = time.perf_counter()
         positions, padding = schedule.positions(step)
-        owners, inner = self.blend.locate(positions)
-        drafts, attempts = [], np.zeros_like(positions)
-        for number, part in enumerate(self.parts):
-            if len(rows := (owners == number).nonzero()[0]):
-                own = {(int(rows.searchsorted(r)), n): why for (r, n), why in (banned or {}).items() if r in rows}
-                drafts.append((rows, part.draft(self._seed, positions[rows], inner[rows], own, skip=self._skip)))
-                attempts[rows] = drafts[-1][1].attempts
+        drafts, attempts = list(self._drafts(positions, banned or {}).values()), np.zeros_like(positions)
+        for rows, draft in drafts:
+            attempts[rows] = draft.attempts
         values = self._merged(drafts, len(positions)) if self._template else dict(drafts[0][1].values)
         if self._with_info:
             keys = np.empty(len(positions), object)
@@ -85,10 +82,38 @@ class Planner:
                 keys[rows] = draft.rows.keys
             values |= {("__key__",): keys.tolist(), ("__filler__",): padding | (attempts > 0)}
         plan = _build_plan(values, drafts, self.columns, len(positions), room)
-        plan.attempts, plan.skipped = attempts.tolist(), int(((attempts > 0) & ~padding).sum())
+        plan.attempts, plan.fillers = attempts.tolist(), (padding | (attempts > 0)).tolist()
+        plan.skipped = sum(int((draft.skipped & ~padding[rows]).sum()) for rows, draft in drafts)
         plan.lost = sum(int((draft.lost & ~padding[rows]).sum()) for rows, draft in drafts)
         plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
         return plan
+
+    def explain(self, schedule: Schedule, step: Step) -> list[dict[str, Any]]:
+        """What `Loader.explain` gives, with each part as its number."""
+        positions, padding = schedule.positions(step)
+        found = {}
+        for number, (rows, draft) in self._drafts(positions, {}).items():
+            crops = {"/".join(name): value for name, value in draft.values.items() if isinstance(value, Crops)}
+            for own, row in enumerate(rows.tolist()):
+                found[row] = {
+                    "key": draft.rows.keys[own],
+                    "shard": draft.rows.shard(own),
+                    "part": number,
+                    "position": int(positions[row]),
+                    "crops": {name: _crop_of(value, own, len(rows)) for name, value in crops.items()},
+                    "stand_in": bool(draft.attempts[own]),
+                    "padding": bool(padding[row]),
+                }
+        return [found[row] for row in range(len(positions))]
+
+    def _drafts(self, positions: Array, banned: Banned) -> dict[int, tuple[Array, Draft]]:
+        """By the number of each part that has any of these positions: its rows, and its draft of them."""
+        (owners, inner), drafts = self.blend.locate(positions), {}
+        for number, part in enumerate(self.parts):
+            if len(rows := (owners == number).nonzero()[0]):
+                own = {(int(rows.searchsorted(row)), n): why for (row, n), why in banned.items() if row in rows}
+                drafts[number] = rows, part.draft(self._seed, positions[rows], inner[rows], own, skip=self._skip)
+        return drafts
 
     def _merged(self, drafts: list[tuple[Array, Draft]], count: int) -> dict[Address, Any]:
         values: dict[Address, Any] = {}
@@ -105,6 +130,12 @@ class Planner:
                 for rows, draft in drafts:
                     values[address][rows] = draft.values.get(address, filler)
         return values
+
+
+def _crop_of(crops: Crops, row: int, count: int) -> dict[str, Any] | None:
+    if not np.broadcast_to(crops.present, count)[row]:
+        return None
+    return {"box": crops.box[row].tolist(), "flip": bool(np.broadcast_to(crops.flip, count)[row])}
 
 
 def _build_plan(

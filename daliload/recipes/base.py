@@ -16,10 +16,12 @@ class Recipe(ABC):
     Attributes:
         fields: What to read of a sample, by the names that `plan` and the views use.
         views: The batch's image tensors, by their key in it. "a/b" is the key of `batch["a"]["b"]`.
+        row_wise: Whether every tensor of a finished batch has one row for each sample, so that rows can be dropped.
     """
 
     fields: Mapping[str, Field] = {}
     views: Mapping[str, View] = {}
+    row_wise: bool = True
 
     @abstractmethod
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:

@@ -98,6 +98,7 @@ class BertClassification(Preset, Adaptive):
     """Gives `input_ids`, `token_type_ids` and `attention_mask` int64 [B,L], `label` [B] and `idx` int64 [B].
 
     `label` is int64, or float32 for regression. It is -1 where the data has no label column, as in a test split.
+    With `transformers_format` it is called `labels` and absent there, and there is no `idx`.
     """
 
     defaults = "bert_classification"
@@ -107,9 +108,11 @@ class BertClassification(Preset, Adaptive):
     label_field: str | None = PRESET
     label_names: Sequence[str] | None = PRESET
     regression: bool | None = PRESET
+    transformers_format: bool = PRESET
 
     def _build(self) -> None:
         check_count("max_length", self.max_length, 5)
+        check_flags(transformers_format=self.transformers_format)
         if self.regression is not None:
             check_flags(regression=self.regression)
         if isinstance(self.text_fields, str):
@@ -129,8 +132,9 @@ class BertClassification(Preset, Adaptive):
             if name.lower() not in survey.kinds:
                 raise DataError(f"{survey.label} has no column {name!r}. {suggestion(name.lower(), survey.kinds)}")
         label = self.label_field or next((name for name in _LABELS if name in survey.kinds), None)
-        recipe.label_field = label = label and label.lower()
-        recipe.text_fields = texts = [name.lower() for name in self.text_fields or _text_columns(survey, label)]
+        label = label and label.lower()
+        texts = [name.lower() for name in self.text_fields or _text_columns(survey, label)]
+        recipe._settle(label_field=label, text_fields=texts)
         number = next((name for name in _NUMBERS if survey.kinds.get(name) == "int"), None)
         names = {"text": texts[0], "text_pair": texts[1] if len(texts) > 1 else None, "label": label, "idx": number}
         recipe.fields = {key: Field(name) for key, name in names.items() if name}
@@ -144,9 +148,9 @@ class BertClassification(Preset, Adaptive):
                     f"{survey.label} has no column 'label'. Name it with label_field: {listed(sorted(unused))}?"
                 )
         elif survey.kinds[label] == "text" and self.label_names is None:
-            recipe.label_names = data.classes(Field(label))
+            recipe._settle(label_names=data.classes(Field(label)))
         elif self.regression is None:
-            recipe.regression = survey.kinds[label] == "float" and self.label_names is None
+            recipe._settle(regression=survey.kinds[label] == "float" and self.label_names is None)
         return recipe
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
@@ -156,13 +160,14 @@ class BertClassification(Preset, Adaptive):
         labels, numbers = self._labels(samples), samples.integers("idx") if "idx" in self.fields else samples.numbers
         encoded = self.text_tokenizer.encode_batch_fast(texts)
         ids = Ragged.of([found.ids for found in encoded])
-        return {
+        batch = {
             "input_ids": ids.padded(self.max_length, self._pad),
             "token_type_ids": Ragged.of([found.type_ids for found in encoded]).padded(self.max_length, 0),
             "attention_mask": ids.filled(self.max_length).astype(np.int64),
-            "label": labels,
-            "idx": numbers,
         }
+        if not self.transformers_format:
+            return batch | {"label": labels, "idx": numbers}
+        return batch | {"labels": labels} if "label" in self.fields else batch
 
     def _texts(self, samples: Samples, field: str) -> list[str]:
         return clipped(self.text_tokenizer, samples.texts(field), self.max_length)

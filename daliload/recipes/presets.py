@@ -1,7 +1,9 @@
 """Recipes whose defaults stand in conf/recipe/."""
 
 import dataclasses
+import logging
 import pydoc
+import warnings
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -38,6 +40,22 @@ class Preset(Recipe):
                 raise ValueError(f"This recipe needs `{field.name}`: pass {field.name}=... to it.")
             setattr(self, field.name, value)
         self._build()
+        self._built = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if getattr(self, "_built", False) and name in self.__dataclass_fields__:
+            message = (
+                f"{type(self).__name__} is built, so setting `{name}` now is ignored, wholly or in part. "
+                f"Make another, as with dataclasses.replace(recipe, {name}=...), and give it to a new Loader."
+            )
+            # The log has a run's other warnings, and Python's own names the line.
+            logging.getLogger("daliload").warning("%s", message)
+            warnings.warn(message, stacklevel=2)
+        super().__setattr__(name, value)
+
+    def _settle(self, **settings: Any) -> None:
+        """For settings that are found from the data."""
+        vars(self).update(settings)
 
     @abstractmethod
     def _build(self) -> None:

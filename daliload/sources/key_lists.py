@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from daliload.base.config import plain
 from daliload.sources.storage.storage import digest
 from daliload.sources.storage.urls import base_name
 
@@ -21,7 +22,7 @@ class KeyList:
         if isinstance(given, str | os.PathLike):
             entries = [_entry(line) for line in _lines(setting, given) if line.strip()]
         elif isinstance(given, Iterable) and not isinstance(given, bytes):
-            entries = [(str(key.item() if hasattr(key, "item") else key), None) for key in given]
+            entries = [(str(key.item() if hasattr(key, "item") else key), None) for key in plain(given)]
         else:
             raise ValueError(f"{setting} must be a list of keys, or a file with one on each line, not {given!r}.")
         self._anywhere = {key for key, shard in entries if shard is None}
@@ -34,8 +35,8 @@ class KeyList:
     def digest(self) -> str:
         return digest(sorted(self._anywhere), sorted(self._placed))
 
-    def has(self, key: str, shard: str) -> bool:
-        return key in self._anywhere or (bool(self._placed) and (key, base_name(shard)) in self._placed)
+    def has(self, key: str, shard: Callable[[], str]) -> bool:
+        return key in self._anywhere or (bool(self._placed) and (key, base_name(shard())) in self._placed)
 
 
 def _lines(setting: str, path: str | os.PathLike[str]) -> list[str]:

@@ -1,11 +1,12 @@
 """The user's description of where data is and how it is stored."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from daliload.base.errors import check_choice, check_count, check_flags, check_seconds, parse_bytes
+from daliload.sources.conditions import parse_where
 from daliload.sources.formats import FORMATS
 
 
@@ -35,6 +36,9 @@ class Source:
         companions: The endings, such as ".depth.png", of images that belong to another and are no samples.
             None: the endings that most images have beside them.
         image_root: The folder in which a table's relative paths start. None: where its first files are found.
+        where: Keeps the samples that meet all these conditions, as in `[("score", ">=", 5)]`; or all of any one list,
+            if it is a list of lists. They name a table's columns, or the keys of `KEY.json`.
+        keys: Keeps the samples that have these keys: a list, or a file with one on each line.
         retry_seconds: How long it is tried again, at least. None: ten minutes, or 0 if `retries` is changed.
         timeout: The seconds for which a `pipe:` command may print nothing. None: the loader's.
     """
@@ -58,6 +62,8 @@ class Source:
     label_offset: int | None = None
     companions: Sequence[str] | None = None
     image_root: str | os.PathLike[str] | None = None
+    where: Sequence[Any] | None = None
+    keys: Any = field(default=None, repr=False)
     retry_seconds: float | None = None
     timeout: float | None = None
 
@@ -74,6 +80,10 @@ class Source:
                 check_seconds(setting, getattr(self, setting))
         if self.label_offset is not None:
             check_count("label_offset", self.label_offset, -(2**62))
+        if self.where is not None:
+            parse_where(self.where)
+        if isinstance(self.keys, Iterator):
+            object.__setattr__(self, "keys", list(self.keys))
         if self.split is not None:
             object.__setattr__(self, "split", str(self.split))
         for setting in ("classes", "companions"):

@@ -18,13 +18,15 @@ from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.probe import undecodable
 from daliload.pipeline.runner import Setup
 from daliload.pixels.table import Columns
+from daliload.planning.drafts import draft_rows
 from daliload.planning.mixture import Part
-from daliload.planning.parts import draft_rows, open_part
+from daliload.planning.parts import open_part
 from daliload.recipes.base import Recipe
 from daliload.sources.content.soundness import is_jpeg, jpeg_damage
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.key_lists import key_line
 from daliload.sources.locating.inventory import Inventory
+from daliload.sources.selection import Selection
 
 _ROWS = 32
 
@@ -42,6 +44,7 @@ class Report:
     bad: list[BadSample] = field(default_factory=list)
     doubtful: list[BadSample] = field(default_factory=list)  # one for each cause
     bad_keys: list[str] = field(default_factory=list)  # as the lines of a file of keys
+    saved_selection: str | None = None
 
     def __str__(self) -> str:
         fields = ", ".join(f"{name} ({count:,})" for name, count in self.fields.items())
@@ -59,25 +62,29 @@ class Report:
             f"Stored: {', '.join(self.stored)}",
             f"Read by the recipe: {fields}",
         ]
+        if self.saved_selection:
+            lines.append(f"Saved the selection as {self.saved_selection}")
         if self.classes:
             lines.append(f"Classes: {listed(self.classes)}")
         return "\n".join(map(printable, lines))
 
 
-def check_part(part: Part, recipe: Recipe | None, *, workers: int, seed: int = 0) -> Report:
-    dataset, recipe = open_part(part, recipe, strict=False, scan_all=True)
+def check_part(
+    part: Part, recipe: Recipe | None, *, workers: int, seed: int = 0, save_selection: bool = False
+) -> Report:
+    dataset, recipe, selection = open_part(part, recipe, strict=False, scan_all=True)
     notes = [dataset.notes(shard) for shard in range(len(dataset.shards))]
     report = Report(
         f"{dataset.label(0)} and others" if len(notes) > 1 else dataset.label(0),
         len(notes),
-        int(dataset.counts.sum()),
+        selection.samples if selection else int(dataset.counts.sum()),
         list(dict.fromkeys(name for found in notes for name in found.stored)),
         dict.fromkeys(recipe.fields, 0),
         dataset.damage,
         msgspec.to_builtins(dataset.inventory()),
         list(getattr(recipe, "label_names", None) or dataset.labels.classes),
     )
-    results = parallel_map(lambda job: _check_rows(dataset, recipe, seed, *job), _jobs(dataset), workers)
+    results = parallel_map(lambda job: _check_rows(dataset, recipe, seed, *job), _jobs(dataset, selection), workers)
     with tqdm(desc="Checking", total=report.samples, unit="sample", leave=False, disable=None) as progress:
         for count, present, bad, remarks in results:
             report.bad += bad
@@ -85,22 +92,25 @@ def check_part(part: Part, recipe: Recipe | None, *, workers: int, seed: int = 0
             report.fields = {name: total + present[name] for name, total in report.fields.items()}
             progress.update(count)
     report.bad_keys = _key_lines(dataset, [sample for sample in report.bad if not sample.lost_with_it])
+    if save_selection and selection:
+        report.saved_selection = selection.save()
     return report
 
 
 def _key_lines(dataset: Dataset, bad: list[BadSample]) -> list[str]:
     """With its shard's name where a key alone would name other samples too."""
     keys, counts = {sample.key for sample in bad}, Counter[str]()
-    for shard, numbers in _jobs(dataset) if bad else ():
+    for shard, numbers in _jobs(dataset, None) if bad else ():
         counts.update(filter(keys.__contains__, dataset.rows(np.full(len(numbers), shard), numbers).keys))
     return list(dict.fromkeys(key_line(one.key, one.shard if counts[one.key] > 1 else None) for one in bad))
 
 
-def _jobs(dataset: Dataset) -> Iterator[tuple[int, Array]]:
+def _jobs(dataset: Dataset, selection: Selection | None) -> Iterator[tuple[int, Array]]:
     size = _ROWS if any(field.extensions for field in dataset.fields.values()) else 16 * _ROWS
     for shard, count in enumerate(dataset.counts.tolist()):
-        for start in range(0, count, size):
-            yield shard, np.arange(start, min(start + size, count))
+        numbers = np.sort(selection.table(shard).values) if selection else np.arange(count)
+        for start in range(0, len(numbers), size):
+            yield shard, numbers[start : start + size]
 
 
 def _check_rows(

@@ -32,7 +32,7 @@ def restore(folder: Path, parts: Mapping[str, Any]) -> int:
                 part.load_state_dict(saved[name])
         except (ValueError, RuntimeError, TypeError, LookupError, AttributeError) as error:
             cause = " ".join(str(error).split()).partition(" Restore those")[0]
-            raise ValueError(f"{path} does not fit this run's {name}: {cause:.400} {_AFRESH}") from None
+            raise ValueError(f"{path} does not fit this run's {name}: {cause:.600} {_AFRESH}") from None
     return int(saved["step"])
 
 

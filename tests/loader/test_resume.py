@@ -118,7 +118,7 @@ def test_a_state_follows_its_data_to_another_folder_but_not_to_other_shards(shar
         load(moved).load_state_dict(state)
     for wrong, message in (
         ({}, "not a daliload state"),
-        (state | {"version": 2}, "newer"),
+        (state | {"version": 3}, "newer"),
         (state | {"offset": -1}, "offset"),
     ):
         with pytest.raises(ValueError, match=message):

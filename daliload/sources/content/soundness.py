@@ -17,27 +17,32 @@ def is_jpeg(image: Array) -> bool:
     return image[:2].tobytes() == b"\xff\xd8"
 
 
-def jpeg_damage(image: Array | bytes, *, strict: bool = True) -> str | None:
-    """libjpeg-turbo's complaint. Unless it is `strict`, it paints over damage in the body, as all decoders do."""
+def jpeg_damage(image: Array) -> str | None:
+    """libjpeg-turbo's complaint about a JPEG whose damage decoders would paint over."""
+    complaint = _complaint(image, strict=True)
+    return None if not complaint or any(limit in complaint for limit in _LIMITS) else complaint
+
+
+def _complaint(image: Array | bytes, *, strict: bool) -> str | None:
     import simplejpeg  # Only here, so that a GPU's path does without it.
 
     try:
         # The smallest scale still reads every bit.
         simplejpeg.decode_jpeg(image, min_height=1, min_width=1, strict=strict)
     except ValueError as error:
-        return None if any(limit in str(error) for limit in _LIMITS) else str(error)
+        return str(error)
     return None
 
 
 def has_unusable_tables(image: Array) -> bool:
-    """Decodes a JPEG as if it had 8 x 8 pixels."""
+    """Decodes a JPEG as if it had 8 x 8 pixels. One of an unusual subsampling fails too."""
     header = h.read_headers(Ragged(image, np.array([0, len(image)])), np.array([len(image)]))[0]
     if header[h.KIND] != h.JPEG:
         return False
     start = bytearray(image[: header[h.SCAN] + 2048].data)
     start[header[h.FRAME] + 5 : header[h.FRAME] + 9] = 0, 8, 0, 8
     try:
-        return jpeg_damage(bytes(start) + b"\xff\xd9", strict=False) is not None
+        return _complaint(bytes(start) + b"\xff\xd9", strict=False) is not None
     except ImportError:
         return False
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO, ClassVar
+from typing import BinaryIO, ClassVar, Self
 
 import numpy as np
 from tqdm import tqdm
@@ -47,6 +47,7 @@ class Dataset(ABC):
     named_only: ClassVar[re.Pattern[str] | None] = None  # of files that are its shards only if the source names them
     accounts_for_folder: ClassVar[bool] = False  # whether it reports the unused files of a folder that it claims
     holds_values: ClassVar[bool] = False  # whether the index holds the samples themselves, and not their places
+    is_versioned: ClassVar[bool] = True  # whether a change shows, so that what is found of it can be cached
     rows_class: ClassVar[type[Rows]] = Rows
 
     def __init__(self, request: Request, found: Found) -> None:
@@ -103,6 +104,12 @@ class Dataset(ABC):
     @abstractmethod
     def scan(self, shard: Shard, index: Index) -> None:
         """Read a shard, and describe it in the index."""
+
+    def reopened(self, request: Request) -> Self:
+        """The same shards and counts, through other fields. It reports nothing that this one does."""
+        other = type(self)(request, self.found)
+        other.counts, other.has_declared_counts, other._said = self.counts, self.has_declared_counts, self._said
+        return other
 
     def rows(self, shards: Array, rows: Array) -> Rows:
         """The samples at these places."""
@@ -232,14 +239,14 @@ class Dataset(ABC):
 
     def cached_names(self, number: int) -> list[str]:
         """What a remote shard takes up among the downloads."""
-        return [self._index_name(number)] if self.holds_values else [digest(file) for file in self.shards[number].files]
+        return [self.index_name(number)] if self.holds_values else [digest(file) for file in self.shards[number].files]
 
     def is_at_hand(self, number: int) -> bool:
         return not self.remote or all(os.path.exists(self.storage.downloads.path(n)) for n in self.cached_names(number))
 
     def fetch_ahead(self, number: int, keep: Collection[str]) -> None:
         """Raises BlockingIOError if another process is at it."""
-        if not (self.holds_values and self.storage.downloads.use(self._index_name(number))):
+        if not (self.holds_values and self.storage.downloads.use(self.index_name(number))):
             for file in self.shards[number].files:
                 self.storage.fetch(file, keep)
         if not os.path.exists(self._index_path(number)):
@@ -248,6 +255,10 @@ class Dataset(ABC):
     def label(self, number: int, slot: int = 0) -> str:
         """A shard's file, for messages."""
         return shown(self.shards[number].files[slot].url)
+
+    def sizes(self) -> list[list[int | None]]:
+        """The bytes of each shard's files, by which a resume notices that they were written anew."""
+        return [[file.size for file in shard.files] for shard in self.shards]
 
     def identity(self) -> list[tuple[str, int]]:
         """What the order of samples depends on. It stays the same when the data moves."""
@@ -261,11 +272,11 @@ class Dataset(ABC):
         wanted = list(self.fields.values()), self.request.images, self.request.conventions
         return digest(MAGIC, type(self).__name__, wanted, settings, self.has_declared_counts)
 
-    def _index_name(self, number: int) -> str:
+    def index_name(self, number: int) -> str:
         return digest(self._reading, self.shards[number])
 
     def _index_path(self, number: int) -> str:
-        name = self._index_name(number)
+        name = self.index_name(number)
         if self.holds_values and self.remote:
             self.storage.downloads.use(name)
             return self.storage.downloads.path(name)

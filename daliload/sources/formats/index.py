@@ -48,6 +48,7 @@ class Notes(msgspec.Struct):
     left_out: list[Entry] = []
     split: str | None = None  # the one that was read, of several inside the shard
     other_splits: list[str] = []
+    split_column: list[str] = []  # the first values of a table's column of that name
     labelled: int = 0  # the samples that have a label of their own
     label_names: list[str] = []  # sorted, if those labels are names
     folders: list[str] = []  # those in the keys, if few samples have a label

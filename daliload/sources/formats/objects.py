@@ -123,6 +123,7 @@ class ObjectRows(Rows):
 class Objects(Dataset):
     name = "auto"
     layout = "a Python data set"
+    is_versioned = False
     rows_class = ObjectRows
 
     def __init__(self, request: Request, found: Found) -> None:

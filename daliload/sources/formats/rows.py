@@ -72,6 +72,9 @@ class Rows:
         stored = self._at(self._cells[:, 0]).read().as_bytes()
         return [os.fsdecode(key) if key else self._unnamed(row) for row, key in enumerate(stored)]
 
+    def shard(self, row: int) -> str:
+        return self.dataset.label(int(self._shards[row]))
+
     def row_numbers(self) -> Array:
         """Each sample's place in the unshuffled data."""
         return (np.cumsum(self.dataset.counts) - self.dataset.counts)[self._shards] + self._rows

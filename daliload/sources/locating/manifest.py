@@ -14,7 +14,7 @@ import msgspec
 from daliload.base.errors import DataError, listed
 from daliload.sources.locating.found import Shard
 from daliload.sources.storage.storage import File, Storage
-from daliload.sources.storage.urls import base_name, is_web, parent, shown
+from daliload.sources.storage.urls import base_name, has_no_folder, parent, shown
 
 MANIFEST = "manifest.json"
 _FORMAT, _VERSION = "daliload", 1
@@ -86,7 +86,7 @@ class Declared:
 def read_declarations(storage: Storage, shards: Sequence[Shard], *, whole_folders: bool) -> Declared:
     """`whole_folders` says that every shard of these folders was asked for."""
     files = [file for shard in shards for file in shard.files]
-    folders = {parent(file.url) for file in files if not _has_no_folder(file.url)}
+    folders = {parent(file.url) for file in files if not has_no_folder(file.url)}
     manifests = {folder: read_manifest(storage, folder) for folder in sorted(folders)}
     sizes = {folder: _declared_in(storage, folder, manifest) for folder, manifest in manifests.items()}
     declared = Declared([], next((found.classes for found in manifests.values() if found and found.classes), []))
@@ -102,11 +102,6 @@ def read_declarations(storage: Storage, shards: Sequence[Shard], *, whole_folder
     if whole_folders:
         declared.absent = list(_absent(files, manifests))
     return declared
-
-
-def _has_no_folder(url: str) -> bool:
-    """A signature is valid for one file alone."""
-    return url.startswith("pipe:") or (is_web(url) and "?" in url)
 
 
 def _absent(files: Sequence[File], manifests: dict[str, Manifest | None]) -> Iterator[str]:

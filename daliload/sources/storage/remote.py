@@ -76,6 +76,11 @@ class Remote:
         """A file that can seek."""
         return self._system(url).open(url, "rb")
 
+    def write(self, url: str, content: bytes) -> None:
+        if is_web(url):
+            raise ValueError(f"{shown(url)} cannot be written. Do this on a local copy, and upload the result.")
+        self.retry(url, lambda: self._system(url).pipe_file(url, content))
+
     def stream(self, url: str, size: int | None, version: str = "") -> Iterator[bytes]:
         """The file's bytes. A transfer that breaks goes on where it broke, but a command is run only once."""
         if url.startswith("pipe:"):

@@ -146,6 +146,13 @@ class Storage:
                 return None
             raise
 
+    def write_small(self, url: str, content: bytes) -> None:
+        if is_remote(url):
+            self.remote.write(url, content)
+        else:
+            with atomic(url) as file:
+                file.write(content)
+
     def location(self, file: File) -> Location:
         """Where `fetch` puts a file, without fetching it. A remote file counts as just used."""
         if is_remote(file.url):
@@ -197,6 +204,9 @@ class Storage:
         with suppress(FileNotFoundError):
             return os.fsdecode((self.cache / "damage" / digest(file)).read_bytes())
         return None
+
+    def remembers(self, name: object) -> bool:
+        return (self.cache / "listings" / digest(name)).exists()
 
     def remembered(
         self, name: object, kind: Any, compute: Callable[[], _Result], valid: Callable[[_Result], bool] = lambda _: True

@@ -21,6 +21,11 @@ def is_web(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
+def has_no_folder(url: str) -> bool:
+    """Nothing can be read beside a command's shard, or with one file's signature."""
+    return url.startswith("pipe:") or (is_web(url) and "?" in url)
+
+
 def shown(url: str) -> str:
     """Without user, password and query. Of a command, only the name of the file that it reads."""
     if url.startswith("pipe:"):

@@ -55,7 +55,8 @@ class BertClassifier(nn.Module):
         self.model = library.BertForSequenceClassification(config)
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        labels, given = batch["label"], {key: batch[key] for key in ("input_ids", "token_type_ids", "attention_mask")}
+        labels = batch["labels"] if "labels" in batch else batch["label"]
+        given = {key: batch[key] for key in ("input_ids", "token_type_ids", "attention_mask")}
         if not labels.is_floating_point() and not 0 <= labels.min() <= labels.max() < self.model.num_labels:
             raise ValueError(
                 f"The labels reach from {labels.min()} to {labels.max()}. "

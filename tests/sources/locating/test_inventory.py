@@ -50,7 +50,7 @@ def test_every_file_of_any_tree_is_in_the_inventory(tmp_path_factory, names, rec
     else:
         put(root, files)
     try:
-        dataset, _ = open_part(Part(Source(root, split=split)), recipe(), strict=True)
+        dataset = open_part(Part(Source(root, split=split)), recipe(), strict=True).dataset
     except DataError:
         return
     inventory = dataset.inventory()

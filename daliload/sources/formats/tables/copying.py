@@ -23,7 +23,7 @@ _MOST_NUMBERS = 10_000  # that are remembered of a column of labels, in case it 
 
 def wanted_columns(request: Request, names: list[str]) -> list[str]:
     chosen = request.names.columns(names)
-    return [name for name in names if name == KEY or name in chosen]
+    return [name for name in names if name == KEY or name.lower() == "split" or name in chosen]
 
 
 class Copier:
@@ -103,6 +103,9 @@ class Copier:
                 index.notes.classes = piece.classes.get(column, [])
                 names = {value.strip() for value in values if isinstance(value, str)}
                 self._labels.update(n for n in names if len(self._labels) < _MOST_NUMBERS or not is_numeric(n))
+        for name in (name for name in piece.columns if name.lower() == "split"):
+            found = {value for value in piece.columns[name] if isinstance(value, str) and value}
+            index.notes.split_column = sorted({*index.notes.split_column, *found})[:_FIRST_PATHS]
         for row, cause in piece.faults.items():
             cells[row, -1] = index.hold(cause.encode(errors="replace"))
         index.add(keys, cells)

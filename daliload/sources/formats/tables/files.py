@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from daliload.base.errors import BadSample, DataError, require
@@ -52,6 +53,18 @@ def find_root(table: str, paths: Sequence[str]) -> str:
 
 
 class TableRows(Rows):
+    dataset: "Tables"
+
+    def missing(self, row: int, field: str) -> BadSample:
+        bad = super().missing(row, field)
+        stored = self.dataset.stored_names(int(self._shards[row]))
+        column = self.dataset.names.columns(stored)[list(self.dataset.fields).index(field)]
+        if (row, field) in self._lost or not column:
+            return bad
+        # img2dataset keeps a row for each download that has failed.
+        condition = ("status", "==", "success") if "status" in stored else (column, "!=", None)
+        return replace(bad, cause=f"{bad.cause}; Source(..., where=[{condition!r}]) leaves such rows out")
+
     def faults(self) -> dict[int, BadSample]:
         causes = self._at(self._cells[:, -1])
         texts = causes.read().as_bytes() if causes.size.any() else []
@@ -100,6 +113,9 @@ class Tables(Dataset):
         if number not in self._roots:
             self._roots[number] = find_root(self.shards[number].files[0].url, self.notes(number).paths)
         return self._roots[number]
+
+    def stored_names(self, number: int) -> list[str]:
+        return self._seen[number].stored
 
     def _reading_of(self, label: str, index: Index) -> Reading:
         return Reading(label, self.request.conventions, partial(wanted_columns, self.request), index)

@@ -1,0 +1,66 @@
+"""A modality that several ranks write a shard at a time, and that appears only when it is whole."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from daliload.base.files import atomic, locked
+from daliload.building.destination import WORK
+from daliload.building.extend import ADDED
+from daliload.building.shards import tar_writer, write_manifest
+from daliload.sources.locating.manifest import MANIFEST, Manifest, ShardEntry, manifest_in
+
+
+class Staging:
+    """`job` is a digest of all that the shards depend on. The work of another job is never mixed with this one's."""
+
+    def __init__(self, target: Path, job: str, shards: Sequence[str]) -> None:
+        self.target, self._job, self._shards = target, ADDED + job, shards
+        self._folder = target.with_name(f"{WORK}-{target.name}-{job}")
+        self._lock = target.with_name(f"{WORK}-{target.name}.lock")
+
+    @property
+    def is_published(self) -> bool:
+        manifest = manifest_in(self.target)
+        return bool(manifest and manifest.job == self._job)
+
+    def claim(self, *, overwrite: bool) -> None:
+        with locked(self._lock):
+            old = list(self.target.glob("*"))
+            if self.is_published:
+                return
+            if old and not (overwrite and all(path.suffix == ".tar" or path.name == MANIFEST for path in old)):
+                raise ValueError(f"{self.target} holds other results. Choose another name, or pass overwrite=True.")
+            self._folder.mkdir(exist_ok=True)
+
+    def lacks(self, shard: str) -> bool:
+        return not (self._folder / f".{shard}.done").exists() and not self.is_published
+
+    def write(self, shard: str, members: Mapping[str, bytes], count: int, skipped: Sequence[str]) -> None:
+        """`count` is how many samples the shard has in the set."""
+        with tar_writer(self._folder / shard) as writer:
+            for name, content in members.items():
+                key, _, extension = name.rpartition(".")
+                writer.write({"__key__": key, extension: content})
+        with atomic(self._folder / f".{shard}.done", durable=True) as file:
+            file.write(msgspec.json.encode([count, skipped]))
+
+    def publish(self) -> bool:
+        """Whether it is whole. The first rank to find so moves it in."""
+        with locked(self._lock):
+            if self.is_published or any(map(self.lacks, self._shards)):
+                return self.is_published
+            manifest = Manifest(samples=0, shards=[], job=self._job)
+            for shard in self._shards:
+                count, skipped = msgspec.json.decode((self._folder / f".{shard}.done").read_bytes())
+                manifest.shards.append(ShardEntry(shard, count, (self._folder / shard).stat().st_size))
+                manifest.samples += count
+                manifest.skipped += [{"input": key, "cause": "its image is bad"} for key in skipped]
+            write_manifest(self._folder, manifest)
+            shutil.rmtree(self.target, ignore_errors=True)
+            self._folder.rename(self.target)
+            for path in self.target.glob(".*.done"):
+                path.unlink()
+            return True

@@ -1,0 +1,68 @@
+"""A recipe in a few values, by which a resumed run notices that it is another."""
+
+import dataclasses
+from typing import Any
+
+import tokenizers
+
+from daliload.base.config import plain
+from daliload.recipes.base import Recipe
+from daliload.recipes.presets import Preset, preset_settings
+from daliload.sources.storage.storage import digest
+
+CLASS = "the recipe"
+_LONGEST = 40
+_MOST = 24  # of a custom recipe's attributes
+_PROBE = " Héllo, WORLD!  It's 12.5 o'clock 你好"
+
+
+def signature(recipe: Recipe) -> dict[str, str]:
+    """A preset's settings that differ from its defaults, or another recipe's plain attributes; and its tokenizer."""
+    if isinstance(recipe, Preset):
+        defaults = preset_settings(recipe.defaults)
+        values = {field.name: getattr(recipe, field.name) for field in dataclasses.fields(recipe)}
+        values = {name: value for name, value in values.items() if _listed(value) != _listed(defaults.get(name))}
+        values |= dict.fromkeys({"tokenizer", "processor"} & values.keys())  # Where it is stored does not matter.
+        values["tokenizer"] = getattr(recipe, "text_tokenizer", None)
+    else:
+        values = dict([(name, value) for name, value in vars(recipe).items() if name[0] != "_"][:_MOST])
+        values |= {"fields": recipe.fields, "views": recipe.views}
+    found = {name: _short(value) for name, value in values.items()}
+    return {CLASS: type(recipe).__name__} | {name: text for name, text in found.items() if text}
+
+
+def changes(old: dict[str, str], new: dict[str, str], recipe: Recipe) -> list[str]:
+    if old.get(CLASS) != new[CLASS]:
+        return [f"{CLASS} was {old.get(CLASS)} and is {new[CLASS]}"]
+    defaults = preset_settings(recipe.defaults) if isinstance(recipe, Preset) else {}
+    found = []
+    for name in (name for name in {**old, **new} if old.get(name) != new.get(name)):
+        before, now = (own.get(name) or _short(defaults.get(name)) or "None" for own in (old, new))
+        found.append(f"{name} differs" if "#" in (before[0], now[0]) else f"{name} was {before} and is {now}")
+    return found
+
+
+def tokenizer_digest(tokenizer: tokenizers.Tokenizer) -> str:
+    """Its JSON would differ between versions of the library."""
+    return digest(sorted(tokenizer.get_vocab().items()), tokenizer.encode(_PROBE).ids[:4])
+
+
+def _listed(value: Any) -> Any:
+    """Plain data, the same in every process. Of any other object, its name."""
+    value = plain(value)
+    if isinstance(value, dict):
+        return {str(name): _listed(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_listed, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [_listed(getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return getattr(value, "__qualname__", type(value).__qualname__)
+
+
+def _short(value: Any) -> str:
+    if isinstance(tokenizer := getattr(value, "backend_tokenizer", value), tokenizers.Tokenizer):
+        return f"#{tokenizer_digest(tokenizer)[:8]}"
+    text = "" if value is None else repr(_listed(value))
+    return text if len(text) <= _LONGEST else f"#{digest(text)[:8]}"

@@ -1,0 +1,201 @@
+"""`where` and `keys`: the selection of the samples that meet them."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from daliload.base.arrays import Array, Ragged
+from daliload.base.errors import DataError, listed, printable, suggestion
+from daliload.sources.conditions import Condition, Where, matches, parse_where
+from daliload.sources.content.members import GZIPPED, Encoding
+from daliload.sources.content.values import as_json, as_scalar, gunzip
+from daliload.sources.formats.dataset import Dataset
+from daliload.sources.formats.named_files import NamedFiles
+from daliload.sources.formats.rows import Rows
+from daliload.sources.key_lists import KeyList
+from daliload.sources.locating import splits
+from daliload.sources.request import Request
+from daliload.sources.selection import Selection, Table
+from daliload.sources.storage.storage import digest
+
+_log = logging.getLogger("daliload")
+_ROWS = 8192
+_JSON, _UNJUDGED, _LISTED, _HAS = "where: json", "unjudged", "listed", "has "
+_MOST_NAMES = 60
+
+
+@dataclass(frozen=True)
+class _Column:
+    """A `Wanted` that only a filter reads."""
+
+    names: tuple[str, ...] = ()
+    extensions: tuple[str, ...] = ()
+    required: bool = False
+    parts: bool = False
+    role: None = None
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return self.names + self.extensions
+
+
+def filter_of(dataset: Dataset) -> Selection | None:
+    """None if the source has no filter. Refuses one that names no column, or keeps nothing."""
+    source = dataset.source
+    where = _with_split(dataset, () if source.where is None else parse_where(source.where))
+    keys = None if source.keys is None else KeyList("keys", source.keys)
+    if not where and keys is None:
+        return None
+    settings = digest(
+        where, keys and keys.digest, list(dataset.fields.values()), source.modality_name_map, source.companions
+    )
+    selection = Selection(dataset, settings, _Filter(dataset, where, keys), "Filtering")
+    stored = {name.removeprefix(_HAS) for own in selection.summaries for name in own.counts if name.startswith(_HAS)}
+    for column in {condition.column for group in where for condition in group} - stored:
+        raise DataError(
+            f"where names {column!r}, which no sample of {dataset.label(0)} has. "
+            + (suggestion(column, sorted(stored)) if stored else "It reads a table's columns, or the keys of KEY.json.")
+        )
+    unjudged, example = selection.total(_UNJUDGED)
+    if not selection.samples:
+        raise DataError(
+            f"The filter keeps none of the {dataset.counts.sum():,} samples of {dataset.label(0)} and the other shards. "
+            + (example or f"Check `where` and `keys`; a key there is {selection.total(_LISTED)[1]!r}.")
+        )
+    if unjudged:
+        _log.warning("The filter leaves out %d samples that it cannot judge, such as %s", unjudged, printable(example))
+    if keys is not None and (found := selection.total(_LISTED)[0]) < len(keys):
+        _log.warning(
+            "Only %d of the %d given keys are in %s and the other shards.",
+            found,
+            len(keys),
+            printable(dataset.label(0)),
+        )
+    _log.info("The filter keeps %s of %s samples.", f"{selection.samples:,}", f"{dataset.counts.sum():,}")
+    return selection
+
+
+def _with_split(dataset: Dataset, where: Where) -> Where:
+    """A table may tell its splits apart by a column."""
+    names = sorted({name for notes in dataset.seen_notes() for name in notes.split_column})
+    groups = splits.by_split(names)
+    if len(groups.keys() - {splits.UNNAMED}) < 2 or any(one.column.lower() == "split" for own in where for one in own):
+        return where
+    if dataset.found.split:
+        _log.warning("All rows are read, though the column `split` has %s. `where` can choose.", listed(names))
+        return where
+    split, chosen = splits.choose(groups, dataset.source.split, f"The column `split` of {dataset.label(0)}")
+    if split == splits.ALL:
+        return where
+    return tuple((*group, Condition("split", "in", tuple(chosen))) for group in where or [()])
+
+
+class _Filter:
+    def __init__(self, dataset: Dataset, where: Where, keys: KeyList | None) -> None:
+        self._dataset, self._where, self._keys = dataset, where, keys
+        self._columns = list(dict.fromkeys(condition.column for group in where for condition in group))
+        self._in_json = isinstance(dataset, NamedFiles)
+        self._described = self._with_columns() if where else dataset
+
+    def __call__(self, shard: int) -> Table:
+        kept: list[Array] = [np.empty(0, np.int64)]
+        counts: Counter[str] = Counter()
+        examples: dict[str, str] = {}
+        for numbers, rows in self._pieces(shard):
+            chosen: Any = self._meeting(rows, counts, examples) if self._where else range(len(rows))
+            if _LISTED not in examples:
+                examples[_LISTED] = rows.keys[0]
+            if self._keys is not None:
+                own, label = (
+                    self._dataset.rows(np.full(len(numbers), shard), numbers).keys,
+                    partial(self._dataset.label, shard),
+                )
+                named = {row for row, key in enumerate(own) if self._keys.has(key, label)}
+                counts[_LISTED] += len(named)
+                chosen = [row for row in chosen if row in named]
+            kept.append(numbers[list(chosen)])
+        if self._where and not self._in_json:
+            stored = self._described.notes(shard).stored
+            found = [
+                own for own, name in zip(self._columns, self._described.names.columns(stored), strict=True) if name
+            ]
+            counts.update(_HAS + name for name in [*stored[:_MOST_NAMES], *found])
+        numbers = np.concatenate(kept)
+        examples = {name: printable(example) for name, example in examples.items()}
+        return Table.of(
+            Ragged(numbers, np.arange(len(numbers) + 1)), int(self._dataset.counts[shard]), dict(counts), examples
+        )
+
+    def _with_columns(self) -> Dataset:
+        """The same samples, through an index of the filter's own fields."""
+        dataset = self._dataset
+        fields: dict[str, Any] = {name: _Column((name.lower(),)) for name in self._columns}
+        if self._in_json:  # There the recipe's fields decide which files are a sample.
+            fields = {**dataset.fields, _JSON: _Column(extensions=("json", "jsn"))}
+        request = Request(dataset.source, fields, dataset.request.conventions, strict=dataset.request.strict)
+        request.names.own = len(dataset.fields) if self._in_json else len(fields)
+        return dataset.reopened(request)
+
+    def _pieces(self, shard: int) -> Iterator[tuple[Array, Rows]]:
+        count = min(self._described.extent(shard)[0], int(self._dataset.counts[shard]))
+        if self._in_json and self._described.extent(shard)[0] != self._dataset.extent(shard)[0]:
+            raise DataError(
+                f"In {self._dataset.label(shard)}, it is unclear which JSON is whose. Filter it with `keys`."
+            )
+        for start in range(0, count, _ROWS):
+            numbers = np.arange(start, min(start + _ROWS, count))
+            yield numbers, self._described.rows(np.full(len(numbers), shard), numbers)
+
+    def _meeting(self, rows: Rows, counts: Counter[str], examples: dict[str, str]) -> list[int]:
+        doubts = {row: fault.cause for row, fault in rows.faults().items()}
+        if self._in_json:
+            documents = self._values(rows, _JSON, doubts)
+            for row in (row for row, document in enumerate(documents) if not isinstance(document, dict)):
+                documents[row], doubts[row] = {}, doubts.get(row, "it has no JSON object")
+            columns = {name: [_look_up(document, name) for document in documents] for name in self._columns}
+            found = [name for name, values in columns.items() if any(value is not None for value in values)]
+            counts.update(printable(_HAS + name) for name in [*list(documents[0])[:_MOST_NAMES], *found])
+        else:
+            columns = {name: self._values(rows, name, doubts) for name in self._columns}
+        kept, mismatches = matches(self._where, columns, len(rows))
+        for row, cause in (mismatches | doubts).items():
+            counts[_UNJUDGED] += 1
+            examples.setdefault(_UNJUDGED, f"{rows.keys[row]!r}: {cause}.")
+        return [row for row in kept if row not in doubts]
+
+    def _values(self, rows: Rows, field: str, doubts: dict[int, str]) -> list[Any]:
+        members, values = rows.members(field), list[Any]()
+        for row, (content, encoding) in enumerate(zip(members.read().rows(), members.encoding.tolist(), strict=True)):
+            try:
+                values.append(self._value(content, encoding) if encoding else None)
+            except ValueError as error:
+                values.append(None)
+                doubts.setdefault(row, str(error))
+        return values
+
+    def _value(self, content: Array, encoding: int) -> Any:
+        if encoding & GZIPPED:
+            content = np.frombuffer(gunzip(content.tobytes(), self._dataset.source.max_member_bytes), np.uint8)
+        if encoding & ~GZIPPED == Encoding.JSON:
+            return as_json(content.tobytes())
+        with suppress(ValueError):
+            return as_scalar(content, encoding & ~GZIPPED)
+        return content.tobytes()  # which is there, and equals nothing
+
+
+def _look_up(document: Any, name: str) -> Any:
+    """By its very name, else in any case, else as a path with dots."""
+    if not isinstance(document, dict):
+        return None
+    if name in document:
+        return document[name]
+    if key := next((key for key in document if key.lower() == name.lower()), None):
+        return document[key]
+    first, dot, rest = name.partition(".")
+    return _look_up(_look_up(document, first), rest) if dot else None

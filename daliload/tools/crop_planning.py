@@ -1,0 +1,127 @@
+"""What `precompute` loads: the images of a packed set, each in the crops that its key draws or that are stored."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from daliload.base.arrays import Array
+from daliload.base.draws import Random, key_of
+from daliload.base.errors import DataError, RejectedError
+from daliload.building.extend import PackedSet
+from daliload.pixels.views import Crops, View
+from daliload.recipes.base import Recipe
+from daliload.recipes.crops import center_crop, random_resized_crop, whole_image
+from daliload.recipes.fields import CONVENTIONS, Field
+from daliload.recipes.fourm.dense import image_field
+from daliload.recipes.fourm.geometry import CROP_SETTINGS
+from daliload.recipes.samples import Samples
+from daliload.sources.content.extensions import IMAGE_EXTENSIONS
+from daliload.sources.formats.rows import Rows
+from daliload.sources.opening import examine, open_dataset
+from daliload.sources.source import Source
+from daliload.sources.storage.storage import digest
+from daliload.sources.storage.urls import base_name
+
+
+class Images:
+    """A data set of the images, or the pages, of some shards."""
+
+    def __init__(self, packed: PackedSet, field: str, *, pages: bool, cropped: bool) -> None:
+        fields = {"image": Field(extensions=IMAGE_EXTENSIONS, parts=True) if pages else image_field(field)}
+        own = packed.folder_for(field) if packed.folder_for(field).is_dir() else packed.reference
+        folders, self._pages, self._cropped = [own.name], pages, cropped
+        self._dataset = self._open(own, folders, fields)
+        self.version = digest(self._dataset.identity(), self._dataset.sizes(), pages)
+        self.has_crops = cropped and any(packed.folder_for(CROP_SETTINGS).glob("*.tar"))
+        if self.has_crops:
+            folders.append(packed.folder_for(CROP_SETTINGS).name)
+            self._dataset = self._open(own, folders, fields | {CROP_SETTINGS: Field(CROP_SETTINGS)})
+        self.shards = [base_name(shard.files[0].url) for shard in self._dataset.shards]
+        self.chosen: list[tuple[str, int, int]] = []  # each shard's name, samples and images
+        self._places = np.empty((0, 3), np.int64)  # shard, row and page
+
+    def crop_count(self, asked: int | None) -> int:
+        if not self.has_crops:
+            return (asked or 1) if self._cropped else 0
+        for row in range(int(self._dataset.counts.max())):
+            with suppress(RejectedError):
+                (table,) = Samples(self._rows(int(self._dataset.counts.argmax()), [row]), ()).arrays(CROP_SETTINGS)
+                if asked not in (None, len(table)):
+                    raise ValueError(
+                        f"The set has {len(table)} crops a sample, which every modality shares, not {asked}."
+                    )
+                return len(table)
+        raise DataError("The set's crop_settings cannot be read. Run `daliload check` on it.")
+
+    def choose(self, shards: Sequence[str]) -> None:
+        places = [self._places]
+        for name in shards:
+            count = int(self._dataset.counts[shard := self.shards.index(name)])
+            own = self._rows(shard, range(count)).pages("image") if self._pages and count else [[""]] * count
+            found = [(shard, row, page) for row, pages in enumerate(own) for page in range(len(pages))]
+            places.append(np.array(found, np.int64).reshape(-1, 3))
+            self.chosen.append((name, count, len(found)))
+        self._places = np.concatenate(places)
+
+    def keys(self) -> Iterator[str]:
+        return (self._find(number)[2] for number in range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        rows, page, key = self._find(number)
+        samples = Samples(rows, ())
+        item = {"__key__": key, "image": samples.bytes("image", page)[0]}
+        return item | {CROP_SETTINGS: samples.arrays(CROP_SETTINGS)[0]} if self.has_crops else item
+
+    def _find(self, number: int) -> tuple[Rows, list[str] | None, str]:
+        shard, row, page = self._places[number].tolist()
+        rows = self._rows(shard, [row])
+        pages = [rows.pages("image")[0][page]] if self._pages else None
+        return rows, pages, f"{rows.keys[0]}.{pages[0]}" if pages else rows.keys[0]
+
+    def _rows(self, shard: int, rows: Sequence[int]) -> Rows:
+        return self._dataset.rows(np.full(len(rows), shard), np.array(rows, np.int64))
+
+    @staticmethod
+    def _open(own: Any, folders: list[str], fields: dict[str, Field]) -> Any:
+        source = Source(f"{own.parent}/[{','.join(folders)}]" if len(folders) > 1 else own)
+        dataset = open_dataset(source, fields, CONVENTIONS, strict=True)
+        dataset.count()
+        examine(dataset)
+        return dataset
+
+
+class Cropping(Recipe):
+    """`count` views of each image, or with 0 one of the whole. The crops depend on the key, not on the position."""
+
+    def __init__(self, view: View, count: int, seed: int, drawing: tuple[Any, Any, float], *, stored: bool) -> None:
+        self.count, self.drawing, self._seed, self._stored = count, drawing, seed, stored
+        self.fields = {"image": Field.image()} | ({CROP_SETTINGS: Field(CROP_SETTINGS)} if stored else {})
+        self.views = {f"crop {number}": view for number in range(max(count, 1))}
+
+    def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
+        if self._stored:
+            tables = np.array(samples.map(CROP_SETTINGS, self._checked, samples.arrays(CROP_SETTINGS)), np.int64)
+        else:
+            tables = self._drawn(samples.sizes("image"), Random(self._seed, np.array(list(map(key_of, samples.keys)))))
+        crops = {name: Crops(tables[:, n, :4], flip=tables[:, n, 4] != 0) for n, name in enumerate(self.views)}
+        return crops | {CROP_SETTINGS: tables}
+
+    def _checked(self, table: Array) -> Array:
+        if table.shape != (self.count, 5) or table[:, 2:4].min() < 1:
+            raise ValueError(f"it is not {self.count} rows of top, left, height, width and flip")
+        return table
+
+    def _drawn(self, sizes: Array, random: Random) -> Array:
+        """int64 [batch, crops, 5]"""
+        scale, ratio, flip = self.drawing
+        tables = np.zeros((len(sizes), len(self.views), 5), np.int64)
+        tables[:, 0, :4] = center_crop(sizes) if self.count else whole_image(sizes)
+        for number in range(1, self.count):
+            tables[:, number, :4] = random_resized_crop(sizes, random, scale, ratio, f"crop {number}")
+            tables[:, number, 4] = random.chance(f"flip {number}", flip)
+        return tables

@@ -1,0 +1,190 @@
+"""Run a model over planned crops of every image, and store its outputs as a modality."""
+
+import hashlib
+import io
+import itertools
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from daliload.base.arrays import Array
+from daliload.base.errors import DataError, check_count, check_flags, check_fraction
+from daliload.base.files import locked
+from daliload.building import pack
+from daliload.building.extend import PackedSet, check_modality_name
+from daliload.building.freshness import arguments_of
+from daliload.building.loose import as_example, find_samples
+from daliload.building.staging import Staging
+from daliload.loader import Loader
+from daliload.loader.placement import find_device, find_rank
+from daliload.pixels.views import View
+from daliload.recipes.crops import check_range
+from daliload.recipes.fourm.geometry import CROP_SETTINGS
+from daliload.recipes.signature import signature
+from daliload.sources.source import Source
+from daliload.sources.storage.storage import digest
+from daliload.tools.crop_planning import Cropping, Images
+
+_log = logging.getLogger("daliload")
+
+
+def precompute(
+    source: str | os.PathLike[str],
+    model: Callable[[torch.Tensor], Any],
+    name: str,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    crops: int | None = None,
+    scale: Sequence[float] = (0.8, 1.0),
+    ratio: Sequence[float] = (0.75, 4 / 3),
+    flip: float = 0.5,
+    seed: int = 0,
+    field: str = "rgb",
+    pages: bool = False,
+    batch_size: int = 32,
+    device: str | torch.device = "auto",
+    overwrite: bool = False,
+    **view: Any,
+) -> str:
+    """Add the modality `name` to a packed set: for each sample, `model`'s outputs on its crops, as [crops, ...].
+
+    Returns the source that reads the set with it. After a kill, the same call finishes the job. Under torchrun, the
+    ranks share the shards.
+
+    Args:
+        source: The folder of one split's tars, or of its per-modality folders. With `out`, a folder of loose files.
+        model: Takes images [n, C, H, W] on the device, and returns a tensor [n, ...].
+        out: The folder that loose files are first packed into.
+        crops: How many each sample has. The first is the centred square, and all are stored as `crop_settings`. None:
+            as many as the set has there, else 1. 0: the whole image, whose output is stored without that axis.
+        scale, ratio, flip, seed: How the other crops are drawn, unless the set has them already.
+        field: The modality that the model sees.
+        pages: Take each `KEY.PAGE.png` whole, and store a JSON list as `KEY.PAGE.name`, which `layoutlmv3` reads.
+        batch_size: Samples at a time. The model gets all their crops.
+        overwrite: Replace what another model or other settings have stored under this name.
+        view: The settings of the `View` that the model gets, such as `size`, `mean` and `std`. The defaults are 4M's.
+    """
+    check_modality_name("name", name)
+    check_flags(pages=pages, overwrite=overwrite)
+    check_count("crops", crops or 0, 0)
+    check_range("scale", scale, 1)
+    check_range("ratio", ratio)
+    check_fraction("flip", flip)
+    shown = View("image", **{"interpolation": "bicubic", "mean": 0.5, "std": 0.5} | view)
+    packed = PackedSet.at(source if out is None else _packed(source, out), without=name)
+    images = Images(packed, field, pages=pages, cropped=crops != 0 and not pages)
+    recipe = Cropping(
+        shown, images.crop_count(crops), seed, (tuple(scale), tuple(ratio), flip), stored=images.has_crops
+    )
+    drawing = digest(images.version, recipe.count, seed, recipe.drawing, shown.exif_transpose)
+    outputs = Staging(
+        packed.folder_for(name),
+        digest(images.version, recipe.count, field, signature(recipe).get("views"), _model_digest(model))[:16],
+        images.shards,
+    )
+    settings = (
+        Staging(packed.folder_for(CROP_SETTINGS), drawing[:16], images.shards)
+        if recipe.count and not images.has_crops
+        else None
+    )
+    stagings = [staging for staging in (settings, outputs) if staging]
+    for staging in stagings:
+        staging.claim(overwrite=overwrite)
+    rank, world_size = find_rank(None, None)
+    images.choose([shard for shard in images.shards[rank::world_size] if any(own.lacks(shard) for own in stagings)])
+    results = _results(images, recipe, model, batch_size, find_device(device))
+    for shard, count, size in images.chosen:
+        own = list(itertools.islice(results, size))
+        skipped = [key for key, output, _ in own if output is None]
+        ending = name if pages else f"{name}.npy" if packed.beside else "npy"
+        outputs.write(
+            shard,
+            {f"{key}.{ending}": _stored(found, pages) for key, found, _ in own if found is not None},
+            count,
+            skipped,
+        )
+        if settings:
+            ending = f"{CROP_SETTINGS}.npy" if packed.beside else "npy"
+            settings.write(
+                shard,
+                {f"{key}.{ending}": _stored(table, False) for key, found, table in own if found is not None},
+                count,
+                skipped,
+            )
+    results.close()
+    while not all(staging.publish() for staging in stagings):
+        time.sleep(0.2)  # for the other ranks
+    if not rank:
+        print(f"Read the set as {packed.source()}")
+    return packed.source()
+
+
+def _packed(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
+    """One rank packs the files, and the others then find that done."""
+    root = Path(out).expanduser().absolute()
+    root.mkdir(parents=True, exist_ok=True)
+    with locked(root / ".precompute.lock"):
+        loose = find_samples(Source(source), "auto", "train")
+        if len(loose.splits) > 1:
+            raise DataError(f"{source} holds the splits {', '.join(loose.splits)}. Give the folder of one.")
+        for entry in (entry for entry in loose.left_out if entry.data):
+            _log.warning("Left out: %s", entry.explained)
+        pack(loose.splits, as_example, root, per_modality=loose.layout == "modalities", classes=loose.classes)
+    return root / next(iter(loose.splits))
+
+
+def _results(
+    images: Images, recipe: Cropping, model: Any, batch_size: int, device: torch.device
+) -> Generator[tuple[str, Array | None, Array], None, None]:
+    """For each image: its key, the outputs unless it is bad, and its crop settings."""
+    if isinstance(model, torch.nn.Module):
+        model = model.to(device).eval()
+    options: dict[str, Any] = {"shuffle": False, "rank": 0, "world_size": 1, "max_error_rate": 1, "device": device}
+    with (
+        Loader(images, recipe, batch_size=batch_size, **options) as loader,
+        tqdm(total=len(images), unit="image", disable=None) as progress,
+    ):
+        keys = images.keys()
+        for batch in loader:
+            pixels = torch.stack([batch[name] for name in recipe.views], dim=1)
+            with torch.no_grad():
+                output = model(pixels.flatten(0, 1))
+            if not isinstance(output, torch.Tensor) or output.shape[:1] != (pixels.shape[0] * pixels.shape[1],):
+                raise ValueError(f"The model must return a tensor with a row for each image, not {output!r:.80}.")
+            output = output.float() if output.dtype == torch.bfloat16 else output
+            arrays = (output.unflatten(0, pixels.shape[:2]) if recipe.count else output).cpu().numpy()
+            for array, table, filler in zip(arrays, batch[CROP_SETTINGS].cpu().numpy(), loader.fillers, strict=True):
+                yield next(keys), None if filler else array, table
+            progress.update(len(arrays))
+
+
+def _stored(array: Array, as_json: bool) -> bytes:
+    if as_json:
+        return json.dumps(array.ravel().tolist()).encode()
+    if array.dtype == np.int64 and (array == array.astype(np.int32)).all():
+        array = array.astype(np.int32)
+    np.save(out := io.BytesIO(), array)
+    return out.getvalue()
+
+
+def _model_digest(model: Any) -> str:
+    """A module's weights; and of any other function, its name and arguments."""
+    module = getattr(model, "__self__", model)
+    if not isinstance(module, torch.nn.Module):
+        function = getattr(model, "func", model)
+        code = getattr(function, "__code__", None)
+        constants = [one for one in code.co_consts if isinstance(one, int | float | str)] if code else None
+        return digest(getattr(function, "__qualname__", ""), code and code.co_code, constants, arguments_of(model))
+    weights = hashlib.sha1()
+    for tensor in module.state_dict().values():
+        if isinstance(tensor, torch.Tensor):
+            weights.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest(type(module).__qualname__, getattr(model, "__name__", ""), weights.digest())
