@@ -36,7 +36,7 @@ def interface():
         found.add(name)
         for place, parameter in enumerate(parameters(thing)):
             found.add(f"{name}({parameter.name})")
-            if parameter.kind != parameter.KEYWORD_ONLY:
+            if parameter.kind not in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
                 found.add(f"{name}({parameter.name} at {place})")
             if parameter.default is not parameter.empty:
                 found.add(f"{name}({parameter.name}={parameter.default!r})")

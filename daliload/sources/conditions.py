@@ -73,9 +73,8 @@ def matches(where: Where, columns: Mapping[str, Sequence[Any]], count: int) -> t
                     if test(values[row]):
                         passed.append(row)
                 except MismatchError:
-                    doubts[row] = (
-                        f"{condition.column} is {values[row]!r:.40}, which cannot be compared with {condition.value!r:.40}"
-                    )
+                    stored = f"{condition.column} is {values[row]!r:.40}"
+                    doubts[row] = f"{stored}, which cannot be compared with {condition.value!r:.40}"
             rows = passed
         kept.update(rows)
     return sorted(kept), {row: doubt for row, doubt in doubts.items() if row not in kept}

@@ -65,8 +65,8 @@ def filter_of(dataset: Dataset) -> Selection | None:
     unjudged, example = selection.total(_UNJUDGED)
     if not selection.samples:
         raise DataError(
-            f"The filter keeps none of the {dataset.counts.sum():,} samples of {dataset.label(0)} and the other shards. "
-            + (example or f"Check `where` and `keys`; a key there is {selection.total(_LISTED)[1]!r}.")
+            f"The filter keeps none of the {dataset.counts.sum():,} samples of {dataset.label(0)} and the other "
+            "shards. " + (example or f"Check `where` and `keys`; a key there is {selection.total(_LISTED)[1]!r}.")
         )
     if unjudged:
         _log.warning("The filter leaves out %d samples that it cannot judge, such as %s", unjudged, printable(example))

@@ -78,7 +78,8 @@ def precompute(
     check_range("scale", scale, 1)
     check_range("ratio", ratio)
     check_fraction("flip", flip)
-    shown = View("image", **{"interpolation": "bicubic", "mean": 0.5, "std": 0.5} | view)
+    view = {"interpolation": "bicubic", "mean": 0.5, "std": 0.5} | view
+    shown = View("image", **view)
     packed = PackedSet.at(source if out is None else _packed(source, out), without=name)
     images = Images(packed, field, pages=pages, cropped=crops != 0 and not pages)
     recipe = Cropping(
