@@ -34,6 +34,7 @@ from daliload.sources.storage.storage import digest
 from daliload.tools.crop_planning import Cropping, Images
 
 _log = logging.getLogger("daliload")
+_VIEW: dict[str, Any] = {"interpolation": "bicubic", "mean": 0.5, "std": 0.5}
 
 
 def precompute(
@@ -78,8 +79,7 @@ def precompute(
     check_range("scale", scale, 1)
     check_range("ratio", ratio)
     check_fraction("flip", flip)
-    view = {"interpolation": "bicubic", "mean": 0.5, "std": 0.5} | view
-    shown = View("image", **view)
+    shown = View("image", **_VIEW | view)
     packed = PackedSet.at(source if out is None else _packed(source, out), without=name)
     images = Images(packed, field, pages=pages, cropped=crops != 0 and not pages)
     recipe = Cropping(
