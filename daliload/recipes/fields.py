@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS
-from daliload.sources.wanted import Conventions, Role
+from daliload.sources.wanted import KEY, Conventions, Role
 
 CONVENTIONS = Conventions(
     aliases={
@@ -15,6 +16,7 @@ CONVENTIONS = Conventions(
         **dict.fromkeys(("file_name", "image_file_name", "filepath", "file_path", "image_path", "img_path"), "image"),
         **dict.fromkeys(("filename", "image_file", "image_name", "path", "file", "imgs"), "image"),
         **dict.fromkeys(("captions", "texts", "title"), "caption"),
+        "file_names": "images",
     },
     keys=("__key__", "file_name", "image/filename"),
     # GLUE's CoLA
@@ -36,15 +38,22 @@ class Field:
         names: Match a member `KEY.name.ext` or `KEY.name`, a per-modality folder, a column or a TFRecord feature.
         extensions: Match a member `KEY.ext`.
         required: False lets samples lack the field. Ask `Samples.has`, and give an absent image `present=False`.
-        parts: A sample has several members `KEY.PART.ext`, and the recipe reads one of them.
+        parts: A sample has several members `KEY.PART.ext`, and the recipe reads one of them. With "all" it reads a
+            list: those members in order, or a lone `KEY.ext`, or the items of a cell.
     """
 
     names: tuple[str, ...]
     extensions: tuple[str, ...]
     required: bool
-    parts: bool
+    parts: bool | Literal["all"]
 
-    def __init__(self, *names: str, extensions: str | Sequence[str] = (), required: bool = True, parts: bool = False):
+    def __init__(
+        self,
+        *names: str,
+        extensions: str | Sequence[str] = (),
+        required: bool = True,
+        parts: bool | Literal["all"] = False,
+    ):
         extensions = [extensions] if isinstance(extensions, str) else extensions
         if not all(isinstance(name, str) for name in (*names, *extensions)):
             raise ValueError(f'A Field takes its names one by one, as in Field("caption", "text"), not {names!r}.')
@@ -58,6 +67,16 @@ class Field:
         """The sample's one image, however it is named."""
         return cls("image", "rgb", "img", "images", extensions=IMAGE_EXTENSIONS)
 
+    @classmethod
+    def images(cls) -> "Field":
+        """All of a sample's images, of which it may have none."""
+        return cls("images", "image", "rgb", "img", extensions=IMAGE_EXTENSIONS, required=False, parts="all")
+
+    @classmethod
+    def key(cls, *names: str) -> "Field":
+        """Makes the first of these columns that a table has its rows' keys. They need not be unique."""
+        return cls(KEY, *names, required=False)
+
     @property
     def spellings(self) -> tuple[str, ...]:
         """The names and then the extensions, in the order of preference."""
@@ -65,7 +84,9 @@ class Field:
 
     @property
     def role(self) -> Role | None:
-        """Whether this is the "image" or the "label", by its spellings. A label may be the name of a folder."""
+        """Whether this is the "image", "label" or "key", by its spellings. A label may be the name of a folder."""
+        if KEY in self.names:
+            return "key"
         if "jpg" in self.extensions or "rgb" in self.names:
             return "image"
         return "label" if "cls" in self.spellings else None
@@ -73,3 +94,4 @@ class Field:
 
 LABEL = Field("cls", "label", "class", "cls_id", "labels")
 CAPTION = Field("caption", "text", extensions=("txt", "json"))
+CONVERSATION = Field("conversations", "messages", "texts", "conversation", extensions="json")

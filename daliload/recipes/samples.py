@@ -16,11 +16,12 @@ from daliload.base.errors import BadSample, RejectedError, listed, suggestion
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Input, View
 from daliload.sources.content import values as stored
-from daliload.sources.content.images import Images, inspect_images
+from daliload.sources.content.images import Images, inspect_images, stored_sizes
 from daliload.sources.content.members import GZIPPED, Encoding, Members
 from daliload.sources.content.npy import read_alike, read_archive
 from daliload.sources.formats.labels import Labels
 from daliload.sources.formats.rows import Rows
+from daliload.sources.wanted import Wanted
 
 _Result = TypeVar("_Result")
 _Parts = Sequence[str] | None
@@ -125,6 +126,36 @@ class Samples:
         self._inputs.setdefault(field, Input(field, "rgb", exif_transpose))
         return self._inspect(field, parts).sizes
 
+    def parts(self, field: str) -> list[list[str]]:
+        """The names of each sample's parts. With `parts="all"` they are in order, and a lone `KEY.ext` is ""."""
+        return self._rows.pages(self._with_parts(field))
+
+    def all_sizes(self, field: str, *, exif_transpose: bool = False) -> Ragged:
+        """The height and width of all images of a field with parts, from their headers alone.
+
+        `(values, bounds)`: sample i has the int64 [images, 2] `values[bounds[i]:bounds[i + 1]]`, which may be none.
+        """
+        inspect = partial(stored_sizes, upright=exif_transpose, max_pixels=self._source.max_pixels)
+        images, bounds = self._all(field, inspect, for_sizes=True)
+        return Ragged(images.sizes, bounds)
+
+    def all_images(self, field: str, *, exif_transpose: bool = False) -> tuple[Images, Array]:
+        """The images that `all_sizes` describes, checked and ready for the decoder; and its `bounds`."""
+        inspect = partial(inspect_images, indices=False, upright=exif_transpose, max_pixels=self._source.max_pixels)
+        return self._all(field, inspect, for_sizes=False)
+
+    def records(self, field: str) -> list[Any]:
+        """Parsed JSON, from a column or a member. Of an object such as KEY.json, the value under the field's name."""
+
+        def inner(document: Any) -> Any:
+            if not isinstance(document, dict):
+                return document
+            own = {self._rows.dataset.names.resolve(name): value for name, value in document.items()}
+            return next((own[name] for name in wanted if own.get(name) is not None), document)
+
+        wanted = self._declared(field).names
+        return list(map(inner, self.json(field)))
+
     def map(self, field: str, function: Callable[..., _Result], *columns: Iterable[Any]) -> list[_Result]:
         """`function` on each sample's entries of `columns`. A ValueError from it makes that sample bad."""
         results, causes = [], {}
@@ -183,10 +214,42 @@ class Samples:
             self._reading.images[field], self._reading.pages[field] = images, pages
         return self._reading.images[field]
 
-    def _members(self, field: str, parts: _Parts) -> Members:
+    def _all(self, field: str, inspect: Callable[[Members], Images], *, for_sizes: bool) -> tuple[Images, Array]:
+        started, limit = time.perf_counter(), self._source.max_member_bytes
+        members, bounds = self._rows.all_pages(self._with_parts(field), for_sizes=for_sizes)
+        owners = np.arange(len(self)).repeat(np.diff(bounds))
+        if missing := owners[members.encoding == Encoding.MISSING].tolist():
+            raise RejectedError({row: self._rows.missing(row, field) for row in missing})
+        too_large = owners[members.size > limit].tolist()
+        self._reject(field, dict.fromkeys(too_large, f"it is larger than max_member_bytes={limit:,}"))
+        unpacked, faults = {}, {}
+        for at in (members.encoding >= GZIPPED).nonzero()[0].tolist():
+            try:
+                unpacked[at] = stored.gunzip(members.take([at]).read().values.tobytes(), limit)
+            except ValueError as error:
+                faults[at] = str(error)
+        images = inspect(members.replaced(unpacked) if unpacked else members)
+        self._reading.seconds += time.perf_counter() - started
+        causes = {}
+        for at, cause in (images.faults | faults).items():
+            first, end = bounds[owners[at] : owners[at] + 2]
+            causes[int(owners[at])] = f"image {at - first + 1} of {end - first}: {cause}" if end - first > 1 else cause
+        self._reject(field, causes)
+        return images, bounds
+
+    def _with_parts(self, field: str) -> str:
+        if not self._declared(field).parts:
+            raise ValueError(f"The field {field!r} has no parts. Declare it with parts=True, or as Field.images().")
+        return field
+
+    def _declared(self, field: str) -> Wanted:
         declared = self._rows.dataset.fields
         if field not in declared:
             raise ValueError(f"The recipe reads {field!r}, which is not in its `fields`. {suggestion(field, declared)}")
+        return declared[field]
+
+    def _members(self, field: str, parts: _Parts) -> Members:
+        self._declared(field)
         return self._rows.members(field, parts)
 
     def _read(self, field: str, parts: _Parts) -> tuple[Members, Ragged]:

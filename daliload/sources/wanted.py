@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-Role = Literal["image", "label"]
+Role = Literal["image", "label", "key"]
+KEY = "__key__"  # the column that names a table's rows
 
 
 class Wanted(Protocol):
@@ -19,7 +20,7 @@ class Wanted(Protocol):
     @property
     def required(self) -> bool: ...
     @property
-    def parts(self) -> bool: ...
+    def parts(self) -> bool | Literal["all"]: ...
     @property
     def role(self) -> Role | None: ...
 
@@ -49,6 +50,7 @@ class Names:
         self._renames = {old.lower(): new.lower() for old, new in (renames or {}).items()}
         self._aliases = aliases
         self.own = len(self.fields)  # those that the recipe reads
+        self.lists = [number for number, field in enumerate(self.fields) if field.parts == "all"]
 
     def with_role(self, role: Role) -> list[int]:
         return [number for number, field in enumerate(self.fields) if field.role == role]
@@ -76,3 +78,14 @@ class Names:
             for number, preference in self.matches(name, aliases=True):
                 best[number] = min(best.get(number, (preference, name)), (preference, name))
         return [best[number][1] if number in best else None for number in range(len(self.fields))]
+
+    def alternatives(self, stored: list[str], number: int) -> list[str]:
+        """Where a row may have a field, best first. Merged data sets keep a list as `image` here and `images` there."""
+        best, names = self.columns(stored)[number], self.fields[number].names
+        others = [name for name in stored if number in self.lists and name != best and self.resolve(name) in names]
+        return [best, *others] if best is not None else []
+
+    def key_column(self, stored: list[str]) -> str | None:
+        if KEY in stored:
+            return KEY
+        return next((self.columns(stored)[number] for number in self.with_role("key")), None)

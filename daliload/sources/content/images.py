@@ -5,6 +5,8 @@ import re
 import struct
 import warnings
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -68,6 +70,46 @@ def inspect_images(members: Members, *, indices: bool, upright: bool, max_pixels
     return Images(members.replaced(rewritten) if rewritten else members, sizes, faults)
 
 
+def stored_sizes(members: Members, *, upright: bool, max_pixels: int) -> Images:
+    """The sizes that `inspect_images` finds, from the headers alone. Damage further on is not seen."""
+    sizes, faults = np.ones((len(members.size), 2), np.int64), {}
+    rows = np.arange(len(members.size))
+    for length in _STARTS:
+        starts = replace(members, size=np.minimum(members.size, length)).take(rows).read()
+        headers, later = h.read_headers(starts, starts.lengths).tolist(), []
+        for row, start, header in zip(rows.tolist(), starts.as_bytes(), headers, strict=True):
+            whole = len(start) == members.size[row]
+            try:
+                size = _size_in(start, header, upright=upright, whole=whole)
+            except ValueError as error:
+                if whole:
+                    faults[row] = str(error)
+                else:
+                    later.append(row)
+                continue
+            try:
+                _check_pixels(size, max_pixels)
+                sizes[row] = size
+            except ValueError as error:
+                faults[row] = str(error)
+        rows = np.array(later, np.int64)
+    return Images(members, sizes, faults)
+
+
+def _size_in(start: bytes, header: list[int], *, upright: bool, whole: bool) -> list[int]:
+    """Raises ValueError if this much of a file does not tell."""
+    kind, size = header[h.KIND], header[h.HEIGHT : h.WIDTH + 1]
+    if kind in (h.JPEG, h.CUT_JPEG) and header[h.SCAN]:
+        return size[::-1] if upright and header[h.EXIF] and jpeg_orientation(start, header[h.EXIF]) > 4 else size
+    if kind in (h.PNG, h.CUT_PNG) and all(size) and not (upright and (header[h.EXIF] or not whole)):
+        return size
+    if kind in _CUT:
+        raise ValueError(_CUT[kind])
+    with _opened(start) as stored:
+        sideways = upright and stored.getexif().get(0x0112) in range(5, 9) and stored.format != "TIFF"
+        return [stored.width, stored.height] if sideways else [stored.height, stored.width]
+
+
 def _headers(members: Members) -> Array:
     """The rest of each file is left to the system's read-ahead, so that it is in memory when the decoder asks."""
     headers = h.read_headers(members.read_ends(_STARTS[0], h.TAIL), members.size)
@@ -118,18 +160,25 @@ def _with_identity_palette(content: bytes, at: int) -> bytes:
 
 def _through_pillow(content: bytes, indices: bool, upright: bool, limit: int) -> tuple[list[int], bytes]:
     """Pass a still WebP on, and turn anything else that Pillow reads into a PNG."""
+    with _opened(content) as stored:
+        _check_pixels([stored.height, stored.width], limit)
+        if stored.format == "WEBP" and not (getattr(stored, "is_animated", 0) or (upright and stored.getexif())):
+            return [stored.height, stored.width], content
+        image = _storable(ImageOps.exif_transpose(stored) if upright else stored, indices)
+        image.save(out := io.BytesIO(), "PNG", compress_level=0)
+        return [image.height, image.width], out.getvalue()
+
+
+@contextmanager
+def _opened(content: bytes) -> Iterator[Image.Image]:
+    """Whatever Pillow raises, here or in the block, becomes a ValueError with the cause."""
     if not content:
         raise ValueError("the image is empty")
     Image.init()
     formats = [name for name in _FORMATS if name in Image.OPEN]
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content), formats=formats) as stored:
-            _check_pixels([stored.height, stored.width], limit)
-            if stored.format == "WEBP" and not (getattr(stored, "is_animated", 0) or (upright and stored.getexif())):
-                return [stored.height, stored.width], content
-            image = _storable(ImageOps.exif_transpose(stored) if upright else stored, indices)
-            image.save(out := io.BytesIO(), "PNG", compress_level=0)
-            return [image.height, image.width], out.getvalue()
+            yield stored
     except UnidentifiedImageError:
         if name := next((name for mark, name in _OTHERS.items() if re.match(mark, content[:256], re.DOTALL)), None):
             raise ValueError(f"it is {name}, which cannot be read: convert it to JPEG or PNG") from None

@@ -24,6 +24,7 @@ class Companions:
     ) -> None:
         self._samples, self._complete, self._class_folders = samples, complete, class_folders
         self._declared, self._own = request.source.companions, request.names.own
+        self._lists = set(request.names.lists)
         self._map = re.compile(rf"(.*)([._-])(?:{request.conventions.maps})", re.IGNORECASE)
         self._photo = re.compile(rf"(.*)[._-](?:{request.conventions.photos})", re.IGNORECASE)
         self._photos: dict[str, str] | None = None
@@ -88,7 +89,7 @@ class Companions:
         dotted = ending.startswith(".")
         if dotted and not self._complete(sample):
             return True
-        if sum(number < self._own for number in sample.found) > 1:
+        if sum(number < self._own for number in (*sample.found, *(self._lists & sample.pages.keys()))) > 1:
             return False  # `Track 2.0.jpg` with `Track 2.0.cls`
         if self._declared is not None:
             return ending in map(str.lower, self._declared)

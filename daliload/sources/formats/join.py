@@ -11,6 +11,7 @@ from daliload.base.errors import DataError
 from daliload.sources.content.extensions import (
     IMAGE_EXTENSIONS,
     TABLE_EXTENSIONS,
+    UNREADABLE_IMAGES,
     is_description,
     is_hidden,
     is_paperwork,
@@ -83,6 +84,18 @@ class Sample:
             self.rivals.append((number, known[1] if wins else member))
 
 
+def _settle_list(sample: Sample, number: int, *, images: bool) -> None:
+    """Put the pages in order, 2 before 10. A sample whose only image is of an unknown format is bad, not imageless."""
+    if pages := sample.pages.get(number):
+        sample.pages[number] = {page: pages[page] for page in sorted(pages, key=_natural)}
+    elif images and (unreadable := [m for m in sample.members if m.name.extension in UNREADABLE_IMAGES]):
+        sample.pages[number] = {"": unreadable[0]}
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d{1,100})", name))]
+
+
 class Join:
     """Collects the files of one shard, and accounts for those that no sample uses."""
 
@@ -93,6 +106,7 @@ class Join:
         # Without this, a key absent from rgb/ would take depth/KEY.png as its image.
         self._claimed = {number for folder in folders for number, _ in self._names.matches(folder, aliases=True)}
         self._samples: dict[str, Sample] = {}
+        self._items: list[tuple[int, Member]] = []  # of lists, by field; their keys show when all else is placed
         self._matches, self._labels = cache(self._names.matches), self._names.with_role("label")
         # Label maps and photos are neither labels nor text, whatever they are called.
         self._no_images = {
@@ -127,12 +141,16 @@ class Join:
         described = is_description if self._loose else is_paperwork
         for key in [key for key, sample in self._samples.items() if all(described(m.path) for m in sample.members)]:
             self.leave(self._samples.pop(key))
+        self._place_items()
         self._expect_labels_elsewhere()
         companions = Companions(self._request, self._samples, self.complete, class_folders=self._class_folders)
         for key, owner in companions.owners().items():
             self._merge(key, owner)
         self.warnings += companions.warnings
         self._end_keys_at_first_dot()
+        for number in self._names.lists:
+            for sample in self._samples.values():
+                _settle_list(sample, number, images=self._names.fields[number].role == "image")
         kept = {}
         for key, sample in self._samples.items():
             if any(number < self._names.own for number in (*sample.found, *sample.pages)):
@@ -172,6 +190,16 @@ class Join:
             by_folder = [match for match in by_folder if match[0] not in self._no_images]
         elif name.extension in TABLE_EXTENSIONS and not self._bracketed:
             by_folder = []
+        if lists := self._names.lists:
+            folders = {number for number, _ in by_folder}
+            own = [n for n, _ in by_extension if n in lists and (n in folders or n not in self._claimed)]
+            by_name, by_folder, by_extension = (
+                [match for match in matches if match[0] not in lists] for matches in (by_name, by_folder, by_extension)
+            )
+            if own and not by_name and not (self._bracketed and by_folder):
+                self._items += [(number, member) for number in own]
+                self.stored[name.extension] += 1
+                return
         paged = [number for number, _ in by_extension if fields[number].parts] if inner else []
         key = name.stem[: -len(inner) - 1] if by_name or paged else name.stem
         sample = self._samples.get(key) or self._samples.setdefault(key, Sample())
@@ -193,6 +221,26 @@ class Join:
                 if number not in self._claimed and not fields[number].parts:
                     sample.offer(number, _BY_EXTENSION + preference, member)
 
+    def _place_items(self) -> None:
+        """`a.1.jpg` is the one image of `a.1.json` if there is one, and otherwise an image of `a`."""
+        keys, companions = set(self._samples), tuple(map(str.lower, self._request.source.companions or ()))
+        for number, member in self._items:
+            stem, page = member.name.stem, "" if member.name.stem in keys else member.name.inner
+            key = stem[: -len(page) - 1] if page else stem
+            sample = self._samples.get(key) or self._samples.setdefault(key, Sample())
+            if member not in sample.members[-1:]:
+                sample.members.append(member)
+            is_map = self._request.source.companions is None and self._is_map(page) and member.is_image
+            if is_map or member.path.lower().endswith(companions):
+                sample.rivals.append((number, member))
+                continue
+            if earlier := sample.pages.setdefault(number, {}).get(page):
+                sample.rivals.append((number, earlier))
+            sample.pages[number][page] = member
+
+    def _is_map(self, word: str) -> bool:
+        return bool(re.fullmatch(self._request.conventions.maps, word, re.IGNORECASE))
+
     def _expect_labels_elsewhere(self) -> None:
         """Where few samples have a label of their own, it comes from a folder or from JSON, and is not missing."""
         found = [(key, sample.found) for key, sample in self._samples.items() if sample.found]
@@ -206,14 +254,13 @@ class Join:
     def _merge(self, key: str, owner_key: str) -> None:
         sample, owner = self._samples.pop(key), self._samples.setdefault(owner_key, Sample())
         word = re.split(r"[._-]", key)[-1]
-        is_map = re.fullmatch(self._request.conventions.maps, word, re.IGNORECASE)
         owner.members += sample.members
         owner.rivals += sample.rivals
         for number, _ in self._matches(word, extensions=False):
-            if number not in self._no_images and number not in owner.found:
+            if number not in (*self._no_images, *self._names.lists, *owner.found):
                 owner.offer(number, _BORROWED, sample.members[0])
         for number, (_, member) in sample.found.items():
-            preference = _BORROWED_MAP if is_map else _BORROWED
+            preference = _BORROWED_MAP if self._is_map(word) else _BORROWED
             if number in owner.found and owner.found[number][0] <= preference:
                 owner.rivals.append((number, member))
             else:
@@ -242,7 +289,7 @@ class Join:
     def _refuse_rivals(self, samples: list[Sample], offers: Counter[int]) -> None:
         for number in (number for number, count in offers.items() if count > 1):
             members = [sample.found[number][1] for sample in samples if number in sample.found]
-            members = [m for m in members if not re.fullmatch(self._request.conventions.maps, m.name.inner.lower())]
+            members = [m for m in members if not self._is_map(m.name.inner)]
             if len(members) > 1 and self._names.fields[number].role:
                 wanted = self._names.fields[number].spellings[0]
                 raise DataError(

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -20,14 +20,15 @@ from daliload.sources.content.members import Encoding, Files, Members, file_size
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Index, Notes
 from daliload.sources.formats.join import split_name
-from daliload.sources.formats.python_values import as_image, as_pages, as_value, plain
+from daliload.sources.formats.python_values import as_header, as_image, as_pages, as_value, plain
 from daliload.sources.formats.rows import Rows
-from daliload.sources.formats.tables.copying import KEY
+from daliload.sources.formats.tables.copying import first_filled
 from daliload.sources.formats.tables.pieces import kind_of, tally
 from daliload.sources.locating.found import Found, Shard
 from daliload.sources.locating.manifest import Declared
 from daliload.sources.request import Request
 from daliload.sources.storage.storage import File
+from daliload.sources.wanted import KEY
 
 _log = logging.getLogger("daliload")
 _PROBES = 32
@@ -77,7 +78,8 @@ class ObjectRows(Rows):
 
     @cached_property
     def keys(self) -> list[str]:
-        return [str(item.get(KEY, number)) for item, number in zip(self._items, self._rows.tolist(), strict=True)]
+        own = (item.get(self.dataset.names.key_column(list(item)) or KEY) for item in self._items)
+        return [str(number if key is None else key) for key, number in zip(own, self._rows.tolist(), strict=True)]
 
     def faults(self) -> dict[int, BadSample]:
         return {row: self.bad(row, "*", cause) for row, cause in self._failures.items()}
@@ -89,25 +91,34 @@ class ObjectRows(Rows):
         return [list(as_pages(self.dataset.value(item, field))) for item in self._items]
 
     def members(self, field: str, pages: Sequence[str] | None = None) -> Members:
+        values = [self.dataset.value(item, field) for item in self._items]
+        if pages is not None:
+            values = [as_pages(value).get(page) for value, page in zip(values, pages, strict=True)]
+        elif self.dataset.fields[field].parts:
+            values = [b"" if as_pages(value) else None for value in values]
+        return self._held(field, list(enumerate(values)), as_image)
+
+    def all_pages(self, field: str, *, for_sizes: bool = False) -> tuple[Members, Array]:
+        pages = [as_pages(self.dataset.value(item, field)).values() for item in self._items]
+        values = [(row, value) for row, own in enumerate(pages) for value in own]
+        return self._held(field, values, as_header if for_sizes else as_image), np.cumsum([0, *map(len, pages)])
+
+    def _held(self, field: str, values: list[tuple[int, Any]], encode: Callable[[Any], tuple[bytes, int]]) -> Members:
+        """Each value comes with its row."""
         paths: list[str] = []
         image, stored = field in self.dataset.request.images, []
-        file, sizes = np.full(len(self), -1), np.zeros(len(self), np.int64)
-        for row, item in enumerate(self._items):
-            value = self.dataset.value(item, field)
-            if pages is not None:
-                value = as_pages(value).get(pages[row])
-            elif self.dataset.fields[field].parts:
-                value = b"" if as_pages(value) else None
+        file, sizes = np.full(len(values), -1), np.zeros(len(values), np.int64)
+        for place, (row, value) in enumerate(values):
             if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
                 value = value["bytes"] or value["path"]
             try:
                 if isinstance(value, os.PathLike) or (image and isinstance(value, str)):
                     path = os.path.join(self.dataset.root(0), name := os.fspath(value))
-                    sizes[row], file[row] = file_size(path, name), len(paths)
+                    sizes[place], file[place] = file_size(path, name), len(paths)
                     paths.append(path)
                     stored.append((b"", own.encoding if (own := split_name(name)) else Encoding.RAW))
                 else:
-                    stored.append(as_image(value) if image or isinstance(value, Image.Image) else as_value(value))
+                    stored.append(encode(value) if image or isinstance(value, Image.Image) else as_value(value))
             except (ValueError, TypeError, OSError) as error:
                 stored.append((b"", Encoding.MISSING))
                 self._lost[row, field] = str(error)
@@ -130,7 +141,7 @@ class Objects(Dataset):
         super().__init__(request, found)
         given = request.source.path
         self._items = _ImageFolder(given) if _ImageFolder.fits(given) else given
-        self._columns: dict[tuple[str, ...], dict[str, str | None]] = {}
+        self._columns: dict[tuple[str, ...], dict[str, list[str]]] = {}
         self._notes: Notes | None = None
 
     @classmethod
@@ -167,15 +178,16 @@ class Objects(Dataset):
             return {"image": item}
         if hasattr(item, "_fields"):
             return item._asdict()  # type: ignore[union-attr]
-        others = [field.spellings[0] for field in self.fields.values() if field.role != "image"]
+        others = [field.spellings[0] for field in self.fields.values() if field.role not in ("image", "key")]
         if not self.names.with_role("image"):
             return dict(zip(others or ("text", "label"), item, strict=False))
         return dict(zip(["image", *(others or ["label"])], item, strict=False))
 
     def value(self, item: dict[str, Any], field: str) -> Any:
         if (names := tuple(item)) not in self._columns:
-            self._columns[names] = dict(zip(self.fields, self.names.columns(list(names)), strict=True))
-        return item.get(self._columns[names][field] or "")
+            self._columns[names] = {own: self.names.alternatives(list(names), n) for n, own in enumerate(self.fields)}
+        values = [item[name] for name in self._columns[names][field]]
+        return values[0] if len(values) == 1 else first_filled(map(plain, values))
 
     def scan(self, shard: Shard, index: Index) -> None:
         """Nothing is cached of an object, which has no version."""

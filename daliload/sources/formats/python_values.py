@@ -9,18 +9,22 @@ from PIL import Image
 
 from daliload.base.arrays import Array
 from daliload.sources.content.members import Encoding
-from daliload.sources.formats.tables.copying import encoded
+from daliload.sources.formats.tables.copying import encoded, is_empty
 
 
 def as_pages(value: Any) -> dict[str, Any]:
+    if is_empty(value := plain(value)):
+        return {}
     if isinstance(value, Mapping) and "bytes" not in value:
         return {str(name): page for name, page in value.items()}
-    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    items = value if isinstance(value, list | tuple) else [value]
     return {str(number): page for number, page in enumerate(items)}
 
 
 def plain(value: Any) -> Any:
-    """NumPy's and torch's scalars as Python's."""
+    """NumPy's and torch's scalars as Python's, and pandas' arrays of objects as lists."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return value.tolist()
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
@@ -49,6 +53,13 @@ def as_image(value: Any) -> tuple[bytes, int]:
         image = Image.fromarray(np.asarray(image).clip(0, 65535).astype(np.uint16))
     image.save(out := io.BytesIO(), "PNG", compress_level=0, exif=value.info.get("exif", b""))
     return out.getvalue(), Encoding.RAW
+
+
+def as_header(value: Any) -> tuple[bytes, int]:
+    """Enough of `as_image` to tell its size. That spares decoding a Pillow image, and encoding it again."""
+    if isinstance(value, Image.Image) and "exif" not in value.info:
+        return f"P5 {value.width} {value.height} 255 ".encode(), Encoding.RAW
+    return as_image(value)
 
 
 def _from_array(array: Array) -> Any:

@@ -56,9 +56,7 @@ class Rows:
             cells = np.array(
                 [found.get(page, NO_CELL) for found, page in zip(self._directories(field), pages, strict=True)]
             )
-        members = self._at(cells)
-        if (members.encoding & IN_FILE).any():
-            members = self._in_their_files(members, field)
+        members = self._in_their_files(self._at(cells), field, self._every)
         if self.dataset.labels.depth is not None and self.dataset.fields[field].role == "label":
             members = self._with_folder_labels(members)
         return members
@@ -66,6 +64,15 @@ class Rows:
     def pages(self, field: str) -> list[list[str]]:
         """The names of each row's pages of a field."""
         return list(map(list, self._directories(field)))
+
+    def all_pages(self, field: str, *, for_sizes: bool = False) -> tuple[Members, Array]:
+        """Every page of every row, and the bounds of each row's. With `for_sizes`, an image may be its header alone."""
+        directories = self._directories(field)
+        bounds = np.cumsum([0, *map(len, directories)])
+        owners = self._every.repeat(np.diff(bounds))
+        cells = np.array([cell for found in directories for cell in found.values()], np.int64).reshape(-1, 2)
+        members = Members.in_files(self._files, *_unpack(cells, self._first[owners], self._own[owners]))
+        return self._in_their_files(members, field, owners), bounds
 
     @cached_property
     def keys(self) -> list[str]:
@@ -109,24 +116,29 @@ class Rows:
             )
         return self.bad(row, field, "the field is missing")
 
+    @property
+    def _every(self) -> Array:
+        return np.arange(len(self))
+
     def _directories(self, field: str) -> list[dict[str, Any]]:
         stored = self._at(self._cells[:, 1 + list(self.dataset.fields).index(field)]).read().as_bytes()
         return [msgspec.msgpack.decode(directory) if directory else {} for directory in stored]
 
-    def _in_their_files(self, held: Members, field: str) -> Members:
-        """For cells that hold a path. That is a local file, whatever it looks like."""
-        rows = (held.encoding & IN_FILE).nonzero()[0]
+    def _in_their_files(self, held: Members, field: str, owners: Array) -> Members:
+        """For cells that hold a path. That is a local file, whatever it looks like. `owners` are their rows."""
+        if not len(places := (held.encoding & IN_FILE).nonzero()[0]):
+            return held
         file, offset, size, encoding = (column.copy() for column in (held.file, held.offset, held.size, held.encoding))
-        names = map(os.fsdecode, held.take(rows).read().as_bytes())
+        names = map(os.fsdecode, held.take(places).read().as_bytes())
         paths: list[str] = []
         first = len(self._files.paths)
-        for row, name in zip(rows.tolist(), names, strict=True):
+        for at, row, name in zip(places.tolist(), owners[places].tolist(), names, strict=True):
             path = os.path.join(self.dataset.root(int(self._shards[row])), name)
             try:
-                size[row], encoding[row] = file_size(path, name), encoding[row] & ~IN_FILE
+                size[at], encoding[at] = file_size(path, name), encoding[at] & ~IN_FILE
             except ValueError as error:
-                size[row], encoding[row], self._lost[row, field] = 0, Encoding.MISSING, str(error)
-            file[row], offset[row] = first + len(paths), 0
+                size[at], encoding[at], self._lost[row, field] = 0, Encoding.MISSING, str(error)
+            file[at], offset[at] = first + len(paths), 0
             paths.append(path)
         return Members.in_files(Files.joined([self._files, Files(paths)]), file, offset, size, encoding)
 

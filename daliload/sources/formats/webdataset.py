@@ -36,6 +36,8 @@ class WebDataset(NamedFiles):
             join.add(folder, [(path, path, place) for path, place in members])
         samples = join.samples()
         if index.notes.damage:
+            if self.names.lists:  # Nothing shows whether the last sample's list was whole.
+                cut.update(list(samples)[-1:])
             for key in [key for key, sample in samples.items() if not join.complete(sample) or key in cut]:
                 join.leave(samples.pop(key), "of a sample that is cut off", data=False)
         if join.repeated:

@@ -9,6 +9,7 @@ from typing import Any
 from daliload.base.errors import DamageError, require
 from daliload.sources.formats.tables.pieces import PIECE_BYTES, PIECE_ROWS, Piece, Reading
 
+_JSON = "arrow.json"
 _KINDS = {
     "text": r"(large_)?string(_view)?|dictionary<values=(large_)?string.*",
     "int": r"u?int\d+|bool",
@@ -68,6 +69,20 @@ def _classes(schema: Any) -> dict[str, list[str]]:
 
 def _cells(column: Any) -> list[Any]:
     try:
-        return column.to_pylist()
+        values = column.to_pylist()
     except UnicodeDecodeError:  # As bytes, only the rows that are not UTF-8 are bad.
         return column.cast("large_binary").to_pylist()
+    return [_parsed(value, column.type) for value in values] if _JSON in str(column.type) else values
+
+
+def _parsed(value: Any, kind: Any) -> Any:
+    """Arrow keeps values of mixed types as JSON text. A text that looks like a number is stored bare, so it stays."""
+    if isinstance(value, dict):
+        return {name: _parsed(item, kind.field(name).type) for name, item in value.items()}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_parsed(item, kind.value_type) for item in value]
+    if isinstance(value, str) and getattr(kind, "extension_name", "") == _JSON:
+        with suppress(ValueError, RecursionError):
+            if not isinstance(found := json.loads(value), int | float):
+                return found
+    return value

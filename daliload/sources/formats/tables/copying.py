@@ -3,26 +3,28 @@
 import os
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from math import isnan
 from typing import Any
 
 import msgspec
 import numpy as np
+from PIL import Image
 
 from daliload.base.arrays import Array, Ragged
 from daliload.sources.content.members import IN_FILE, Encoding
 from daliload.sources.content.values import AMBIGUOUS, is_numeric
-from daliload.sources.formats.index import Index
+from daliload.sources.formats.index import NO_CELL, Index
 from daliload.sources.formats.tables.pieces import Piece, Reading, kind_of, tally
 from daliload.sources.request import Request
+from daliload.sources.wanted import KEY
 
-KEY = "__key__"
 _FIRST_PATHS = 16
 _MOST_NUMBERS = 10_000  # that are remembered of a column of labels, in case it turns out to hold names
 
 
 def wanted_columns(request: Request, names: list[str]) -> list[str]:
-    chosen = request.names.columns(names)
+    chosen = {name for number in range(len(request.fields)) for name in request.names.alternatives(names, number)}
     return [name for name in names if name == KEY or name.lower() == "split" or name in chosen]
 
 
@@ -88,9 +90,14 @@ class Copier:
     def _add(self, piece: Piece, chosen: list[str | None]) -> None:
         request, index = self._request, self._index
         cells = np.zeros((piece.count, len(chosen) + 1, 2), np.int64)
-        keys = list(map(str, piece.columns[KEY])) if KEY in piece.columns else None
+        named_by = request.names.key_column(list(piece.columns))
+        keys = ["" if key is None else str(key) for key in piece.columns[named_by]] if named_by else None
         for number, ((name, field), column) in enumerate(zip(request.fields.items(), chosen, strict=True)):
-            if column is None or (values := piece.columns.get(column)) is None:
+            values = piece.columns.get(column or "")
+            if number in request.names.lists:
+                own = [piece.columns[name] for name in request.names.alternatives(list(piece.columns), number)]
+                values = list(map(first_filled, zip(*own, strict=True)))
+            if column is None or not values:
                 continue
             image = name in request.images
             if field.parts:
@@ -116,8 +123,9 @@ class Copier:
 
     def _hold_pages(self, value: Any, image: bool) -> tuple[int, int]:
         """The items of a list are the pages 0, 1 and so on."""
-        items = value if isinstance(value, list) else [value] if value else []
-        cells = self._hold(items, image).tolist() if items else []
+        if is_empty(value):
+            return NO_CELL
+        cells = self._hold(value if isinstance(value, list) else [value], image).tolist()
         return self._index.hold(msgspec.msgpack.encode({str(page): cell for page, cell in enumerate(cells)}))
 
     def _image(self, value: Any) -> tuple[bytes, int]:
@@ -130,6 +138,19 @@ class Copier:
         if len(paths := self._index.notes.paths) < _FIRST_PATHS and not os.path.isabs(value):
             paths.append(value[:1000])
         return value.encode(errors="surrogateescape"), Encoding.RAW | IN_FILE
+
+
+def is_empty(value: Any) -> bool:
+    """Whether a cell says "none", in one of the ways in which libraries write that."""
+    if isinstance(value, dict):
+        return all(item is None for item in value.values())
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, list | tuple) and not value) or (type(value) is float and isnan(value))
+
+
+def first_filled(values: Iterable[Any]) -> Any:
+    return next((value for value in values if not is_empty(value)), None)
 
 
 def _is_path(value: Any) -> bool:
@@ -155,4 +176,15 @@ def encoded(value: Any) -> tuple[bytes, int]:
     numbers = value if isinstance(value, list) else [value]
     if numbers and all(isinstance(number, int) and abs(number) < 2**63 for number in numbers):
         return np.array(numbers, np.int64).tobytes(), Encoding.INT64
-    return msgspec.json.encode(value), Encoding.JSON
+    return msgspec.json.encode(value, enc_hook=_in_json), Encoding.JSON
+
+
+def _in_json(value: Any) -> Any:
+    """An image inside a message only marks its place."""
+    if isinstance(value, Image.Image):
+        return None
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"it holds a {type(value).__name__}, which is no JSON value")

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from daliload.sources.content.extensions import is_image
+from daliload.sources.content.extensions import is_description, is_image
 from daliload.sources.formats.tables.files import Tables, find_root, first_piece
+from daliload.sources.formats.tables.json_rows import is_list
 from daliload.sources.formats.tables.pieces import PIECE_ROWS
 from daliload.sources.formats.tfrecord import TFRecords
 from daliload.sources.formats.webdataset import WebDataset
@@ -39,6 +40,8 @@ class DescribedFolder(Tables):
         if is_remote(folder.path) or not images or not needed or any(shards):
             return []
         tables = _candidates(request, folder)
+        if not fields[images[0]].required:
+            return _of_records(request, folder, tables, needed)
         for table in tables[:_PROBES]:
             piece = first_piece(request, table)
             chosen = request.names.columns(list(piece.columns) if piece else [])
@@ -76,8 +79,9 @@ class DescribedFolder(Tables):
             for start in range(0, count, PIECE_ROWS):
                 numbers = np.arange(start, min(count, start + PIECE_ROWS))
                 rows = self.rows(np.full(len(numbers), shard), numbers)
-                for field in (field for field in self.request.images if not self.fields[field].parts):
-                    yield from map(os.path.normpath, rows.members(field).files.paths)
+                for field in self.request.images:
+                    members = rows.all_pages(field)[0] if self.fields[field].parts else rows.members(field)
+                    yield from map(os.path.normpath, members.files.paths)
 
 
 def _candidates(request: Request, folder: Folder) -> list[str]:
@@ -93,6 +97,23 @@ def _candidates(request: Request, folder: Folder) -> list[str]:
     ]:
         return metadata
     return list(filter(_TABLE.search, folder.files)) if folder.folders or any(map(is_image, folder.files)) else []
+
+
+def _of_records(request: Request, folder: Folder, tables: list[str], needed: list[int]) -> list[str]:
+    """Where images are optional, a table need name none. A JSON list of such records is a table too."""
+    documents = [url for url in folder.files if url.lower().endswith(".json") and not is_description(url)]
+    if len(documents) <= _PROBES:
+        tables = sorted({*tables, *filter(is_list, documents)})
+    found = []
+    for table in tables:
+        piece = first_piece(request, table)
+        chosen = request.names.columns(list(piece.columns) if piece else [])
+        if table.lower().endswith(".parquet") and base_name(table) not in _METADATA:
+            return []  # They are shards by themselves.
+        # A table that cannot be read is kept, so that it is refused and does not vanish.
+        if all(chosen[number] for number in needed) or (not piece and table not in documents):
+            found.append(table)
+    return found
 
 
 def _given_alike(request: Request, folder: Folder, paths: list[str], number: int, values: list[Any]) -> bool:

@@ -59,7 +59,7 @@ class TableRows(Rows):
         bad = super().missing(row, field)
         stored = self.dataset.stored_names(int(self._shards[row]))
         column = self.dataset.names.columns(stored)[list(self.dataset.fields).index(field)]
-        if (row, field) in self._lost or not column:
+        if (row, field) in self._lost or not column or self.dataset.fields[field].parts:
             return bad
         # img2dataset keeps a row for each download that has failed.
         condition = ("status", "==", "success") if "status" in stored else (column, "!=", None)
@@ -150,6 +150,8 @@ class ArrowTables(Tables):
         if not images or is_remote(url) or not (piece := first_piece(request, url)):
             return True
         column = request.names.columns(list(piece.columns))[images[0]]
+        if column is None and not request.names.fields[images[0]].required:
+            return not os.path.isdir(url.removesuffix(".parquet"))
         return bool(column and piece.kinds and piece.kinds[column] != "text")
 
 

@@ -58,6 +58,12 @@ def read_json(path: str, reading: Reading) -> Iterator[Piece]:
         yield from _pieces(((f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip()), reading)
 
 
+def is_list(path: str) -> bool:
+    with suppress(OSError), open(path, encoding=encoding_of(path), errors="replace") as file:
+        return file.read(1000).lstrip().startswith("[")
+    return False
+
+
 def _lines(path: str, start: int) -> Iterator[bytes]:
     with open(path, "rb") as file:
         file.seek(start)
