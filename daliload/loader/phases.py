@@ -41,11 +41,12 @@ def following(
     """These parts, each with the number and progress of the earlier one that it is; and those that are gone."""
     free, found = list(earlier), dict[int, PartRecord]()
     named = {part.name for part in parts} - {None}
+    # From the surest sign to the weakest. An unnamed part with the same files is the same part, whatever has changed.
     for same in (
         lambda old, new: new.name is not None and old.name == new.name,
-        lambda old, new: old.name not in named and _stored(old) == _stored(new) and old.selection == new.selection,
+        lambda old, new: old.name not in named and _stored(old) == _stored(new) and _order(old) == _order(new),
         lambda old, new: new.name is None and _stored(old) == _stored(new),
-        lambda old, new: not (old.name and new.name) and (old.shards, old.selection) == (new.shards, new.selection),
+        lambda old, new: not (old.name and new.name) and _order(old) == _order(new),
     ):
         for place, part in enumerate(parts):
             if (
@@ -61,8 +62,14 @@ def following(
         else:
             number += 1
             records.append(msgspec.structs.replace(part, number=number, drawn=[0] * lanes))
-    new = [title(part, place) for place, part in enumerate(parts) if place not in found]
-    _log.info("A new phase begins. %d parts go on, and %d rest. New: %s.", len(found), len(free), listed(new) or "none")
+    new = [place for place in range(len(parts)) if place not in found]
+    titles = listed([title(parts[place], place) for place in new]) or "none"
+    _log.info("A new phase begins. %d parts go on, and %d rest. New: %s.", len(found), len(free), titles)
+    if any(part.name is None for part in free) and any(parts[place].name is None for place in new):
+        _log.warning(
+            "A part without a name has other shards than any in the state, and starts at its beginning. If it has "
+            "only gained shards, its old samples come again: keep it as it was, and add those as a new Part."
+        )
     return records, free
 
 
@@ -72,6 +79,10 @@ def title(part: PartRecord, place: int) -> str:
 
 def _stored(part: PartRecord) -> tuple[str, str]:
     return part.shards, part.sizes
+
+
+def _order(part: PartRecord) -> tuple[str, str, int]:
+    return part.shards, part.selection, part.repeats
 
 
 def _check_same(old: PartRecord, new: PartRecord, place: int) -> None:

@@ -108,6 +108,8 @@ class Producer:
 
     def enter(self, phase: Phase) -> None:
         """From now on, give the batches of this phase."""
+        if phase.start and self._settings.fixed_epoch:
+            raise ValueError("With fixed_epoch every epoch is the first, so a run cannot change its parts or weights.")
         if phase.order != self.phase.order:
             self.close()
             self._planner.blend = blend_of(phase, self._weights, self._settings.seed, self._settings.lanes)

@@ -114,7 +114,9 @@ class States:
                 "the sources and weights that it was saved with, and pass that loader's state_dict() here."
             )
         if differences := self._differences(saved, _ORDER):
-            raise ValueError(f"The parts cannot go on where they were: {'; '.join(differences)}. Restore that.")
+            raise ValueError(
+                f"The state has another order: {'; '.join(differences)}. No part can go on where it was. Restore that."
+            )
         old_size, old = saved.fingerprint["epoch_size"], saved.phase
         self._check_reach(saved.step.epoch)
         start = saved.step.epoch * old_size + min(saved.step.offset, old_size) + old.shift

@@ -22,13 +22,14 @@ def signature(recipe: Recipe) -> dict[str, str]:
         defaults = preset_settings(recipe.defaults)
         values = {field.name: getattr(recipe, field.name) for field in dataclasses.fields(recipe)}
         values = {name: value for name, value in values.items() if _listed(value) != _listed(defaults.get(name))}
-        values |= dict.fromkeys({"tokenizer", "processor"} & values.keys())  # Where it is stored does not matter.
-        values["tokenizer"] = getattr(recipe, "text_tokenizer", None)
+        for name in ("tokenizer", "processor"):  # Where it is stored does not matter.
+            values.pop(name, None)
+        if tokenizer := getattr(recipe, "text_tokenizer", None):
+            values["tokenizer"] = tokenizer
     else:
         values = dict([(name, value) for name, value in vars(recipe).items() if name[0] != "_"][:_MOST])
         values |= {"fields": recipe.fields, "views": recipe.views}
-    found = {name: _short(value) for name, value in values.items()}
-    return {CLASS: type(recipe).__name__} | {name: text for name, text in found.items() if text}
+    return {CLASS: type(recipe).__name__} | {name: _short(value) for name, value in values.items()}
 
 
 def changes(old: dict[str, str], new: dict[str, str], recipe: Recipe) -> list[str]:
@@ -37,7 +38,7 @@ def changes(old: dict[str, str], new: dict[str, str], recipe: Recipe) -> list[st
     defaults = preset_settings(recipe.defaults) if isinstance(recipe, Preset) else {}
     found = []
     for name in (name for name in {**old, **new} if old.get(name) != new.get(name)):
-        before, now = (own.get(name) or _short(defaults.get(name)) or "None" for own in (old, new))
+        before, now = (own.get(name) or _short(defaults.get(name)) for own in (old, new))
         found.append(f"{name} differs" if "#" in (before[0], now[0]) else f"{name} was {before} and is {now}")
     return found
 
@@ -55,7 +56,9 @@ def _listed(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_listed, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [_listed(getattr(value, field.name)) for field in dataclasses.fields(value)]
+        # Without its defaults, so that a later release may add a setting.
+        settings = {field: _listed(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {field.name: own for field, own in settings.items() if own != _listed(field.default)}
     if value is None or isinstance(value, str | int | float):
         return value
     return getattr(value, "__qualname__", type(value).__qualname__)
@@ -64,5 +67,5 @@ def _listed(value: Any) -> Any:
 def _short(value: Any) -> str:
     if isinstance(tokenizer := getattr(value, "backend_tokenizer", value), tokenizers.Tokenizer):
         return f"#{tokenizer_digest(tokenizer)[:8]}"
-    text = "" if value is None else repr(_listed(value))
+    text = repr(_listed(value))
     return text if len(text) <= _LONGEST else f"#{digest(text)[:8]}"

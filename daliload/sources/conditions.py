@@ -38,6 +38,8 @@ class Condition(NamedTuple):
         if self.value is None:
             return lambda stored: (stored in (None, "")) == (self.operator != "!=")
         values = frozenset(self.value if self.operator in _SETS else [self.value])
+        if values <= {None}:  # Nothing tells the column's type.
+            return lambda stored: (bool(values) and stored in (None, "")) == (self.operator == "in")
         alike = _as_text if any(isinstance(value, str) for value in values) else _as_number
         if self.operator in _SETS:
             return lambda stored: (alike(stored) in values) == (self.operator == "in")

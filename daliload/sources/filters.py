@@ -1,6 +1,7 @@
 """`where` and `keys`: the selection of the samples that meet them."""
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,14 +21,22 @@ from daliload.sources.formats.named_files import NamedFiles
 from daliload.sources.formats.rows import Rows
 from daliload.sources.key_lists import KeyList
 from daliload.sources.locating import splits
+from daliload.sources.locating.inventory import LeftOut
+from daliload.sources.locating.walk import files_under
 from daliload.sources.request import Request
 from daliload.sources.selection import Selection, Table
 from daliload.sources.storage.storage import digest
+from daliload.sources.wanted import Names
 
 _log = logging.getLogger("daliload")
 _ROWS = 8192
 _JSON, _UNJUDGED, _LISTED, _HAS = "where: json", "unjudged", "listed", "has "
 _MOST_NAMES = 60
+_JSON_ENDINGS = ("json", "jsn")
+_NO_COLUMNS = (
+    "It reads a table's columns, or the keys of KEY.json. If those files have a per-modality folder that the recipe "
+    "does not read, name it too, as in data/[rgb,metadata]."
+)
 
 
 @dataclass(frozen=True)
@@ -39,10 +48,19 @@ class _Column:
     required: bool = False
     parts: bool = False
     role: None = None
+    exact: str = ""  # as the condition spells it
 
     @property
     def spellings(self) -> tuple[str, ...]:
         return self.names + self.extensions
+
+
+class _ExactNames(Names):
+    """A table may have both WIDTH and width."""
+
+    def columns(self, stored: list[str]) -> list[str | None]:
+        exact = [getattr(field, "exact", None) for field in self.fields]
+        return [own if own in stored else best for own, best in zip(exact, super().columns(stored), strict=True)]
 
 
 def filter_of(dataset: Dataset) -> Selection | None:
@@ -52,15 +70,14 @@ def filter_of(dataset: Dataset) -> Selection | None:
     keys = None if source.keys is None else KeyList("keys", source.keys)
     if not where and keys is None:
         return None
-    settings = digest(
-        where, keys and keys.digest, list(dataset.fields.values()), source.modality_name_map, source.companions
-    )
+    reading = list(dataset.fields.values()), source.modality_name_map, source.companions
+    settings = digest(where, None if keys is None else keys.digest, reading, _loose_versions(dataset) if where else "")
     selection = Selection(dataset, settings, _Filter(dataset, where, keys), "Filtering")
     stored = {name.removeprefix(_HAS) for own in selection.summaries for name in own.counts if name.startswith(_HAS)}
     for column in {condition.column for group in where for condition in group} - stored:
         raise DataError(
             f"where names {column!r}, which no sample of {dataset.label(0)} has. "
-            + (suggestion(column, sorted(stored)) if stored else "It reads a table's columns, or the keys of KEY.json.")
+            + (suggestion(column, sorted(stored)) if stored else _NO_COLUMNS)
         )
     unjudged, example = selection.total(_UNJUDGED)
     if not selection.samples:
@@ -79,6 +96,17 @@ def filter_of(dataset: Dataset) -> Selection | None:
         )
     _log.info("The filter keeps %s of %s samples.", f"{selection.samples:,}", f"{dataset.counts.sum():,}")
     return selection
+
+
+def _loose_versions(dataset: Dataset) -> str:
+    """Of the JSON files of a loose set, whose own version does not show that one was edited in place."""
+    stamps = []
+    for root in (root for _, roots in dataset.found.roots for root in roots):
+        for _, path in files_under(root, LeftOut()):
+            if path.lower().removesuffix(".gz").endswith(_JSON_ENDINGS):
+                with suppress(OSError):
+                    stamps.append(((status := os.stat(path)).st_size, status.st_mtime_ns))
+    return digest(stamps)
 
 
 def _with_split(dataset: Dataset, where: Where) -> Where:
@@ -135,11 +163,16 @@ class _Filter:
     def _with_columns(self) -> Dataset:
         """The same samples, through an index of the filter's own fields."""
         dataset = self._dataset
-        fields: dict[str, Any] = {name: _Column((name.lower(),)) for name in self._columns}
+        fields: dict[str, Any] = {
+            name: _Column((dataset.names.resolve(name), name.lower()), exact=name) for name in self._columns
+        }
         if self._in_json:  # There the recipe's fields decide which files are a sample.
-            fields = {**dataset.fields, _JSON: _Column(extensions=("json", "jsn"))}
+            fields = {**dataset.fields, _JSON: _Column(("metadata", "meta"), _JSON_ENDINGS)}
         request = Request(dataset.source, fields, dataset.request.conventions, strict=dataset.request.strict)
-        request.names.own = len(dataset.fields) if self._in_json else len(fields)
+        if self._in_json:
+            request.names.own = len(dataset.fields)
+        else:
+            request.names = _ExactNames(fields, dataset.source.modality_name_map, {})
         return dataset.reopened(request)
 
     def _pieces(self, shard: int) -> Iterator[tuple[Array, Rows]]:
