@@ -1,4 +1,4 @@
-"""Large tables, undecodable images and remote storage: python -m benchmarks.storage [--baseline CHECKOUT]"""
+"""Large tables, undecodable images and remote storage: python -m benchmarks.storage [--only STAGE ...]"""
 
 import argparse
 import os
@@ -7,8 +7,10 @@ import statistics
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -21,7 +23,9 @@ from benchmarks import data
 from benchmarks.host import probe
 from benchmarks.language import caption
 
+_STAGES = ("listing", "ranks", "undecodable", "tables")
 _LISTED = 100_000
+_GROUP = 1000  # rows of a Parquet row group
 _RATE = 2 << 20  # bytes a second, for each connection
 
 
@@ -70,17 +74,29 @@ class _Store(BaseHTTPRequestHandler):
         pass
 
 
-def tables(root: Path, photos: list[bytes], checkout: Path) -> None:
-    lines = "".join(f"{number % 7},{caption(number)}\n" for number in range(20_000))
+def tables(root: Path, photos: list[bytes], checkout: Path, megabytes: int) -> None:
+    """The data is written in pieces, so that the benchmark itself takes little memory."""
+    size, lines = megabytes * 10**6, "".join(f"{number % 7},{caption(number)}\n" for number in range(20_000))
     with open(root / "large.csv", "w") as file:
-        file.writelines(["label,sentence\n", *[lines] * (10**9 // len(lines) + 1)])
-    # Bytes after a JPEG's end keep Parquet from storing each photo once, in a dictionary.
-    images = [photos[n % len(photos)] + b"%d" % n for n in range(10**9 * len(photos) // sum(map(len, photos)) + 1)]
-    pyarrow.parquet.write_table(pyarrow.table({"image": images, "label": [0] * len(images)}), root / "large.parquet")
-    daliload.pack({"tars": range(len(images))}, lambda n: (n, {"jpg": images[n], "cls": 0}), root)
+        file.write("label,sentence\n")
+        file.writelines(repeat(lines, size // len(lines) + 1))
+
+    def image(number: int) -> bytes:
+        """A comment keeps Parquet from storing each photo once, in a dictionary."""
+        content = photos[number % len(photos)]
+        return content[:2] + b"\xff\xfe\x00\x0c%010d" % number + content[2:]
+
+    numbers = range(size * len(photos) // sum(map(len, photos)) + 1)
+    schema = pyarrow.schema({"image": pyarrow.binary(), "label": pyarrow.int64()})
+    with pyarrow.parquet.ParquetWriter(root / "large.parquet", schema) as writer:
+        for start in numbers[::_GROUP]:
+            images = list(map(image, numbers[start : start + _GROUP]))
+            writer.write_table(pyarrow.table({"image": images, "label": [0] * len(images)}, schema))
+    daliload.pack({"tars": numbers}, lambda n: (n, {"jpg": image(n), "cls": 0}), root, num_workers=0)
     for name in ("large.csv", "large.parquet"):
-        memory = probe(checkout, "indexing_mebibytes", str(root / name))
-        print(f"Indexing {name}, 1 GB: {memory:.0f} MiB above the imports")
+        began, memory = time.perf_counter(), probe(checkout, "indexing_mebibytes", str(root / name))
+        seconds = time.perf_counter() - began
+        print(f"Indexing {name}, {megabytes:,} MB: {memory:.0f} MiB above the imports, in a run of {seconds:.0f} s")
     rounds = [
         [probe(checkout, "pass_seconds", str(root / name), 1)[0] for name in ("large.parquet", "tars")]
         for _ in range(3)
@@ -108,28 +124,41 @@ def undecodable(root: Path, photos: list[bytes], checkouts: dict[str, Path]) -> 
         print(f"1% undecodable images, {name}: {first:.2f} times on the first pass, {later:.2f} on the next")
 
 
-def remote(root: Path, checkouts: dict[str, Path]) -> None:
-    daliload.pack({"one": range(64)}, lambda n: (n, {"cls": n, "bin": bytes(1 << 16)}), root, num_workers=0)
-    _Store.shard = (root / "one/shard-00000.tar").read_bytes()
+@contextmanager
+def _serving() -> Iterator[str]:
     with ThreadingHTTPServer(("127.0.0.1", 0), _Store, False) as server:
         server.request_queue_size = 512
         server.server_bind()
         server.server_activate()
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def listing(checkout: Path) -> None:
+    with _serving() as url:
         for pattern in ("set", f"set/{{000000..{_LISTED - 1:06d}}}.tar"):
-            seconds = probe(checkouts["this release"], "start_seconds", f"s3://bucket/{pattern}", url)
+            seconds = probe(checkout, "start_seconds", f"s3://bucket/{pattern}", url)
             print(f"{_LISTED:,} listed shards as {pattern}: the loader is built in {seconds:.1f} s")
+
+
+def ranks(root: Path, checkouts: dict[str, Path]) -> None:
+    daliload.pack({"one": range(64)}, lambda n: (n, {"cls": n, "bin": bytes(1 << 16)}), root, num_workers=0)
+    _Store.shard = (root / "one/shard-00000.tar").read_bytes()
+    with _serving() as url:
         for name, checkout in checkouts.items():
             seconds = probe(checkout, "ranks_seconds", f"{url}/{{00..63}}.tar", str(root / name))
             print(f"Eight ranks, 64 shards of 4 MiB at 2 MiB/s a connection, {name}: {seconds:.1f} s")
-        server.shutdown()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.storage", description=__doc__)
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs; without it, generated ones")
     parser.add_argument("--baseline", type=Path, help="a checkout of another release, to run beside this")
+    parser.add_argument("--only", nargs="+", choices=_STAGES, default=_STAGES, help="the stages to run")
+    parser.add_argument("--megabytes", type=int, default=1000, help="of each table; the disk needs six times that")
     options = parser.parse_args()
     checkouts = {"this release": Path(__file__).parent.parent}
     checkouts |= {"the baseline": options.baseline.absolute()} if options.baseline else {}
@@ -139,9 +168,14 @@ def main() -> None:
         if not options.photos:
             data.generated_photos(root / "photos")
         photos = [path.read_bytes() for path in data.photos_in(options.photos or root / "photos")]
-        remote(root, checkouts)
-        undecodable(root, photos, checkouts)
-        tables(root, photos, checkouts["this release"])
+        if "listing" in options.only:
+            listing(checkouts["this release"])
+        if "ranks" in options.only:
+            ranks(root, checkouts)
+        if "undecodable" in options.only:
+            undecodable(root, photos, checkouts)
+        if "tables" in options.only:
+            tables(root, photos, checkouts["this release"], options.megabytes)
 
 
 if __name__ == "__main__":

@@ -29,9 +29,9 @@ class Layouts:
     def __init__(self, request: Request, formats: Sequence[type[Format]]) -> None:
         self._request, self._names = request, request.names
         self.formats = [format for format in formats if request.source.format in ("auto", format.name)]
-        self.entries = cache(request.storage.entries)
+        self.entries, self.listing = cache(request.storage.entries), cache(self._listing)
 
-    def listing(self, path: str) -> Folder:
+    def _listing(self, path: str) -> Folder:
         files, folders = ([url for url in urls if not is_hidden(base_name(url))] for urls in self.entries(path))
         return Folder(path, files, {base_name(url): url for url in folders})
 

@@ -95,7 +95,7 @@ def by_split(names: Collection[str]) -> dict[str, list[str]]:
             groups[split.word].append(name)
         else:
             # As the Hub names its files, any word before the numbers is a split.
-            numbered = re.fullmatch(r"([a-z_]+)-\d+-of-\d+.*", name) if any(found.values()) else None
+            numbered = re.fullmatch(r"([a-z_]+)-\d+-of-\d+.*", name) if variants else None
             groups[numbered[1] if numbered else UNNAMED].append(name)
     return dict(groups)
 
