@@ -17,7 +17,8 @@ class Loader(loader.Loader):
 
     Args:
         sharding: A `jax.sharding.Sharding` for every array. With several JAX processes, `batch_size` is each one's
-            share, and the arrays are global. None leaves them on the loader's device.
+            share, and the arrays are global. A short last batch is then padded to `batch_size`, as `fillers` tells.
+            None leaves the arrays on the loader's device.
     """
 
     def __init__(self, source: Any, recipe: Any = None, *, sharding: Any = None, **options: Any) -> None:
@@ -26,10 +27,15 @@ class Loader(loader.Loader):
         if _jax.default_backend() == "cpu":
             options.setdefault("device", "cpu")
         super().__init__(source, recipe, **options)
-        self._sharding = sharding
+        self._sharding, self._pads = sharding, sharding is not None and self.recipe.row_wise
+
+    @property
+    def fillers(self) -> torch.Tensor:
+        """bool [batch], on the CPU: which of this process's rows of the last batch are stand-ins or padding."""
+        return _padded(super().fillers, self.batch_size, "__filler__") if self._pads else super().fillers
 
     def _handed_out(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return map_tensors(self._array, batch)
+        return map_tensors(self._array, _padded(batch, self.batch_size) if self._pads else batch)
 
     def _array(self, tensor: torch.Tensor) -> Any:
         if tensor.dtype == torch.int64 and not _jax.config.jax_enable_x64:
@@ -43,3 +49,15 @@ class Loader(loader.Loader):
         if _jax.process_count() > 1:
             return _jax.make_array_from_process_local_data(self._sharding, array)
         return _jax.device_put(array, self._sharding)
+
+
+def _padded(value: Any, size: int, key: str = "") -> Any:
+    """With its last row repeated, since a sharding must divide the rows evenly."""
+    if isinstance(value, dict):
+        return {name: _padded(own, size, name) for name, own in value.items()}
+    if not isinstance(value, torch.Tensor | list) or len(value) >= size:
+        return value
+    if isinstance(value, list):
+        return value + value[-1:] * (size - len(value))
+    last = value.new_ones(1) if key == "__filler__" else value[-1:]
+    return torch.cat([value, last.expand(size - len(value), *value.shape[1:])])

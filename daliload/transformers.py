@@ -5,6 +5,7 @@ import json
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -19,6 +20,16 @@ __all__ = ["Trainer"]
 _library: Any = require("transformers", "trainer", "daliload.transformers")
 _STATE = "daliload.json"
 _IGNORED = -100
+
+
+@contextmanager
+def _changed(owner: Any, **values: Any) -> Iterator[None]:
+    before = {name: getattr(owner, name) for name in values}
+    vars(owner).update(values)
+    try:
+        yield
+    finally:
+        vars(owner).update(before)
 
 
 class _Batches:
@@ -42,7 +53,8 @@ class _EvaluationBatches(_Batches):
 
     def __init__(self, loader: Loader, keys: set[str] | None, accelerator: Any) -> None:
         super().__init__(loader, keys)
-        self._accelerator, self._real, self.samples = accelerator, torch.zeros(0, dtype=torch.bool), 0
+        self._accelerator, self.samples = accelerator, 0
+        self._rows, self._real = 0, torch.zeros(0, dtype=torch.bool)  # of this rank's last batch; of all ranks'
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self.loader.set_epoch(0)
@@ -50,15 +62,28 @@ class _EvaluationBatches(_Batches):
             yield self._without_fillers(self._prepared(batch), self.loader.fillers)
 
     def gather(self, values: Any) -> Any:
-        return map_tensors(lambda tensor: self._joined(tensor)[self._real.to(tensor.device)], values)
+        return map_tensors(self._real_rows, values)
+
+    def _real_rows(self, tensor: torch.Tensor) -> torch.Tensor:
+        # A batch's loss comes repeated for every row that a whole batch has.
+        if tensor.ndim > 1 and len(tensor) != self._rows:
+            raise ValueError(
+                f"The model gave an output of shape {list(tensor.shape)} for {self._rows} samples, so it is unclear "
+                "which rows are whose. Leave it out with ignore_keys, or set prediction_loss_only=True."
+            )
+        return self._joined(tensor)[self._real.to(tensor.device)]
 
     def _without_fillers(self, batch: dict[str, Any], fillers: torch.Tensor) -> dict[str, Any]:
         real = ~fillers
-        tensors = [value for _, value in leaves(batch) if isinstance(value, torch.Tensor)]
-        if fillers.any() and real.any() and self.loader.recipe.row_wise and all(len(t) == len(real) for t in tensors):
-            batch, real = map_tensors(lambda tensor: tensor[~fillers], batch), real[real]
-        elif "labels" in batch and real.any():
-            batch["labels"][fillers] = _IGNORED
+        # A rank without a real row still runs its batch, since the others may wait for it in the forward pass.
+        if fillers.any() and real.any():
+            sizes = {value.shape[:1] for _, value in leaves(batch) if isinstance(value, torch.Tensor)}
+            if self.loader.recipe.row_wise and sizes == {real.shape}:
+                batch, real = map_tensors(lambda tensor: tensor[~fillers], batch), real[real]
+            elif "labels" in batch:
+                batch["labels"] = batch["labels"].clone()
+                batch["labels"][fillers] = _IGNORED
+        self._rows = len(real)
         self._real = self._joined(real.to(self._accelerator.device, torch.uint8)) > 0
         self.samples += int(self._real.sum())
         return batch
@@ -77,13 +102,18 @@ class Trainer(_library.Trainer):
     The loaders' own `batch_size` holds, and not `per_device_train_batch_size`.
     """
 
-    def train(self, resume_from_checkpoint: str | bool | None = None, *arguments: Any, **options: Any) -> Any:
+    _resumed = False
+
+    def train(
+        self, resume_from_checkpoint: str | bool | None = None, *arguments: Any, new_mix: bool = False, **options: Any
+    ) -> Any:
+        """With `new_mix`, the loader may have other weights or parts than the checkpoint's, as in `continue_from`."""
         self._resumed = False
         checkpoint = resume_from_checkpoint or None
         if checkpoint is True:
             checkpoint = _library.trainer_utils.get_last_checkpoint(self.args.output_dir)
         if isinstance(self.train_dataset, Loader) and checkpoint and not self.args.ignore_data_skip:
-            self._restore(str(checkpoint))
+            self._restore(str(checkpoint), new_mix=new_mix)
         return super().train(checkpoint or resume_from_checkpoint, *arguments, **options)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -116,17 +146,28 @@ class Trainer(_library.Trainer):
     def evaluation_loop(self, dataloader: Any, *arguments: Any, **options: Any) -> Any:
         if not isinstance(dataloader, _EvaluationBatches):
             return super().evaluation_loop(dataloader, *arguments, **options)
-        # The loop repeats a batch's loss this many times, and `gather` keeps it once for each real row.
-        size, self.args.per_device_eval_batch_size = self.args.per_device_eval_batch_size, dataloader.loader.batch_size
-        self.gather_function = dataloader.gather
-        try:
+        measure, loader = self.compute_metrics, dataloader.loader
+
+        def measure_batch(prediction: Any, compute_result: bool) -> Any:
+            """Accelerate can tell only its own loaders' last batch."""
+            return measure(prediction, compute_result=not loader.remaining)
+
+        measuring = measure_batch if measure and self.args.batch_eval_metrics else measure
+        with (
+            # The loop repeats each rank's own mean loss this many times, and `gather` keeps it for each real row.
+            _changed(self.args, per_device_eval_batch_size=loader.batch_size, average_tokens_across_devices=False),
+            _changed(self, gather_function=dataloader.gather, compute_metrics=measuring),
+        ):
             output = super().evaluation_loop(dataloader, *arguments, **options)
-        finally:
-            self.args.per_device_eval_batch_size = size
         return output._replace(num_samples=dataloader.samples)
 
     def num_examples(self, dataloader: Any) -> int:
         return dataloader.loader.num_samples if isinstance(dataloader, _Batches) else super().num_examples(dataloader)
+
+    def get_total_train_batch_size(self, args: Any) -> int:
+        size = super().get_total_train_batch_size(args)
+        own = isinstance(self.train_dataset, Loader)
+        return size // self._train_batch_size * self.train_dataset.batch_size if own else size
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> tuple[Any, ...]:
         """A resumed run finishes its epochs or steps, though an epoch may now have another number of them."""
@@ -134,8 +175,8 @@ class Trainer(_library.Trainer):
         if isinstance(dataloader, _Batches) and self._resumed:
             epoch, batches = self._place()
             done = epoch * updates + batches // args.gradient_accumulation_steps
-            if args.max_steps > 0:
-                epochs = math.ceil((done + steps - self._steps) / updates)
+            if args.max_steps > 0:  # One step to spare, since the rest of this epoch may be one short.
+                epochs = math.ceil((done + steps - self._steps + 1) / updates) if steps > self._steps else epoch
             else:
                 steps += self._steps - done
         return epochs, updates, *others, steps
@@ -147,10 +188,13 @@ class Trainer(_library.Trainer):
 
     def _place(self) -> tuple[int, int]:
         loader = self.train_dataset
-        epoch = loader.state_dict()["epoch"]
-        return (epoch, max(len(loader) - loader.remaining, 0)) if loader.remaining else (epoch + 1, 0)
+        epoch, batches = loader.state_dict()["epoch"], len(loader) - loader.remaining
+        # The loop would step twice in each accumulation if it began in the middle of one.
+        return (
+            (epoch, batches - batches % self.args.gradient_accumulation_steps) if loader.remaining else (epoch + 1, 0)
+        )
 
-    def _restore(self, checkpoint: str) -> None:
+    def _restore(self, checkpoint: str, *, new_mix: bool) -> None:
         if not all(hasattr(_library.Trainer, name) for name in ("_init_training_state", "get_resumed_dataloader")):
             raise ImportError("Resuming needs a newer transformers. Run: pip install 'daliload[trainer]'")
         if not all(os.path.isfile(os.path.join(checkpoint, name)) for name in (_STATE, "trainer_state.json")):
@@ -160,7 +204,7 @@ class Trainer(_library.Trainer):
             )
         with open(os.path.join(checkpoint, _STATE)) as file:
             state = json.load(file)
-        self.train_dataset.load_state_dict(state)
+        (self.train_dataset.continue_from if new_mix else self.train_dataset.load_state_dict)(state)
         self._resumed, self._steps = True, state["steps"]
 
     def _evaluation(self, loader: Loader) -> _EvaluationBatches:

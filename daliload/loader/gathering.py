@@ -9,12 +9,16 @@ import torch.distributed as distributed
 
 def map_tensors(function: Callable[[torch.Tensor], Any], values: Any) -> Any:
     """On every tensor in nested dicts, lists and tuples."""
+    return _map_leaves(lambda value: function(value) if isinstance(value, torch.Tensor) else value, values)
+
+
+def _map_leaves(function: Callable[[Any], Any], values: Any) -> Any:
     if isinstance(values, Mapping):
-        return {name: map_tensors(function, value) for name, value in values.items()}
+        return {name: _map_leaves(function, value) for name, value in values.items()}
     if isinstance(values, list | tuple):
-        items = [map_tensors(function, value) for value in values]
+        items = [_map_leaves(function, value) for value in values]
         return items if isinstance(values, list) else tuple(items)
-    return function(values) if isinstance(values, torch.Tensor) else values
+    return None if values is None else function(values)
 
 
 def gather_rows(values: Any, fillers: Sequence[bool], group: Any, world_size: int) -> Any:
@@ -27,11 +31,16 @@ def gather_rows(values: Any, fillers: Sequence[bool], group: Any, world_size: in
         distributed.all_gather(pieces, own.contiguous(), group)
         return torch.cat(pieces)
 
-    def gathered(tensor: torch.Tensor) -> torch.Tensor:
+    def gathered(tensor: Any) -> torch.Tensor:
+        if not isinstance(tensor, torch.Tensor):
+            raise ValueError(
+                f"gather takes torch tensors, not {type(tensor).__name__}. For anything else, drop the rows that "
+                "loader.fillers marks, and join the ranks yourself."
+            )
         if tensor.shape[:1] != (len(fillers),):
             raise ValueError(
                 f"gather takes tensors with the last batch's {len(fillers)} rows, not {list(tensor.shape)}."
             )
         return joined(tensor.detach())[joined(torch.tensor(fillers, dtype=torch.uint8, device=tensor.device)) == 0]
 
-    return map_tensors(gathered, values)
+    return _map_leaves(gathered, values)

@@ -1,0 +1,61 @@
+"""Accelerate, torch.distributed.checkpoint and JAX. What needs two ranks is in test_transformers."""
+
+import accelerate
+import pytest
+import torch
+import torch.distributed.checkpoint as checkpoints
+
+from daliload import Mixture, Part
+from tests.builders import FIXTURES, Numbers, assert_same, fixture, joined, load, numbered, run_python, write_shards
+
+
+def test_accelerate_saves_the_position_and_skipping_batches_is_refused(shards, tmp_path):
+    def prepared():
+        accelerator = accelerate.Accelerator(cpu=True)
+        _, loader = accelerator.prepare(torch.nn.Linear(1, 1), load(shards, Numbers()))
+        accelerator.register_for_checkpointing(loader)
+        return accelerator, loader
+
+    (first, loader), (second, resumed) = prepared(), prepared()
+    next(epoch := iter(loader))
+    first.save_state(tmp_path)
+    second.load_state(tmp_path)
+    assert_same(joined(resumed), joined(epoch))
+    with pytest.raises(AttributeError, match="register_for_checkpointing"):
+        accelerate.skip_first_batches(resumed, 1)
+
+
+def test_gather_refuses_what_it_cannot_take_rows_from(shards):
+    batch = next(iter(loader := load(shards, Numbers(), shuffle=False, exclude=["0001"])))
+    assert loader.gather({"a": (batch["label"], None)})["a"][0].tolist() == [0, 2, 3]
+    for wrong in (batch["label"].numpy(), batch["__key__"], batch["label"].sum(), batch["label"][:2]):
+        with pytest.raises(ValueError, match="gather takes"):
+            loader.gather(wrong)
+    with pytest.raises(ValueError, match="group of the loader's 2 ranks"):
+        (other := load(shards, Numbers(), rank=0, world_size=2)).gather(next(iter(other))["label"])
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_holds_a_later_phase_and_one_of_version_1(shards, tmp_path):
+    mixture = Mixture([Part(shards), Part(write_shards(tmp_path / "more", [9], numbered))])
+    before, after, resumed = (load(source, Numbers(), epoch_size=40) for source in (shards, mixture, mixture))
+    next(iter(before))
+    checkpoints.save({"loader": before}, checkpoint_id=tmp_path / "first")
+    with pytest.raises(ValueError, match="another stream"):
+        checkpoints.load({"loader": after}, checkpoint_id=tmp_path / "first")
+    checkpoints.load(saved := {"loader": after.state_dict()}, checkpoint_id=tmp_path / "first")
+    after.continue_from(saved["loader"])
+    next(epoch := iter(after))
+    checkpoints.save({"loader": after}, checkpoint_id=tmp_path / "second")
+    checkpoints.load({"loader": resumed}, checkpoint_id=tmp_path / "second")
+    assert_same(joined(resumed), joined(epoch))
+
+    case, loader = fixture("version1/states.json")[0], load(FIXTURES / "version1/packed/train", Numbers())
+    checkpoints.save({"loader": case["state"]}, checkpoint_id=tmp_path / "old")
+    checkpoints.load({"loader": loader}, checkpoint_id=tmp_path / "old")
+    assert joined([*loader, *loader])["__key__"] == case["keys"]
+
+
+def test_jax_gets_the_same_batches_and_states_also_sharded(shards):
+    """In a process of its own, since JAX's threads make forking unsafe for the other tests."""
+    run_python("-m", "tests.trainers.with_jax", shards)
