@@ -5,7 +5,6 @@ import itertools
 import json
 import logging
 import multiprocessing
-import resource
 import statistics
 import sys
 import tempfile
@@ -67,7 +66,9 @@ def indexing_mebibytes(table: str) -> float:
         build(f"{folder}/a.csv", recipe, batch_size=1)
     before = psutil.Process().memory_info().rss
     build(table, recipe, batch_size=1)
-    return (1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**20
+    # getrusage would count the peak of the process that started this one.
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return (1024 * peak - before) / 2**20
 
 
 def pass_seconds(source: str, passes: int) -> list[float]:
