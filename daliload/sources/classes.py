@@ -1,8 +1,10 @@
 """The classes of a data set. They have the same numbers in every split: the training split's come first."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 from daliload.base.errors import DataError, listed
 from daliload.sources.formats.dataset import Dataset
@@ -36,6 +38,8 @@ def find_labels(dataset: Dataset, seen: Sequence[Notes], reopen: Opener) -> Labe
     if unknown := [name for name in own if name not in given] if given else []:
         _log.warning("The samples of %s are bad, since `classes` does not name them.", listed(unknown, 5))
     classes = given or numbered(dataset, own, lambda source: _names_beside(reopen(source), depth is not None))
+    if not given:
+        _warn_of_twins(classes)
     if depth is not None and len(classes) < 2 and dataset.top_folders() is None:
         return Labels()  # A tar of one folder has no labels.
     dataset.renumbered = depth is not None and not given and list(classes[: len(own)]) != own
@@ -64,6 +68,20 @@ def numbered(dataset: Dataset, own: Collection[str], names_in: Callable[[Source]
     # The lone folder of test/images/ is no class.
     later = set(own).union(*(names for names in rest if len(names) > 1))
     return sorted(training) + sorted(later - training)
+
+
+def _warn_of_twins(classes: Sequence[str]) -> None:
+    """`cat`, `Cat` and `cat.` are three classes, which is rarely meant. A lone letter's case is."""
+    groups = defaultdict(list)
+    for name in classes:
+        plain = " ".join(normalize("NFKC", name).rstrip(".").replace("_", " ").split())
+        groups[plain.casefold() if len(plain) > 1 else plain or name].append(name)
+    if twins := [" and ".join(map(ascii, names)) for names in groups.values() if len(names) > 1]:
+        _log.warning(
+            "These classes differ only in their spelling: %s. Spell each in one way, or confirm them with "
+            "Source(..., classes=[...]).",
+            listed(twins, 3),
+        )
 
 
 def _other_splits(dataset: Dataset) -> tuple[str | None, Iterator[tuple[str, Source]]]:

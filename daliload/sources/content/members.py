@@ -7,10 +7,12 @@ Files are opened for one batch only, so no limit on open files applies and a for
 import os
 import re
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from numba import types
@@ -169,17 +171,27 @@ class Files:
         return self.restore(number, end) if self.restore else (self.paths[number], Stamp(*self.stamps[number]))
 
 
-def file_size(path: str, name: str) -> int:
-    """That of a member that is a file of its own. Raises ValueError with the cause if it cannot be read."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
+def spellings(name: str) -> Iterator[str]:
+    """A path as it is written, and then as it was meant if it was typed by hand, on Windows or on a Mac."""
+    yield name
+    meant = name.strip().replace("\\", "/")
+    yield from {form: None for form in (meant, normalize("NFC", meant), normalize("NFD", meant)) if form != name}
+
+
+def find_file(root: str, name: str) -> tuple[str, int]:
+    """The path and size of a member that is a file of its own. Raises ValueError with the cause if it has none."""
+    for spelling in spellings(name):
+        with suppress(OSError, ValueError):
+            status = os.stat(path := os.path.join(root, spelling))
+            break
+    else:
+        path = os.path.join(root, name)
         if re.match(r"[a-z][a-z0-9+]*://|pipe:", name, re.IGNORECASE):
-            raise ValueError("it is a URL, and only local files are read: download it, as img2dataset does") from None
-        raise ValueError(f"the file {path!r:.300} is missing; for a table, image_root says where to look") from None
+            raise ValueError("it is a URL, and only local files are read: download it, as img2dataset does")
+        raise ValueError(f"the file {path!r:.300} is missing; for a table, image_root says where to look")
     if not stat.S_ISREG(status.st_mode) or not os.access(path, os.R_OK):
         raise ValueError(f"{path!r:.300} is no file, or may not be read")
-    return status.st_size
+    return path, status.st_size
 
 
 NO_FILES = Files([])

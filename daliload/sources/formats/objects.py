@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DataError
-from daliload.sources.content.members import Encoding, Files, Members, file_size
+from daliload.sources.content.members import Encoding, Files, Members, find_file
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Index, Notes
 from daliload.sources.formats.join import split_name
@@ -113,8 +113,8 @@ class ObjectRows(Rows):
                 value = value["bytes"] or value["path"]
             try:
                 if isinstance(value, os.PathLike) or (image and isinstance(value, str)):
-                    path = os.path.join(self.dataset.root(0), name := os.fspath(value))
-                    sizes[place], file[place] = file_size(path, name), len(paths)
+                    path, sizes[place] = find_file(self.dataset.root(0), name := os.fspath(value))
+                    file[place] = len(paths)
                     paths.append(path)
                     stored.append((b"", own.encoding if (own := split_name(name)) else Encoding.RAW))
                 else:
@@ -141,6 +141,10 @@ class Objects(Dataset):
         super().__init__(request, found)
         given = request.source.path
         self._items = _ImageFolder(given) if _ImageFolder.fits(given) else given
+        if (pandas := sys.modules.get("pandas")) and isinstance(
+            given, pandas.DataFrame
+        ):  # Its __getitem__ gives columns.
+            self._items = given.astype(object).where(given.notna(), None).to_dict("records")
         self._columns: dict[tuple[str, ...], dict[str, list[str]]] = {}
         self._notes: Notes | None = None
 

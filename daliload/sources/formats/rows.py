@@ -11,7 +11,7 @@ import numpy as np
 
 from daliload.base.arrays import Array, kernel
 from daliload.base.errors import BadSample
-from daliload.sources.content.members import IN_FILE, Encoding, Files, Location, Members, file_size
+from daliload.sources.content.members import IN_FILE, Encoding, Files, Location, Members, find_file
 from daliload.sources.formats.index import NO_CELL, OWN_SLOT
 
 if TYPE_CHECKING:
@@ -133,9 +133,10 @@ class Rows:
         paths: list[str] = []
         first = len(self._files.paths)
         for at, row, name in zip(places.tolist(), owners[places].tolist(), names, strict=True):
-            path = os.path.join(self.dataset.root(int(self._shards[row])), name)
+            root, path = self.dataset.root(int(self._shards[row])), ""
             try:
-                size[at], encoding[at] = file_size(path, name), encoding[at] & ~IN_FILE
+                path, size[at] = find_file(root, name)
+                encoding[at] &= ~IN_FILE
             except ValueError as error:
                 size[at], encoding[at], self._lost[row, field] = 0, Encoding.MISSING, str(error)
             file[at], offset[at] = first + len(paths), 0

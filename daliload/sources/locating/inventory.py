@@ -68,7 +68,8 @@ class LeftOut:
         elif is_description(path):
             self.add(path, "no data", data=False)
         elif extension in ARCHIVES:
-            self.add(path, "an archive", f"Unpack it, as with `{ARCHIVES[extension]}`, or name it as the source.")
+            in_place = ", or name it as the source" if extension in ("tar", "tgz", "tar.gz") else ""
+            self.add(path, "an archive", f"Unpack it, as with `{ARCHIVES[extension]}`{in_place}.")
         elif extension in UNREADABLE_IMAGES:
             self.add(path, f"{UNREADABLE_IMAGES[extension]} cannot be read", "Convert them to JPEG or PNG.")
         else:

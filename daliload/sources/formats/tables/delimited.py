@@ -14,6 +14,7 @@ from daliload.sources.formats.tables.pieces import PIECE_BYTES, PIECE_ROWS, Piec
 from daliload.sources.formats.tables.text import lines_of
 
 _DELIMITERS = ",;\t|"
+_TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|average|mean):?\s*", re.IGNORECASE)
 _Row = tuple[int, list[str]]  # with the line on which it ends
 _Lines = Callable[[], Iterator[str]]
 _QUOTING = 'Put the cell in quotes and double the quotes inside it: "a ""b"" c".'
@@ -63,6 +64,7 @@ def _header(rows: list[_Row], delimiter: str, reading: Reading) -> tuple[list[st
 def _pieces(rows: Iterator[_Row], header: list[str], reading: Reading, *, repeats_header: bool) -> Iterator[Piece]:
     width = max(i for i, name in enumerate(header) if name) + 1
     votes = [i for i, name in enumerate(header) if re.fullmatch(reading.conventions.repeated_columns, name.lower())]
+    last: list[Any] = []
     while True:
         kept: list[list[Any]] = []
         faults, size = {}, 0
@@ -78,7 +80,12 @@ def _pieces(rows: Iterator[_Row], header: list[str], reading: Reading, *, repeat
             if (size := size + sum(map(len, row))) > PIECE_BYTES or len(kept) == PIECE_ROWS:
                 break
         if not kept:
+            if last and _TOTAL.fullmatch(last[0]) and any(is_numeric(cell or "") for cell in last[1:]):
+                reading.warn(
+                    f"The last row of {reading.label}, {last[0]!r}, is read as a sample. Delete it if it is a sum."
+                )
             return
+        last = kept[-1]
         yield Piece(len(kept), {name: [row[i] for row in kept] for i, name in enumerate(header) if name}, faults)
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from daliload.base.errors import BadSample, DataError, require
+from daliload.sources.content.members import spellings
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Index
 from daliload.sources.formats.rows import Rows
@@ -20,8 +21,11 @@ from daliload.sources.formats.tables.pieces import Piece, Reading
 from daliload.sources.locating.discovery import stem_of
 from daliload.sources.locating.found import Found, Shard
 from daliload.sources.locating.manifest import Declared, read_declarations
+from daliload.sources.locating.walk import folders_in
 from daliload.sources.request import Request
 from daliload.sources.storage.urls import base_name, is_remote, shown
+
+_MOST_FOLDERS = 64
 
 
 def pieces_of(path: str, url: str, reading: Reading) -> Iterator[Piece]:
@@ -49,7 +53,18 @@ def find_root(table: str, paths: Sequence[str]) -> str:
     # COCO's annotations/captions_train2017.json describes train2017/.
     inner = ("", "images", stem, f"{stem}_images", last := stem.rpartition("_")[2], f"images/{last}")
     folders = [own, os.getcwd(), *(os.path.join(top, name) for top in (own, os.path.dirname(own)) for name in inner)]
-    return max(folders, key=lambda folder: sum(os.path.isfile(os.path.join(folder, path)) for path in paths))
+
+    def hits(folder: str) -> int:
+        return sum(any(os.path.isfile(os.path.join(folder, form)) for form in spellings(path)) for path in paths)
+
+    if hits(best := max(folders, key=hits)) or not paths:
+        return best
+    # A folder of any other name counts only if no other could be meant.
+    with suppress(OSError):
+        beside = folders_in(own)
+        if len(beside) <= _MOST_FOLDERS and len(fit := [n for n in beside if hits(os.path.join(own, n))]) == 1:
+            return os.path.join(own, fit[0])
+    return best
 
 
 class TableRows(Rows):

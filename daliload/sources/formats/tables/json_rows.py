@@ -7,17 +7,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import msgspec
 
-from daliload.base.errors import DataError
-from daliload.sources.formats.tables.pieces import PIECE_BYTES, PIECE_ROWS, Piece, Reading
+from daliload.base.errors import DamageError, DataError
+from daliload.sources.formats.tables.pieces import HOLE, PIECE_BYTES, PIECE_ROWS, Piece, Reading
 from daliload.sources.formats.tables.text import encoding_of, lines_of
 
 _ROW = msgspec.json.Decoder(dict[str, Any])
 _ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_NOT_FINITE = re.compile(rb"NaN|-?Infinity")
+_TEXT_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|' + _NOT_FINITE.pattern)
 
 
 class _Image(msgspec.Struct):
@@ -47,14 +48,16 @@ def read_json(path: str, reading: Reading) -> Iterator[Piece]:
     whole = memoryview(content)[start:]
     if re.match(rb"\s*\[", whole):
         try:
-            items = msgspec.json.decode(whole, type=list[msgspec.Raw])
+            items = _items(whole)
         except _ERRORS as error:
+            if "truncated" in str(error) or re.search(HOLE.encode(), whole):
+                raise DamageError(f"{reading.label} is incomplete: its JSON list is cut off") from None
             raise DataError(f"{reading.label} is neither JSON Lines nor a JSON list of objects: {error}.") from None
         yield from _pieces(((f"item {number}", item) for number, item in enumerate(items, 1)), reading)
     elif coco := _as_coco(whole):
         yield from _coco_pieces(coco, reading)
     else:
-        lines = content.splitlines() if isinstance(content, bytes) else _lines(path, start)
+        lines = content.splitlines() if isinstance(content, bytes) else _lines(path, start, cut=reading.cut)
         yield from _pieces(((f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip()), reading)
 
 
@@ -64,10 +67,33 @@ def is_list(path: str) -> bool:
     return False
 
 
-def _lines(path: str, start: int) -> Iterator[bytes]:
+def _items(content: memoryview) -> list[msgspec.Raw]:
+    try:
+        return msgspec.json.decode(content, type=list[msgspec.Raw])
+    except msgspec.DecodeError:
+        if not _NOT_FINITE.search(content):
+            raise
+    return msgspec.json.decode(_without_nan(content), type=list[msgspec.Raw])
+
+
+def _row(item: Any) -> dict[str, Any]:
+    try:
+        return _ROW.decode(item)
+    except msgspec.DecodeError:
+        return _ROW.decode(_without_nan(item))
+
+
+def _without_nan(content: Any) -> bytes:
+    """Python and pandas write a missing value as NaN, which JSON does not have."""
+    return _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or b"null", content)
+
+
+def _lines(path: str, start: int, *, cut: bool) -> Iterator[bytes]:
     with open(path, "rb") as file:
         file.seek(start)
         for line in file:
+            if cut and not line.endswith((b"\n", b"\r")):
+                return
             yield from line.splitlines() if b"\r" in line else (line,)
 
 
@@ -76,14 +102,17 @@ def _pieces(items: Iterable[tuple[str, Any]], reading: Reading) -> Iterator[Piec
     while True:
         rows: list[dict[str, Any]] = []
         faults, size = {}, 0
-        for place, item in islice(items, PIECE_ROWS):
+        for place, item in items:
             try:
-                rows.append(_ROW.decode(item))
+                rows.append(_row(item))
             except _ERRORS as error:
+                if HOLE.encode() in bytes(item):
+                    reading.report_hole(place)
+                    continue
                 faults[len(rows)] = f"{place} is no JSON object: {error}"
                 first_fault = first_fault or faults[len(rows)]
                 rows.append({})
-            if (size := size + len(item)) > PIECE_BYTES:
+            if (size := size + len(item)) > PIECE_BYTES or len(rows) == PIECE_ROWS:
                 break
         if not rows:
             break

@@ -11,6 +11,7 @@ from daliload.sources.wanted import Conventions
 
 PIECE_BYTES = 1 << 22
 PIECE_ROWS = 1 << 14
+HOLE = "\0" * 64
 
 
 @dataclass
@@ -25,6 +26,11 @@ class Reading:
     def warn(self, message: str) -> None:
         if self.index:
             self.index.notes.warnings.append(message)
+
+    def report_hole(self, place: str) -> None:
+        """Zeros in a text, as a lost block or an unfinished download leaves them, stand for any number of rows."""
+        if self.index and not self.index.notes.damage:
+            self.index.notes.damage.append(f"{self.label} is incomplete: {place} has zeros where rows should be")
 
 
 @dataclass

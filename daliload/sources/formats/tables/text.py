@@ -4,8 +4,8 @@ import codecs
 from collections.abc import Iterator
 from itertools import count
 
-from daliload.base.errors import DataError
-from daliload.sources.formats.tables.pieces import Reading
+from daliload.base.errors import DamageError, DataError
+from daliload.sources.formats.tables.pieces import HOLE, Reading
 
 _MARKS = ((codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _FIX = "Save it as UTF-8 ('CSV UTF-8' in Excel)."
@@ -21,11 +21,16 @@ def lines_of(path: str, reading: Reading) -> Iterator[str]:
     """Each with a plain newline at its end, but perhaps the last."""
     with open(path, encoding=encoding_of(path), errors="ignore" if reading.cut else "strict") as file:
         try:
-            if "\0" in file.read(200):
+            if (start := file.read(200)).startswith(HOLE):
+                raise DamageError(f"{reading.label} has zeros where its header should be")
+            if "\0" in start and HOLE[:8] not in start:
                 raise DataError(f"{reading.label} is not a UTF-8 text table. {_FIX}")
             file.seek(0)
-            for line in file:
-                if line[-1] == "\n":
+            for number, line in enumerate(file, 1):
+                if HOLE in line:
+                    reading.report_hole(f"line {number}")
+                    yield "\n"
+                elif line[-1] == "\n":
                     yield line
                 elif not reading.cut:
                     yield line.rstrip("\x1a")
