@@ -90,7 +90,7 @@ def test_a_tars_own_padding_is_no_damage(tmp_path, record):
 
 
 def test_too_many_lost_samples_or_shards_raise(packed):
-    for number in range(3):
+    for number in range(1, 4):  # The first shard is looked into at the start, which would refuse them sooner.
         HARMS["first byte"](packed / f"shard-0000{number}.tar")
     with pytest.raises(DataError, match="90 of 900 samples are bad"):
         read(packed, Numbers())
