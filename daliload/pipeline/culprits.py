@@ -12,7 +12,7 @@ from daliload.base.arrays import Array
 from daliload.pipeline.probe import CAUSE, Failures, judged_on_cpu, undecodable
 from daliload.pipeline.runner import Setup
 from daliload.pixels.views import Input
-from daliload.sources.content.soundness import fails_in_pillow, has_unusable_tables, is_jpeg
+from daliload.sources.content.soundness import fails_in_pillow, has_unusable_tables, has_wrong_checksum, is_jpeg
 
 _Images = Mapping[Input, list[Array]]
 _FEW = 0.1  # the share of a batch that may be decoded twice
@@ -34,7 +34,10 @@ class Culprits:
             jpegs = list(map(is_jpeg, images))
             few = jpegs.count(False) <= max(1, _FEW * len(images))
             for row, image in enumerate(images):
-                suspect = has_unusable_tables(image) if jpegs[row] else few and fails_in_pillow(image)
+                if jpegs[row]:
+                    suspect = has_unusable_tables(image)
+                else:
+                    suspect = has_wrong_checksum(image) or (few and fails_in_pillow(image))
                 known = len(image) in self._checksums and zlib.crc32(image.data) in self._checksums[len(image)]
                 if (suspect or known) and self._fails(table[row], wanted, image, anywhere=suspect):
                     found.setdefault(row, (wanted.field, CAUSE))

@@ -203,6 +203,16 @@ def test_undecodable_images_fail_the_pipeline_once_and_are_probed_once(tmp_path,
     assert built.count("probe") <= 5 + 2 * 4  # The PNG's verdict depends on its crop.
 
 
+def test_damaged_pngs_among_pngs_fail_the_pipeline_once(tmp_path, monkeypatch):
+    at = PNG.index(b"IDAT") + 6
+    damaged = {f"{n:04d}.jpg": PNG[:at] + bytes([255 - n]) * 64 + PNG[at + 64 :] for n in range(5, 80, 10)}
+    members = {name: PNG if name.endswith("jpg") else value for name, value in labelled(range(80)).items()}
+    built, start = [], Runner.__init__
+    monkeypatch.setattr(Runner, "__init__", lambda *given: built.append("pipeline") or start(*given))
+    assert read(write_tar(tmp_path / "a.tar", members | damaged), batch_size=4)["__filler__"].sum() == 8
+    assert len(built) == 2
+
+
 def test_names_from_data_never_steer_the_terminal(cli, tmp_path, caplog):
     members = [
         ("0.\x1b[31m", "x"),

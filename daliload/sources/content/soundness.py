@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -45,6 +46,17 @@ def has_unusable_tables(image: Array) -> bool:
         return _complaint(bytes(start) + b"\xff\xd9", strict=False) is not None
     except ImportError:
         return False
+
+
+def has_wrong_checksum(image: Array) -> bool:
+    """For a PNG. It shows damage in storage, in a small part of the time that decoding takes."""
+    data, at = image.data, 8
+    while data[:4] == b"\x89PNG" and at + 12 <= len(data):
+        end = at + 8 + int.from_bytes(data[at : at + 4])
+        if zlib.crc32(data[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
+            return True
+        at = end + 4
+    return False
 
 
 def fails_in_pillow(image: Array) -> bool:
