@@ -42,7 +42,7 @@ def find_labels(dataset: Dataset, seen: Sequence[Notes], reopen: Opener) -> Labe
         _warn_of_twins(classes)
     if depth is not None and len(classes) < 2 and dataset.top_folders() is None:
         return Labels()  # A tar of one folder has no labels.
-    dataset.renumbered = depth is not None and not given and list(classes[: len(own)]) != own
+    dataset.renumbered |= depth is not None and not given and list(classes[: len(own)]) != own
     return Labels(classes, depth=depth, named=named)
 
 
