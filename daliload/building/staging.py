@@ -18,7 +18,8 @@ class Staging:
 
     def __init__(self, target: Path, job: str, shards: Sequence[str]) -> None:
         self.target, self._job, self._shards = target, ADDED + job, shards
-        self._folder = target.with_name(f"{WORK}-{target.name}-{job}")
+        self._work = target.with_name(f"{WORK}-{target.name}.work")
+        self._folder = self._work / job
         self._lock = target.with_name(f"{WORK}-{target.name}.lock")
 
     @property
@@ -33,13 +34,30 @@ class Staging:
                 return
             if old and not (overwrite and all(path.suffix == ".tar" or path.name == MANIFEST for path in old)):
                 raise ValueError(f"{self.target} holds other results. Choose another name, or pass overwrite=True.")
-            self._folder.mkdir(exist_ok=True)
+            if any(self._work.glob("*")) and not self._folder.exists():
+                if not overwrite:
+                    raise ValueError(
+                        f"{self.target} has unfinished work of another model, other crops or other settings. Repeat "
+                        "that call, or pass overwrite=True. All ranks of one run need the same weights."
+                    )
+                shutil.rmtree(self._work)
+            self._folder.mkdir(parents=True, exist_ok=True)
+
+    def _check_still_ours(self) -> None:
+        if not self._folder.exists():
+            raise ValueError(
+                f"Another process has taken over {self.target}, with another model, other crops or other settings. "
+                "All ranks of one run need the same weights."
+            )
 
     def lacks(self, shard: str) -> bool:
         return not (self._folder / f".{shard}.done").exists() and not self.is_published
 
     def write(self, shard: str, members: Mapping[str, bytes], count: int, skipped: Sequence[str]) -> None:
         """`count` is how many samples the shard has in the set."""
+        if not self.lacks(shard):
+            return
+        self._check_still_ours()
         with tar_writer(self._folder / shard) as writer:
             for name, content in members.items():
                 key, _, extension = name.rpartition(".")
@@ -50,8 +68,11 @@ class Staging:
     def publish(self) -> bool:
         """Whether it is whole. The first rank to find so moves it in."""
         with locked(self._lock):
-            if self.is_published or any(map(self.lacks, self._shards)):
-                return self.is_published
+            if self.is_published:
+                return True
+            self._check_still_ours()
+            if any(map(self.lacks, self._shards)):
+                return False
             manifest = Manifest(samples=0, shards=[], job=self._job)
             for shard in self._shards:
                 count, skipped = msgspec.json.decode((self._folder / f".{shard}.done").read_bytes())
@@ -63,4 +84,5 @@ class Staging:
             self._folder.rename(self.target)
             for path in self.target.glob(".*.done"):
                 path.unlink()
+            self._work.rmdir()
             return True

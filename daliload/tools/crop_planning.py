@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.draws import Random, key_of
 from daliload.base.errors import DataError, RejectedError
-from daliload.building.extend import PackedSet
+from daliload.building.extend import ADDED, PackedSet
+from daliload.building.freshness import digest_files
 from daliload.pixels.views import Crops, View
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import center_crop, random_resized_crop, whole_image
@@ -19,6 +21,7 @@ from daliload.recipes.fourm.geometry import CROP_SETTINGS
 from daliload.recipes.samples import Samples
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS
 from daliload.sources.formats.rows import Rows
+from daliload.sources.locating.manifest import manifest_in
 from daliload.sources.opening import examine, open_dataset
 from daliload.sources.source import Source
 from daliload.sources.storage.storage import digest
@@ -35,6 +38,7 @@ class Images:
         self._dataset = self._open(own, folders, fields)
         self.version = digest(self._dataset.identity(), self._dataset.sizes(), pages)
         self.has_crops = cropped and any(packed.folder_for(CROP_SETTINGS).glob("*.tar"))
+        self.stored_crops = _crops_version(packed.folder_for(CROP_SETTINGS)) if self.has_crops else None
         if self.has_crops:
             folders.append(packed.folder_for(CROP_SETTINGS).name)
             self._dataset = self._open(own, folders, fields | {CROP_SETTINGS: Field(CROP_SETTINGS)})
@@ -93,6 +97,14 @@ class Images:
         dataset.count()
         examine(dataset)
         return dataset
+
+
+def _crops_version(folder: Path) -> str:
+    """Those that `precompute` drew keep the digest that they had before they were stored."""
+    manifest = manifest_in(folder)
+    if manifest and manifest.job.startswith(ADDED):
+        return manifest.job.removeprefix(ADDED)
+    return digest_files(sorted(folder.glob("*.tar")))
 
 
 class Cropping(Recipe):

@@ -1,13 +1,17 @@
 """Run a model over planned crops of every image, and store its outputs as a modality."""
 
 import hashlib
+import inspect
 import io
 import itertools
 import json
 import logging
 import os
+import re
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -85,42 +89,30 @@ def precompute(
     recipe = Cropping(
         shown, images.crop_count(crops), seed, (tuple(scale), tuple(ratio), flip), stored=images.has_crops
     )
-    drawing = digest(images.version, recipe.count, seed, recipe.drawing, shown.exif_transpose)
-    outputs = Staging(
-        packed.folder_for(name),
-        digest(images.version, recipe.count, field, signature(recipe).get("views"), _model_digest(model))[:16],
-        images.shards,
-    )
-    settings = (
-        Staging(packed.folder_for(CROP_SETTINGS), drawing[:16], images.shards)
-        if recipe.count and not images.has_crops
-        else None
-    )
+    drawing = digest(images.version, recipe.count, seed, recipe.drawing, shown.exif_transpose)[:16]
+    # Outputs are only ever kept together with the crops that they were made for.
+    crops_version = (images.stored_crops or drawing) if recipe.count else None
+    job = digest(images.version, crops_version, field, signature(recipe)["views"], _model_digest(model))[:16]
+    outputs = Staging(packed.folder_for(name), job, images.shards)
+    draws = recipe.count and not images.has_crops
+    settings = Staging(packed.folder_for(CROP_SETTINGS), drawing, images.shards) if draws else None
     stagings = [staging for staging in (settings, outputs) if staging]
-    for staging in stagings:
+    for staging in reversed(stagings):
         staging.claim(overwrite=overwrite)
     rank, world_size = find_rank(None, None)
     images.choose([shard for shard in images.shards[rank::world_size] if any(own.lacks(shard) for own in stagings)])
-    results = _results(images, recipe, model, batch_size, find_device(device))
-    for shard, count, size in images.chosen:
-        own = list(itertools.islice(results, size))
-        skipped = [key for key, output, _ in own if output is None]
-        ending = name if pages else f"{name}.npy" if packed.beside else "npy"
-        outputs.write(
-            shard,
-            {f"{key}.{ending}": _stored(found, pages) for key, found, _ in own if found is not None},
-            count,
-            skipped,
-        )
-        if settings:
-            ending = f"{CROP_SETTINGS}.npy" if packed.beside else "npy"
-            settings.write(
-                shard,
-                {f"{key}.{ending}": _stored(table, False) for key, found, table in own if found is not None},
-                count,
-                skipped,
-            )
-    results.close()
+    _log.info("Rank %d computes %d of the %d shards of %s.", rank, len(images.chosen), len(images.shards), name)
+    ending, crops_ending = (f"{own}.npy" if packed.beside else "npy" for own in (name, CROP_SETTINGS))
+    with closing(_results(images, recipe, model, batch_size, find_device(device))) as results:
+        for shard, count, size in images.chosen:
+            own = list(itertools.islice(results, size))
+            skipped = [key for key, output, _ in own if output is None]
+            good = [(key, output, table) for key, output, table in own if output is not None]
+            members = {f"{key}.{name if pages else ending}": _stored(output, pages) for key, output, _ in good}
+            outputs.write(shard, members, count, skipped)
+            if settings:
+                members = {f"{key}.{crops_ending}": _stored(table, False) for key, _, table in good}
+                settings.write(shard, members, count, skipped)
     while not all(staging.publish() for staging in stagings):
         time.sleep(0.2)  # for the other ranks
     if not rank:
@@ -131,6 +123,8 @@ def precompute(
 def _packed(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
     """One rank packs the files, and the others then find that done."""
     root = Path(out).expanduser().absolute()
+    if root.resolve().is_relative_to(Path(source).expanduser().resolve()):
+        raise ValueError(f"out={out} lies inside the source. Choose a folder beside it.")
     root.mkdir(parents=True, exist_ok=True)
     with locked(root / ".precompute.lock"):
         loose = find_samples(Source(source), "auto", "train")
@@ -177,15 +171,30 @@ def _stored(array: Array, as_json: bool) -> bytes:
 
 
 def _model_digest(model: Any) -> str:
-    """A module's weights; and of any other function, its name and arguments."""
-    module = getattr(model, "__self__", model)
-    if not isinstance(module, torch.nn.Module):
-        function = getattr(model, "func", model)
-        code = getattr(function, "__code__", None)
-        constants = [one for one in code.co_consts if isinstance(one, int | float | str)] if code else None
-        return digest(getattr(function, "__qualname__", ""), code and code.co_code, constants, arguments_of(model))
+    """The weights of a module, or of those that a function holds or names; and that function's code and arguments."""
+    function = getattr(model, "func", model)
+    owner, code = getattr(function, "__self__", function), getattr(function, "__code__", None)
+    if isinstance(owner, torch.nn.Module):
+        keywords = arguments_of(model)[:2] if isinstance(model, partial) else None
+        return digest(type(owner).__qualname__, getattr(function, "__name__", ""), _weights([owner]), keywords)
+    held = [
+        *getattr(model, "args", ()),
+        *getattr(model, "keywords", {}).values(),
+        *getattr(owner, "__dict__", {}).values(),
+    ]
+    if code:
+        named = inspect.getclosurevars(function)
+        held += [value for _, value in sorted({**named.globals, **named.nonlocals}.items())]
+    constants = [one for one in code.co_consts if isinstance(one, int | float | str)] if code else None
+    arguments = re.sub(r"cuda:\d+", "cuda", repr(arguments_of(model)))  # Each rank has its own device.
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    return digest(name, code and code.co_code, constants, arguments, _weights(held))
+
+
+def _weights(held: Iterable[Any]) -> bytes:
     weights = hashlib.sha1()
-    for tensor in module.state_dict().values():
-        if isinstance(tensor, torch.Tensor):
-            weights.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest(type(module).__qualname__, getattr(model, "__name__", ""), weights.digest())
+    for thing in held:
+        for tensor in thing.state_dict().values() if isinstance(thing, torch.nn.Module) else [thing]:
+            if isinstance(tensor, torch.Tensor):
+                weights.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return weights.digest()

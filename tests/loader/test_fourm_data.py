@@ -9,7 +9,7 @@ import yaml
 
 import daliload
 from daliload.loader.fourm_data import read_data_config
-from tests.builders import joined
+from tests.builders import assert_same, joined
 
 DOMAINS = "caption-det-rgb@224-tok_rgb@224"
 
@@ -127,3 +127,20 @@ def test_the_commands_take_it(config, demo, tmp_path, cli):
     assert re.search(r"validation loss [\d.]+ \(c4\)", output)
     assert cli("check", *given)[1].count("0 bad samples") == 4
     assert cli("preview", *given)[0] == 0
+
+
+@pytest.mark.parametrize(("fixed_eval", "totals"), [(True, (12, 10)), ((30, 6), (30, 6))])
+def test_fixed_eval_overrides_the_yamls_totals_and_repeats_its_masks(config, demo, tmp_path, fixed_eval, totals):
+    recipe, options = (
+        demo("fourm7").recipe(input_tokens=[4, 12], target_tokens=10),
+        {"batch_size": 16, "epoch_size": 70},
+    )
+    options |= {"fixed_eval": fixed_eval, "eval_batch_size": 24, "num_workers": 0}
+    train, validation = daliload.fourm_loaders(saved(config, tmp_path), recipe, **options)
+    found = joined(validation["cc12m"])
+    assert_same(joined(validation["cc12m"]), found)
+    for side, total in zip(("input_mask", "target_mask"), totals, strict=True):
+        used = sum((~mask).sum(1) for key, mask in found.items() if key.endswith(side))
+        assert used.max() == used.mode().values == total
+    assert (len(validation["cc12m"]), {row["part"] for row in train.explain(0)}) == (2, {"cc12m", "c4"})
+    assert not torch.equal(*(next(iter(train))["caption"]["tensor"] for _ in range(2)))
