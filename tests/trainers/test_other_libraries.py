@@ -11,7 +11,7 @@ from tests.builders import FIXTURES, Numbers, assert_same, fixture, joined, load
 
 def test_accelerate_saves_the_position_and_skipping_batches_is_refused(shards, tmp_path):
     def prepared():
-        accelerator = accelerate.Accelerator(cpu=True)
+        accelerator = accelerate.Accelerator()
         _, loader = accelerator.prepare(torch.nn.Linear(1, 1), load(shards, Numbers()))
         accelerator.register_for_checkpointing(loader)
         return accelerator, loader
@@ -57,5 +57,5 @@ def test_a_distributed_checkpoint_holds_a_later_phase_and_one_of_version_1(shard
 
 
 def test_jax_gets_the_same_batches_and_states_also_sharded(shards):
-    """In a process of its own, since JAX's threads make forking unsafe for the other tests."""
+    """In a process of its own, since JAX takes its number of devices only once."""
     run_python("-m", "tests.trainers.with_jax", shards)
