@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from daliload.base.config import read_yaml
-from daliload.base.errors import check_choice, listed, printable, suggestion
+from daliload.base.errors import check_choice, check_flags, listed, printable, suggestion
 from daliload.loader import Loader
 from daliload.planning.mixture import Mixture, Part
 from daliload.recipes.fourm import FourM
@@ -123,6 +123,7 @@ def _part(
 ) -> Part:
     for key in entry.keys() - {*_READ, *_NEEDLESS}:
         raise ValueError(f"there is no setting {key!r}. {suggestion(key, _READ + _NEEDLESS)}")
+    check_flags(**{key: entry[key] for key in ("tok_train_aug", "use_wds") if key in entry})
     check_choice("type", kind := entry.get("type", "multimodal"), ("multimodal", "huggingface"))
     if not (location := entry.get("data_path")):
         raise ValueError("it has no data_path.")

@@ -107,6 +107,7 @@ def test_listed_alphas_go_with_the_sorted_domains(config, demo, tmp_path):
         ({"alphas_config": "nowhere.yaml"}, "'nowhere.yaml' is not found"),
         ({"alphas_config": None}, "needs alphas_config"),
         ({"data_path": None}, "no data_path"),
+        ({"tok_train_aug": "false"}, "tok_train_aug"),
     ],
 )
 def test_a_mistake_is_named_with_its_data_set(config, demo, tmp_path, change, message):

@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+import pickle
 import shutil
 
 import datasets
@@ -11,12 +12,30 @@ import pyarrow
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import daliload
 from daliload import DataError, Field, Source
 from daliload.sources import filters
-from tests.builders import Numbers, Photos, keys, labels, load, picture, put, read, warnings, write_shards, write_tar
+from tests.builders import (
+    FIXTURES,
+    Numbers,
+    Photos,
+    joined,
+    keys,
+    labelled,
+    labels,
+    load,
+    picture,
+    put,
+    read,
+    small,
+    warnings,
+    write_shards,
+    write_tar,
+)
 from tests.servers import web_server
 
 COUNT = 40
@@ -216,6 +235,41 @@ def test_a_loose_file_that_is_edited_in_place_is_judged_again(tmp_path):
     assert keys(source := Source(tmp_path, where=[("score", ">", 5)])) == ["b"]
     (tmp_path / "a.json").write_text('{"score": 8}')
     assert keys(source) == ["a", "b"]
+
+
+def with_photos(numbers):
+    return dict(sorted((labelled(numbers) | described(numbers)).items()))
+
+
+@pytest.mark.parametrize("options", [{"reader": "dali"}, {"num_workers": 1}, {"lanes": 2, "repeats": 2}])
+def test_a_filter_gives_each_image_with_its_own_label_in_any_reader(tmp_path, options):
+    folder, where = write_shards(tmp_path, [13, 1, 26], with_photos), [("safe", "==", True)]
+    whole, size = read(folder, recipe := small(crop="center")), len(expected(where))
+    loader = load(Source(folder, where=where), recipe, batch_size=size, **options)
+    with pickle.loads(pickle.dumps(loader)) as copy:
+        found = joined(copy)
+    assert sorted(found["label"].tolist()) == sorted(expected(where) * options.get("repeats", 1))
+    assert torch.equal(found["image"], whole["image"][found["label"]])
+
+
+def test_a_filter_reads_the_features_of_tfrecord_files():
+    records = FIXTURES / "tfrecord/glue-train.tfrecord-00000-of-00001"
+
+    class Labelled(Numbers):
+        fields = {"number": Field("label")}
+
+    whole = read(records, Labelled())
+    wanted = np.array(whole["__key__"])[(whole["label"] == 1) & ~whole["__filler__"]].tolist()
+    assert 0 < len(wanted) < len(whole["__key__"])
+    assert keys(Source(records, where=[("label", "==", 1)]), Labelled()) == wanted
+
+
+def test_a_filter_keeps_what_is_whole_of_a_cut_shard_and_says_so(tmp_path, caplog):
+    daliload.pack({"a": range(COUNT)}, lambda n: (f"{n:04d}", {"cls": n, "json": ROWS[n]}), tmp_path, shuffle=False)
+    os.truncate(tmp_path / "a/shard-00000.tar", 20 * 2048 + 100)
+    found = read(Source(tmp_path / "a", where=(where := [("safe", "==", True)])), Numbers())
+    assert found["label"].tolist() == [n for n in expected(where) if n < 20]
+    assert "is incomplete" in warnings(caplog)
 
 
 def test_failed_downloads_suggest_the_filter_that_leaves_them_out(tmp_path):

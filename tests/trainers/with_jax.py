@@ -1,5 +1,6 @@
 """Checks daliload.jax against the torch loader, on two CPU devices."""
 
+import os
 import sys
 
 import jax
@@ -7,7 +8,8 @@ import numpy as np
 import pytest
 
 import daliload.jax
-from tests.builders import Numbers, load, small
+from tests.builders import FIXTURES, Numbers, load, small
+from tests.documents import blocks
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
@@ -38,3 +40,8 @@ with pytest.raises(ValueError, match="jax_enable_x64"):
 jax.config.update("jax_enable_x64", True)
 wide.set_epoch(0)
 assert np.array_equal(next(iter(wide))["draw"], next(iter(load(shards, Numbers())))["draw"])
+
+# The page's example runs here and not with the other pages', after which every fork of the test process would warn.
+os.chdir(FIXTURES / "version1")
+(example,) = blocks("docs/jax.md", "py")
+exec(example, {})
