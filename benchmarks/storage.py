@@ -118,7 +118,7 @@ def undecodable(root: Path, photos: list[bytes], checkouts: dict[str, Path]) -> 
         daliload.pack({name: range(3200)}, lambda number, rate=rate: example(number, rate), root)
     for name, checkout in checkouts.items():
         times = [
-            [probe(checkout, "pass_seconds", str(root / own), 2) for own in ("damaged", "sound")] for _ in range(3)
+            [probe(checkout, "pass_seconds", str(root / own), 2) for own in ("damaged", "sound")] for _ in range(5)
         ]
         first, later = np.median([np.divide(*pair) for pair in times], axis=0)
         print(f"1% undecodable images, {name}: {first:.2f} times on the first pass, {later:.2f} on the next")

@@ -14,7 +14,7 @@ from PIL import Image
 from daliload.base.arrays import Array, Ragged
 from daliload.sources.content.members import IN_FILE, Encoding
 from daliload.sources.content.values import AMBIGUOUS, is_numeric
-from daliload.sources.formats.index import NO_CELL, Index
+from daliload.sources.formats.index import Index
 from daliload.sources.formats.tables.pieces import Piece, Reading, kind_of, tally
 from daliload.sources.request import Request
 from daliload.sources.wanted import KEY
@@ -101,7 +101,7 @@ class Copier:
                 continue
             image = name in request.images
             if field.parts:
-                cells[:, number] = [self._hold_pages(value, image) for value in values]
+                cells[:, number] = self._hold_pages(values, image)
             else:
                 cells[:, number] = self._hold(values, image)
             if field.role == "image" and keys is None and not field.parts and all(map(_is_path, values)):
@@ -121,12 +121,14 @@ class Copier:
         contents, encodings = zip(*map(self._image if image else encoded, values), strict=True)
         return self._index.hold_all(Ragged.of_bytes(contents), np.array(encodings))
 
-    def _hold_pages(self, value: Any, image: bool) -> tuple[int, int]:
+    def _hold_pages(self, values: list[Any], image: bool) -> Array:
         """The items of a list are the pages 0, 1 and so on."""
-        if is_empty(value):
-            return NO_CELL
-        cells = self._hold(value if isinstance(value, list) else [value], image).tolist()
-        return self._index.hold(msgspec.msgpack.encode({str(page): cell for page, cell in enumerate(cells)}))
+        lists = [[] if is_empty(value) else value if isinstance(value, list) else [value] for value in values]
+        items = [item for own in lists for item in own]
+        cells = iter(self._hold(items, image).tolist() if items else ())
+        pages = [{str(page): next(cells) for page in range(len(own))} for own in lists]
+        directories = Ragged.of_bytes([msgspec.msgpack.encode(own) if own else b"" for own in pages])
+        return self._index.hold_all(directories, np.where(directories.lengths, Encoding.RAW, Encoding.MISSING))
 
     def _image(self, value: Any) -> tuple[bytes, int]:
         if isinstance(value, dict) and value.get("bytes") is None:  # Hugging Face's Image feature
