@@ -12,6 +12,7 @@ from daliload.building.shards import shard_name, write_manifest
 from daliload.sources.locating.manifest import MANIFEST, Manifest, ShardEntry, manifest_in
 
 WORK = ".pack"
+ADDED = "added:"  # begins the job of a modality that was computed for an existing set
 _OURS = re.compile(rf"shard-\d+\.tar|{re.escape(MANIFEST)}")
 
 
@@ -56,6 +57,11 @@ class Destination:
             return
         if not overwrite and (files or begun):
             raise self.taken("holds other shards" if files else "holds the unfinished work of another call")
+        if computed := self._computed():
+            raise ValueError(
+                f"{computed} was computed from the shards of {self.folder}, and would not fit new ones. "
+                "Choose another folder, or delete all that precompute has added."
+            )
         shutil.rmtree(self.work, ignore_errors=True)
         self.work.mkdir(parents=True)
         with atomic(self.work / "call", durable=True) as file:
@@ -88,6 +94,14 @@ class Destination:
         for path in self.work.glob("*"):
             if path.is_dir():
                 shutil.rmtree(path)
+
+    def _computed(self) -> Path | None:
+        """A folder that `precompute` has put inside or beside this one."""
+        beside = [path for path in self.folder.parent.glob("*") if path.name.startswith(f"{self.folder.name}_")]
+        for folder in filter(Path.is_dir, sorted([*self.folder.glob("[!.]*"), *beside])):
+            if (manifest := manifest_in(folder)) and manifest.job.startswith(ADDED):
+                return folder
+        return None
 
     def _files(self) -> list[Path]:
         """What a loader would see here."""

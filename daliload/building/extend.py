@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from daliload.base.errors import DataError, listed
 from daliload.base.processes import parallel_map
-from daliload.building.destination import WORK, exclusive
+from daliload.building.destination import ADDED, WORK, exclusive
 from daliload.building.loose import extension_of, members_under, stored_key
 from daliload.building.shards import tar_writer, write_manifest
 from daliload.building.shrinking import InPixelsError, Shrinker
@@ -19,8 +19,6 @@ from daliload.sources.formats.join import split_name
 from daliload.sources.locating.inventory import LeftOut
 from daliload.sources.locating.manifest import Manifest, ShardEntry, manifest_in
 from daliload.sources.locating.walk import folders_in
-
-ADDED = "added:"  # begins the job of a modality that was computed for an existing set
 
 
 class Added(NamedTuple):

@@ -7,8 +7,7 @@ from pathlib import Path
 import msgspec
 
 from daliload.base.files import atomic, locked
-from daliload.building.destination import WORK
-from daliload.building.extend import ADDED
+from daliload.building.destination import ADDED, WORK
 from daliload.building.shards import tar_writer, write_manifest
 from daliload.sources.locating.manifest import MANIFEST, Manifest, ShardEntry, manifest_in
 

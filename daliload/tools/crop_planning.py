@@ -10,7 +10,8 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.draws import Random, key_of
 from daliload.base.errors import DataError, RejectedError
-from daliload.building.extend import ADDED, PackedSet
+from daliload.building.destination import ADDED
+from daliload.building.extend import PackedSet
 from daliload.building.freshness import digest_files
 from daliload.pixels.views import Crops, View
 from daliload.recipes.base import Recipe

@@ -164,6 +164,26 @@ def test_latents_of_whole_images_have_no_crop_axis_and_a_wrong_model_is_refused(
         precompute(train, torch.sum, "sum", **SMALL)
 
 
+@pytest.mark.parametrize("layout", ["{}.png", "rgb/a/{}.png"])
+def test_images_are_not_packed_anew_under_their_outputs(cli, layout):
+    put(Path("in"), [layout.format(n) for n in range(3)] + ["depth/a/0.png"] * ("rgb" in layout))
+    for name in ("red", "green"):
+        precompute("in", Levels(), name, out="out", **SMALL)
+    status, output = cli("pack", "source=in", "out=out", "max_side=8", "overwrite=true")
+    assert (status, "crop_settings was computed from the shards" in output) == (2, True), output
+
+
+def test_a_depth_map_is_cropped_as_its_photo_is(tmp_path):
+    depth = np.arange(40 * 48, dtype=np.uint16).reshape(40, 48) * 30
+    write_tar(tmp_path / "train/0.tar", {"0.png": photo(0), "0.depth.png": Image.fromarray(depth)})
+    precompute(tmp_path / "train", Levels(), "red", crops=3, **SMALL)
+    options = {"field": "depth", "channels": "depth", "mean": 0, "std": 1}
+    precompute(tmp_path / "train", lambda maps: maps.mean((1, 2, 3)), "mean", **options, **SMALL)
+    crops = arrays(tmp_path / "train_crop_settings")["0"].tolist()
+    expected = [depth[top : top + height, left : left + width].mean() / 65535 for top, left, height, width, _ in crops]
+    assert np.allclose(arrays(tmp_path / "train_mean")["0"], expected, atol=0.002)
+
+
 def test_layoutlmv3_reads_the_tokens_of_each_page(tokenizer, tmp_path):
     words = {"text": ["a"], "x": [0], "y": [0], "x2": [9], "y2": [9]}
     stored = {}

@@ -7,7 +7,7 @@ import transformers
 
 import daliload
 from daliload import Mixture, Part
-from tests.builders import load, numbered, read, run_python, write_shards
+from tests.builders import joined, load, numbered, read, run_python, write_shards
 from tests.trainers.runs import Features, Net, Sentences, language_model, trainer
 
 EVALUATED = [n for n in range(45) if n != 7]
@@ -34,6 +34,13 @@ def test_two_ranks_killed_mid_epoch_reach_the_weights_of_an_unbroken_run(two_ran
         assert results[f"resumed-{rank}"]["weights"] == results[f"unbroken-{rank}"]["weights"]
         assert results[f"resumed-{rank}"]["seen"] == 3 * (3 + 7)  # from the 5th of the second epoch's 7 batches
     assert results["resumed-0"]["weights"] != [tensor.tolist() for tensor in Net().parameters()]
+
+
+def test_one_rank_goes_on_from_the_checkpoint_of_two(two_ranks, shards, tmp_path):
+    own = trainer(tmp_path, load(shards, Features(), batch_size=6), arguments={"save_strategy": "no"})
+    own.train(str(two_ranks[0] / "killed/checkpoint-6"))
+    loader = load(shards, Features(), batch_size=6)
+    assert own.model.seen == joined([*loader, *loader, *loader])["number"][(7 + 4) * 6 :].tolist()
 
 
 def test_two_ranks_evaluate_each_sample_exactly_once(two_ranks, shards):
