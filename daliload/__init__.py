@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from daliload.loader import Loader
     from daliload.loader.fourm_data import fourm_loaders
     from daliload.pipeline.decoder import Decoder
-    from daliload.pixels.views import Color, Crops, View
+    from daliload.pixels.color import Color
+    from daliload.pixels.step import PixelStep
+    from daliload.pixels.views import Crops, Pieces, View
     from daliload.planning.mixture import Mixture, Part
     from daliload.recipes.base import Recipe
     from daliload.recipes.crops import center_crop, random_resized_crop
@@ -30,6 +32,8 @@ __all__ = [
     "Loader",
     "Mixture",
     "Part",
+    "Pieces",
+    "PixelStep",
     "Random",
     "Recipe",
     "Samples",
@@ -59,7 +63,9 @@ _HOMES = {
     "recipes.fields": ("Field",),
     "sources.source": ("Source",),
     "tools.precomputing": ("precompute",),
-    "pixels.views": ("Color", "Crops", "View"),
+    "pixels.color": ("Color",),
+    "pixels.step": ("PixelStep",),
+    "pixels.views": ("Crops", "Pieces", "View"),
 }
 
 if not TYPE_CHECKING:

@@ -9,7 +9,7 @@ import pytest
 
 import daliload
 from daliload.base.arrays import leaves
-from daliload.base.config import CONF, read_yaml
+from daliload.base.config import CONF, read_config, read_yaml
 from daliload.cli.usage import COMMANDS
 from tests.builders import FIXTURES, fixture
 
@@ -79,7 +79,7 @@ def test_the_config_has_the_classes_own_arguments_and_defaults():
     "path", sorted(set((CONF / "recipe").glob("*.yaml")) - {CONF / "recipe/custom.yaml"}), ids=lambda path: path.stem
 )
 def test_a_presets_file_lists_every_setting_of_its_class(path):
-    stored = read_yaml(path)
+    stored = read_config("recipe", path.stem)
     assert {p.name for p in parameters(pydoc.locate(stored.pop("_target_")))} == stored.keys()
 
 

@@ -6,6 +6,7 @@ import re
 import datasets
 from nvidia.dali import Pipeline, fn
 from nvidia.dali.plugin.numba import NumbaFunction
+from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from daliload.pipeline.internals import operators_of
 from tests.builders import ROOT
@@ -17,6 +18,12 @@ def test_dali_has_pipeline_shutdown_and_lists_its_operators_in_ops():
     pipeline.serialize()
     assert ("Copy", "cpu") in operators_of(pipeline)
     assert callable(pipeline._shutdown)
+
+
+def test_dali_splits_and_merges_in_fn_conditional_and_its_iterator_gathers_in_get_outputs():
+    assert callable(fn._conditional.split)
+    assert callable(fn._conditional.merge)
+    assert "self._get_outputs()" in inspect.getsource(DALIGenericIterator.__next__)
 
 
 def test_dalis_numba_operator_compiles_in_get_run_fn_cpu_and_get_setup_fn_cpu():

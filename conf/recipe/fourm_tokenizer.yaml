@@ -2,6 +2,7 @@ _target_: daliload.recipes.fourm.FourMTokenizer
 modalities: [rgb]
 size: 224
 color_jitter: false
+hsv_jitter: false # torchvision's jitter: in random order, with the hue in HSV
 add_sizes: false
 tokenizer: null # taken so that all 4M presets share their arguments; captions stay strings here
 modality_info: null # changes and additions to conf/modalities/fourm_tokenizer.yaml

@@ -9,6 +9,10 @@ ratio: [0.75, 1.3333333333333333]
 flip: 0.5
 center_fraction: 0.875 # of the shorter side: as a resize to 256 and a crop of 224
 interpolation: bilinear
+auto_augment: null # such as rand-m9-mstd0.5-inc1, or 3a
+color_jitter: null # a strength, or [brightness, contrast, saturation, hue]; with 3a, null is 0.3
+random_erase: 0.0 # a probability
+erase_mode: pixel # noise; rand is one random colour, and const is zeros
 mean: [0.485, 0.456, 0.406]
 std: [0.229, 0.224, 0.225]
 dtype: float32 # float16, bfloat16, or uint8, which is not normalised

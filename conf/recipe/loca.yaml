@@ -12,6 +12,7 @@ grayscale: 0.2
 blur: true
 solarize: true
 jitter_strength: [0.4, 0.4, 0.2, 0.1] # brightness, contrast, saturation, hue
+hsv_jitter: false # torchvision's jitter: in random order, with the hue in HSV
 blur_sigma: [0.1, 2.0]
 mean: [0.485, 0.456, 0.406]
 std: [0.229, 0.224, 0.225]

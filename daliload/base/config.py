@@ -43,6 +43,15 @@ def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
     return content
 
 
+def read_config(group: str, name: str) -> dict[str, Any]:
+    """conf/GROUP/NAME.yaml, on top of the configs of that group which its `defaults` list."""
+    own, inherited = read_yaml(CONF / group / f"{name}.yaml"), dict[str, Any]()
+    for base in own.pop("defaults", ()):
+        if base != "_self_":
+            inherited |= read_config(group, base)
+    return inherited | own
+
+
 def names_in(group: str) -> list[str]:
     """The configs of a folder of conf/, without the blank one for a user's own class."""
     return sorted(path.stem for path in (CONF / group).glob("*.yaml") if path.stem != "custom")

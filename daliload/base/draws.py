@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from daliload.base.arrays import Array, kernel
+from daliload.base.arrays import Array, kernel, subkernel
 
 
 @kernel
@@ -62,6 +62,31 @@ def _uniform_rows(keys: Array, width: int) -> Array:
     return out
 
 
+@subkernel
+def log_gamma(alpha: float, key: int) -> float:
+    """The logarithm of a Gamma(alpha) draw, by Marsaglia and Tsang. The draw itself underflows for small alphas."""
+    d = (alpha + 1 if alpha < 1 else alpha) - 1 / 3
+    c, counter = 1 / np.sqrt(9 * d), 0
+    while True:
+        counter += 3
+        a, b = 2 * uniform(key, counter) - 1, 2 * uniform(key, counter + 1) - 1
+        radius = a * a + b * b
+        if radius >= 1 or radius == 0:
+            continue
+        x = a * np.sqrt(-2 * np.log(radius) / radius)
+        v, u = (1 + c * x) ** 3, 1 - uniform(key, counter + 2)
+        if v > 0 and (u < 1 - 0.0331 * x**4 or np.log(u) < x * x / 2 + d - d * v + d * np.log(v)):
+            return np.log(d * v) + (np.log(1 - uniform(key, 0)) / alpha if alpha < 1 else 0.0)
+
+
+@kernel
+def _beta_rows(keys: Array, alphas: Array) -> Array:
+    out = np.empty(len(keys))
+    for i in range(len(keys)):
+        out[i] = 1 / (1 + np.exp(log_gamma(alphas[i], fold(keys[i], 0)) - log_gamma(alphas[i], fold(keys[i], 1))))
+    return out
+
+
 @lru_cache(maxsize=4096)
 def key_of(*labels: object) -> int:
     """An int64 key for a seed and the names of a purpose."""
@@ -73,11 +98,25 @@ class Random:
     """The random choices of a batch. Row i depends only on the seed, its position and the purpose.
 
     `purpose` is any name: the same one gives the same numbers, and different ones are independent.
+
+    Args:
+        seed, positions: The loader's seed, and each row's place in the stream.
+        groups: For a recipe with a `group_size`: int [batch, 2], the first position of each row's group, and the row's
+            place in it.
     """
 
-    def __init__(self, seed: int, positions: Array) -> None:
-        self._seed = seed
-        self._positions = positions
+    def __init__(self, seed: int, positions: Array, groups: Array | None = None) -> None:
+        self._seed, self._positions, self._groups = seed, positions, groups
+
+    @property
+    def group(self) -> "Random":
+        """Draws that are the same for all rows of a group."""
+        return self if self._groups is None else Random(self._seed, self._groups[:, 0])
+
+    @property
+    def places(self) -> Array:
+        """int64 [batch]: each row's place in its group, from 0."""
+        return np.zeros(len(self._positions), np.int64) if self._groups is None else self._groups[:, 1]
 
     def keys(self, purpose: str) -> Array:
         """int64 [batch]: a seed for each sample, for kernels and other generators."""
@@ -88,6 +127,18 @@ class Random:
         width = int(np.prod(shape)) if shape else 1
         draws = _uniform_rows(self.keys(purpose), width).reshape(len(self._positions), *shape)
         return low + draws * (high - low)
+
+    def normal(self, purpose: str, shape: tuple[int, ...] = ()) -> Array:
+        """float64 [batch, *shape], with mean 0 and standard deviation 1."""
+        draws = self.uniform(purpose, shape=(*shape, 2))
+        return np.sqrt(-2 * np.log1p(-draws[..., 0])) * np.cos(2 * np.pi * draws[..., 1])
+
+    def beta(self, purpose: str, alpha: Any) -> Array:
+        """float64 [batch] from Beta(alpha, alpha). `alpha` is above 0, and may differ between the rows."""
+        alphas = np.full(len(self._positions), alpha, float)
+        if not ((alphas > 0) & (alphas < np.inf)).all():
+            raise ValueError(f"alpha must be a number above 0, not {alpha!r}.")
+        return _beta_rows(self.keys(purpose), alphas)
 
     def integers(self, purpose: str, limit: Any, shape: tuple[int, ...] = ()) -> Array:
         """int64 [batch, *shape] in [0, limit)."""

@@ -16,7 +16,8 @@ _TRAINING = ["loader.batch_size=16", "train.steps=100", "optimizer.lr=0.004"]
 
 def overrides_for(demo: DemoSet) -> list[str]:
     settings = [
-        f"recipe.{key}={value if key == 'tokenizer' else as_override(value)}" for key, value in demo.settings.items()
+        f"recipe.{key}={value if key in ('tokenizer', 'processor') else as_override(value)}"
+        for key, value in demo.settings.items()
     ]
     if demo.pickled:
         settings.append("storage.allow_pickle=true")

@@ -14,7 +14,7 @@ from hydra.errors import HydraException, InstantiationException, MissingConfigEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from daliload.base.config import CONF, names_in, read_yaml
+from daliload.base.config import CONF, names_in, read_config, read_yaml
 from daliload.base.errors import require, suggestion
 from daliload.cli.usage import chosen_recipe
 
@@ -153,7 +153,7 @@ def _advice(name: str, command: str, arguments: Sequence[str]) -> str:
     tree, recipe = read_yaml(CONF / f"{command}.yaml"), chosen_recipe(arguments)
     if command not in ("pack", "precompute"):
         groups = ("recipe", "model") if command == "train" else ("recipe",)
-        chosen = {group: read_yaml(CONF / group / f"{recipe}.yaml") for group in groups if recipe in names_in(group)}
+        chosen = {group: read_config(group, recipe) for group in groups if recipe in names_in(group)}
         tree = {**tree, **read_yaml(CONF / "config.yaml"), **chosen}
     keys = [key for key in _keys(tree) if key != "defaults" and "._" not in key]
     same = [key for key in keys if key.rpartition(".")[2] == name.rpartition(".")[2]]

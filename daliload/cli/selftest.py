@@ -26,6 +26,10 @@ _BESIDE_PRESETS: dict[str, Callable[[Path, str], str | None]] = {
 }
 
 
+class MissingExtraError(Exception):
+    """A preset needs a library that is not installed, which is no fault of the machine."""
+
+
 def main(arguments: Sequence[str]) -> int:
     own, rest = own_options(arguments, {"recipe": ""})
     if rest:
@@ -45,20 +49,27 @@ def main(arguments: Sequence[str]) -> int:
         checks["CuPy kernels" if device == "cuda" else "array functions in NumPy"] = partial(
             compare_array_function, device
         )
-        passed = [_attempt(name, check) for name, check in checks.items()]
+        passed = [found for name, check in checks.items() if (found := _attempt(name, check)) is not None]
     place = "GPU" if device == "cuda" else "CPU; nothing ran on a GPU"
     print(f"{sum(passed)} of {len(passed)} checks passed on the {place}.")
     return 0 if all(passed) else 1
 
 
 def _preset(name: str, folder: Path, device: str) -> str:
-    levels = compare_preset(make_demo(name, folder, 8, workers=0), device)
+    try:
+        demo = make_demo(name, folder, 8, workers=0)
+    except ImportError as error:
+        raise MissingExtraError(error) from None
+    levels = compare_preset(demo, device)
     return f"pixels differ by {levels:.3f} levels, the rest is equal" if levels else "equal"
 
 
-def _attempt(name: str, check: Callable[[], str | None]) -> bool:
+def _attempt(name: str, check: Callable[[], str | None]) -> bool | None:
     try:
         detail = check()
+    except MissingExtraError as error:
+        print(f"skipped {name}: {error}", flush=True)
+        return None
     except Exception as error:  # A self-test reports whatever fails, and goes on.
         print(f"FAILED {name}: {type(error).__name__}: {error}", flush=True)
         return False

@@ -18,6 +18,8 @@ from daliload.cli.overrides import launch, plain_config
 from daliload.loader import Loader
 from daliload.planning.mixture import Part
 from daliload.recipes.base import Recipe
+from daliload.recipes.images import UNAUGMENTED, Augmented
+from daliload.recipes.naflex import NaFlex
 from daliload.training.loop import Settings, Trainer
 from daliload.training.ranks import process_group
 
@@ -78,7 +80,13 @@ def _validation(config: DictConfig, data: Data, recipe: Any) -> dict[str, Part]:
     source = stored(
         config.val.source or config.loader.source, storage_options(config) | {"split": config.val.split, "keys": None}
     )
-    changes = {name: value for name, value in _EVALUATION.items() if getattr(recipe, name, None) in (True, "random")}
+    changes: dict[str, Any] = {
+        name: value for name, value in _EVALUATION.items() if getattr(recipe, name, None) in (True, "random")
+    }
+    if isinstance(recipe, NaFlex):
+        changes = {"crop": "none"}
+    if isinstance(recipe, Augmented):
+        changes |= {name: value for name, value in UNAUGMENTED.items() if getattr(recipe, name, None)}
     return {
         **data.validation,
         "val": Part(source, recipe=dataclasses.replace(recipe, **changes) if changes else recipe),

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from daliload.base.config import CONF, names_in
+from daliload.base.config import CONF, names_in, read_yaml
 
 _SOURCE = "recipe=fourm7 recipe.tokenizer=tokenizer.json loader.source='data/[rgb,caption]/shard-{000..099}.tar'"
 # What each does, and an example.
@@ -48,7 +48,12 @@ def command_help(command: str, arguments: Sequence[str]) -> str:
         parts.append("Shared keys, unless set above. Write a nested one as loader.batch_size=128.")
         parts.append(_options("config"))
         if (recipe := chosen_recipe(arguments)) in names_in("recipe"):
-            parts.append(f"recipe: # {recipe}\n" + textwrap.indent(_options(f"recipe/{recipe}"), "  "))
+            bases = [
+                base for base in read_yaml(CONF / "recipe" / f"{recipe}.yaml").get("defaults", ()) if base[0] != "_"
+            ]
+            for name in (recipe, *bases):
+                title = recipe if name == recipe else f"and otherwise as {name}"
+                parts.append(f"recipe: # {title}\n" + textwrap.indent(_options(f"recipe/{name}"), "  "))
     if command not in ("pack", "precompute"):
         parts.append(f"recipe=NAME picks one of: {', '.join(names_in('recipe'))}.")
     return "\n\n".join(parts)

@@ -32,7 +32,7 @@ class Loader:
         source: A path, brace or bracket pattern, glob, folder, URL or list of them; a data set with `__len__` and
             `__getitem__`; a `Source`; or a `Mixture`.
         recipe: What to make of the samples, as from `daliload.preset`. Needless if every `Part` has its own.
-        batch_size: Samples a batch, on each rank.
+        batch_size: The rows of a batch, on each rank. A row is a sample, unless the recipe packs several into one.
         shuffle: Whether to shuffle the order. The recipe decides on augmentation.
         seed: Decides the order and every random choice. The same on all ranks.
         shuffle_window: How many shards are mixed at a time. None: 32, or 1 with `reader="dali"`.
@@ -49,7 +49,8 @@ class Loader:
         on_error: "skip" puts another sample in a bad one's place; "raise" raises `DataError`. None: "skip", or
             "raise" with `reader="dali"`.
         max_error_rate: Raise once the bad samples exceed 20 plus this share of those read.
-        with_info: Add `__key__`, a list of str, and `__filler__`, bool [batch]: True for padding and stand-ins.
+        with_info: Add `__key__`, each row's key or under packing its list of keys, and `__filler__`, bool [batch]: True
+            for padding and stand-ins.
         decoder: The settings of decoding and resizing.
         engine: "processes", or "ray" to plan in Ray actors.
         ray_options: What `ray.remote` takes for those actors, such as `{"resources": {"cpu_node": 1}}`.
@@ -246,7 +247,7 @@ class Loader:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
 
     def _go_to(self, step: Step, phase: Phase) -> None:
-        self._producer.enter(phase)
+        self._producer.enter(phase, step)
         self._progress = Progress(self._producer.epoch_size, step)
         self._turn += 1
 
@@ -290,5 +291,5 @@ def _shapes(batch: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: _shapes(value) if isinstance(value, dict) else (tuple(value.shape), value.dtype)
         for key, value in batch.items()
-        if not isinstance(value, list)
+        if isinstance(value, dict) or hasattr(value, "shape")
     }

@@ -106,8 +106,14 @@ class Producer:
         order = {"seed": settings.seed, "window": settings.shuffle_window, "lanes": settings.lanes}
         return Passes(counts, shuffle=settings.shuffle, repeats=repeats, part=number, **order)
 
-    def enter(self, phase: Phase) -> None:
-        """From now on, give the batches of this phase."""
+    def enter(self, phase: Phase, step: Step) -> None:
+        """From this step on, give the batches of this phase."""
+        group, lanes = self._planner.group_size, self._settings.lanes
+        if group > 1 and step.offset % (group * lanes) and step.offset < self.epoch_size:
+            raise ValueError(
+                f"The state stands at sample {step.offset:,} of its epoch, within one of this recipe's groups, which "
+                f"begin every {group * lanes} samples. Use a state at such a sample, or at an epoch's end."
+            )
         if phase.start and self._settings.fixed_epoch:
             raise ValueError("With fixed_epoch every epoch is the first, so a run cannot change its parts or weights.")
         if phase.order != self.phase.order:
@@ -161,7 +167,13 @@ class Producer:
             lanes=settings.lanes,
             shift=self.phase.shift,
             fixed_epoch=settings.fixed_epoch,
+            group_size=(group := self._planner.group_size),
         )
+        if group > 1 and (settings.batch_size % group or schedule.global_batch % (settings.lanes * group)):
+            raise ValueError(
+                f"This recipe works on groups of {group} rows. Make batch_size a multiple of {group}, and the batch of "
+                f"all ranks (now {schedule.global_batch}) a multiple of lanes x {group} = {settings.lanes * group}."
+            )
         if not schedule.steps_from(0):
             raise ValueError(
                 f"An epoch has {self.epoch_size} samples, fewer than one global batch of {settings.batch_size} x "

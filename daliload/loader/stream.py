@@ -79,6 +79,7 @@ class Stream:
         if work.error and not stale:
             raise work.error
         if not self._runner:
+            self._supply.make_room(max(len(waiting.table) for waiting in self._fed))
             self._runner = self._supply.start_pipeline(step)
             for waiting in self._fed:
                 self._feed(waiting)
@@ -108,6 +109,8 @@ class Stream:
                     self._fed[place] = self._supply.blank(work.ticket, error)
 
     def _feed(self, work: Work) -> None:
+        if self._supply.make_room(len(work.table)):
+            self._stop_runner()
         if self._runner:
             with self.waits.of("decoding"):
                 self._runner.feed(work.bundle, work.table, work.encoded)

@@ -28,10 +28,10 @@ class Work:
     ticket: Ticket
     bundle: Array
     table: Array
-    encoded: list[list[Array]]  # for each input, each row's image
+    encoded: list[list[Array]]  # for each input, each line's image
     plan: Plan | None = None
     error: Exception | None = None
-    banned: dict[tuple[int, int], tuple[str, str]] = field(default_factory=dict)
+    banned: dict[tuple[int, int, int], tuple[str, str]] = field(default_factory=dict)
 
 
 class Supply:
@@ -48,6 +48,13 @@ class Supply:
     def start_pipeline(self, step: Step) -> Runner:
         """A pipeline whose first batch is that of `step`."""
         return Runner(self.setup)
+
+    def make_room(self, lines: int) -> bool:
+        """Whether the pipeline has to be built again, since a batch has more images than it takes."""
+        if lines <= self.setup.batch_size:
+            return False
+        self.setup = replace(self.setup, batch_size=2 * lines)
+        return True
 
     def work_for(self, ticket: Ticket, plan: Plan) -> Work:
         """Read a plan's images."""
@@ -94,7 +101,10 @@ class Supply:
 
     def _without(self, work: Work, found: Failures) -> Work:
         assert work.plan and work.ticket.step
-        banned = work.banned | {(row, work.plan.attempts[row]): reason for row, reason in found.items()}
+        banned = dict(work.banned)
+        for line, (field_name, cause) in found.items():
+            row, slot = work.plan.seats[field_name][line].tolist()
+            banned[row, work.plan.attempts[row], slot] = field_name, cause
         return replace(
             self._read(work.ticket, self.planner.plan(self.schedule, work.ticket.step, banned)), banned=banned
         )

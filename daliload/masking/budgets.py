@@ -3,29 +3,12 @@
 import numpy as np
 
 from daliload.base.arrays import Array, kernel, subkernel
-from daliload.base.draws import fold, uniform
+from daliload.base.draws import fold, log_gamma
 
 _SMALLEST_ALPHA = 1e-9
 _TRIES = 100
 # As in float32: a share never reaches 1, so even a clear winner leaves one token to a fresh draw.
 _LARGEST_SHARE = 1 - 2.0**-24
-
-
-@subkernel
-def _log_gamma(alpha: float, key: int) -> float:
-    """The logarithm of a Gamma(alpha) draw, by Marsaglia and Tsang. The draw itself underflows for small alphas."""
-    d = (alpha + 1 if alpha < 1 else alpha) - 1 / 3
-    c, counter = 1 / np.sqrt(9 * d), 0
-    while True:
-        counter += 3
-        a, b = 2 * uniform(key, counter) - 1, 2 * uniform(key, counter + 1) - 1
-        radius = a * a + b * b
-        if radius >= 1 or radius == 0:
-            continue
-        x = a * np.sqrt(-2 * np.log(radius) / radius)
-        v, u = (1 + c * x) ** 3, 1 - uniform(key, counter + 2)
-        if v > 0 and (u < 1 - 0.0331 * x**4 or np.log(u) < x * x / 2 + d - d * v + d * np.log(v)):
-            return np.log(d * v) + (np.log(1 - uniform(key, 0)) / alpha if alpha < 1 else 0.0)
 
 
 @subkernel
@@ -36,7 +19,7 @@ def _draw(alphas: Array, key: int, logs: Array) -> int:
         any_alpha |= alphas[m] > _SMALLEST_ALPHA
     for m in range(len(alphas)):
         if alphas[m] > _SMALLEST_ALPHA:
-            logs[m] = _log_gamma(alphas[m], fold(key, m))
+            logs[m] = log_gamma(alphas[m], fold(key, m))
         else:
             logs[m] = -np.inf if any_alpha else 0.0
         if logs[m] > logs[largest]:

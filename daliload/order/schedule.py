@@ -27,6 +27,7 @@ class Schedule:
     lanes: int = 1
     shift: int = 0  # of all positions, in a run whose epochs once had another size
     fixed_epoch: bool = False
+    group_size: int = 1  # rows that stay together: neighbours in one lane
 
     @property
     def global_batch(self) -> int:
@@ -62,7 +63,24 @@ class Schedule:
         positions = self.start_of(step) + np.arange(count)
         if self.lanes > 1:
             positions = positions[(positions % self.lanes).argsort(kind="stable")]
-        share = -(-count // self.world_size)
+        padding = np.zeros(count, bool)
+        if count % (self.lanes * self.group_size) and self.group_size > 1:
+            positions, padding = self._in_whole_groups(positions)
+        share = -(-len(positions) // (self.world_size * self.group_size)) * self.group_size
         mine = np.arange(self.rank * share, (self.rank + 1) * share)
         # Padding repeats the last position, which lies in the lane that the padded ranks read anyway.
-        return positions[np.minimum(mine, count - 1)], mine >= count
+        taken = np.minimum(mine, len(positions) - 1)
+        return positions[taken], padding[taken] | (mine > taken)
+
+    def groups(self, positions: Array) -> Array:
+        """int [rows, 2], for a rank's positions: the first one of each row's group, and the row's place in it."""
+        places = np.arange(len(positions)) % self.group_size
+        return np.column_stack([positions[np.arange(len(positions)) - places], places])
+
+    def _in_whole_groups(self, positions: Array) -> tuple[Array, Array]:
+        """Each lane's last position, repeated until its group is full."""
+        lanes, uses = positions % self.lanes, np.ones_like(positions)
+        last = np.append(lanes[1:] != lanes[:-1], True)
+        uses[last] += -np.bincount(lanes)[lanes[last]] % self.group_size
+        positions = positions.repeat(uses)
+        return positions, np.append(False, positions[1:] == positions[:-1])

@@ -8,7 +8,7 @@ from nvidia.dali import fn
 from nvidia.dali import types as dali
 
 from daliload.pipeline.decoder import CPU_SETTINGS, Decoder
-from daliload.pipeline.operators import dali_view
+from daliload.pipeline.operators import finished, resized
 from daliload.pipeline.parameters import Parameters
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Input, View
@@ -21,7 +21,8 @@ _COLORS = {"rgb": dali.RGB, "index": dali.RGB, "gray": dali.GRAY, "depth": dali.
 
 
 def uses_fused_kernel(view: View, decoder: Decoder, *, gpu: bool) -> bool:
-    return _decodes_regions(decoder, gpu=gpu) and view.channels == "rgb" and view.interpolation != "nearest"
+    suited = view.channels == "rgb" and view.interpolation != "nearest" and not view.padding
+    return suited and _decodes_regions(decoder, gpu=gpu)
 
 
 def _decodes_regions(decoder: Decoder, *, gpu: bool) -> bool:
@@ -50,17 +51,18 @@ def define(
         images[wanted] = decode(encoded, parameters, start, wanted, decoder, gpu=gpu)
     table = None
     for number, (name, view) in enumerate(columns.views.items()):
-        image, start = images[Input.of(view)], columns.starts[name]
+        image = images[Input.of(view)]
         dtype = _DTYPES[view.dtype] if not view.finish or view.dtype == "uint8" else dali.FLOAT
         if uses_fused_kernel(view, decoder, gpu=gpu):
             from daliload.pipeline.fused import fused_view  # Its import loads or compiles the kernel.
 
             if table is None:
                 table = parameters.columns(0, (columns.width,))
-            outputs[f"view {number}"] = fused_view(image, table, start, view, dtype)
+            outputs[f"view {number}"] = fused_view(image, table, parameters, columns, name, dtype)
         else:
-            origin = None if _decodes_regions(decoder, gpu=gpu) else columns.regions[Input.of(view)]
-            outputs[f"view {number}"] = dali_view(image, parameters, start, origin, view, dtype)
+            image = resized(image, parameters, columns, name, whole=not _decodes_regions(decoder, gpu=gpu))
+            given = dali.UINT16 if view.channels == "depth" else dali.UINT8
+            outputs[f"view {number}"] = finished(image, given, parameters, columns, name, dtype)
     return outputs
 
 

@@ -1,8 +1,11 @@
 """Every use of DALI's private members. They are why DALI is pinned to one minor version."""
 
+from collections.abc import Collection
 from typing import Any
 
-from nvidia.dali import Pipeline
+from nvidia.dali import Pipeline, fn
+from nvidia.dali.data_node import DataNode
+from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 
 def shut_down(pipeline: Pipeline) -> None:
@@ -27,3 +30,47 @@ def compiled_operator(run: int, setup: int, *signature: Any) -> Any:
             return setup
 
     return Compiled(None, *signature)
+
+
+def random_operators(result: Any, start: Any) -> list[str]:
+    """The names of the operators that draw at random, among those that lead from `start` to `result`."""
+    found, pending, seen = [], [result], {start.name}
+    while pending:
+        node = pending.pop()
+        if isinstance(node, DataNode) and node.name not in seen and node.source:
+            seen.add(node.name)
+            schema = node.source._op.schema
+            if schema.HasRandomSeedArg():
+                found.append(schema.Name().replace("__", "."))
+            pending += node.source.inputs
+    return found
+
+
+def split(batch: Any, chosen: Any) -> tuple[Any, Any]:
+    """The chosen samples and the others. DALI's public form of this rewrites the graph's Python source."""
+    return tuple(fn._conditional.split(batch, predicate=chosen))
+
+
+def merge(first: Any, others: Any, chosen: Any) -> Any:
+    return fn._conditional.merge(first, others, predicate=chosen)
+
+
+class _EndToEnd:
+    def __init__(self, samples: Any) -> None:
+        self._samples = samples
+
+    def as_tensor(self) -> Any:
+        shapes = self._samples.shape()
+        return self._samples.as_reshaped_tensor([sum(shape[0] for shape in shapes), *shapes[0][1:]])
+
+
+class JoiningIterator(DALIGenericIterator):
+    """Gives the `ragged` outputs with their samples end to end, without a copy. By itself it can only stack them."""
+
+    def __init__(self, pipeline: Pipeline, names: list[str], ragged: Collection[str]) -> None:
+        self._ragged = [name in ragged for name in names]
+        super().__init__(pipeline, names, prepare_first_batch=False)
+
+    def _get_outputs(self) -> list[list[Any]]:
+        (outputs,) = super()._get_outputs()
+        return [[_EndToEnd(own) if ragged else own for own, ragged in zip(outputs, self._ragged, strict=True)]]

@@ -1,18 +1,24 @@
 """A view in DALI's own operators: what a GPU runs, and the CPU too with `cpu_resize="dali"`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn, math
+from nvidia.dali import fn
 from nvidia.dali import types as dali
 
 from daliload.base.arrays import Array
 from daliload.pipeline.parameters import Parameters
-from daliload.pixels.table import BOX, FLIP, GRAY, HIDDEN, LUMA, MATRIX, MEANS, SIGMA, SOLARIZE
-from daliload.pixels.views import View
+from daliload.pipeline.steps import apply_steps
+from daliload.pixels.table import BOX, FLIP, LENGTH, SIZE, SKIP, WINDOW, Columns
+from daliload.pixels.views import Input, Pieces, View
 
-_FILTERS = {"bilinear": dali.INTERP_LINEAR, "bicubic": dali.INTERP_CUBIC, "nearest": dali.INTERP_NN}
-_NO_BLUR = 0.01  # DALI refuses a sigma of 0, and this one leaves all the weight on the centre.
+_FILTERS = {
+    "nearest": dali.INTERP_NN,
+    "bilinear": dali.INTERP_LINEAR,
+    "bicubic": dali.INTERP_CUBIC,
+    "lanczos": dali.INTERP_LANCZOS3,
+}
 
 
 def stored_layout(view: View) -> str:
@@ -27,58 +33,63 @@ def normalisation(view: View) -> tuple[Array, Array]:
     return np.array(view.mean) * white, np.array(view.std) * white
 
 
-def dali_view(image: Any, parameters: Parameters, start: int, origin: int | None, view: View, dtype: Any) -> Any:
-    """The result is on the image's device. `origin` is the column of the view's region, if the image is whole."""
-    layout = stored_layout(view)
+def resized(image: Any, parameters: Parameters, columns: Columns, name: str, *, whole: bool) -> Any:
+    """Cropped, resized and flipped, on the image's device. It is `whole`, or else the view's decoded region."""
+    view, start = columns.views[name], columns.starts[name]
     if view.channels == "index":
         image = image[:, :, view.channel : view.channel + 1]
     if view.lookup:
         image = fn.lookup_table(image, keys=list(range(256)), values=list(map(float, view.lookup)), dtype=dali.UINT8)
-    image = fn.slice(image, **parameters.box(start + BOX, origin), out_of_bounds_policy="pad", fill_values=0)
-    antialias = view.antialias and view.interpolation != "nearest"
-    image = fn.resize(image, size=view.shape, interp_type=_FILTERS[view.interpolation], antialias=antialias)
-    if view.color:
-        image = _colored(image, parameters, start, view)
-    mean, std = normalisation(view)
-    image = fn.crop_mirror_normalize(
+    window = parameters.box(start + WINDOW, columns.regions[Input.of(view)] if whole else None)
+    image = fn.slice(image, **window, out_of_bounds_policy="pad", fill_values=view.padding)
+    # A nearest neighbour can lie on the border of two pixels, and mirroring the box would pick the other one.
+    nearest = view.interpolation == "nearest"
+
+    def corner(table: Array, far: bool) -> Array:
+        own = table[:, start:]
+        beyond = np.column_stack([np.full(len(own), far), (own[:, FLIP] > 0) & (not nearest) != far])
+        return own[:, BOX : BOX + 2] - own[:, WINDOW : WINDOW + 2] + beyond * own[:, BOX + 2 : BOX + 4]
+
+    image = fn.resize(
         image,
-        mirror=parameters.columns(start + FLIP, (), np.int32),
-        mean=mean.tolist(),
-        std=std.tolist(),
-        output_layout=layout,
-        dtype=dali.FLOAT if view.grid else dtype,
+        size=parameters.columns(start + SIZE, (2,)) if view.pieces else view.shape,
+        roi_start=parameters.derived(partial(corner, far=False), 1),
+        roi_end=parameters.derived(partial(corner, far=True), 1),
+        interp_type=_FILTERS[view.interpolation],
+        antialias=view.antialias and not nearest,
     )
-    if not view.grid:
-        return image
-    cells, shape = slice(start + HIDDEN, start + HIDDEN + view.grid**2), _patches(view, layout, 1, 1)
-    shown = parameters.derived(lambda table: 1 - table[:, cells].reshape(-1, *shape), len(shape))
-    patches = fn.reshape(image, shape=_patches(view, layout, view.channel_count, -1), layout="")
-    whole = [view.channel_count, *view.shape] if layout == "CHW" else [*view.shape, view.channel_count]
-    image = fn.reshape(patches * shown, shape=whole, layout=layout)
-    return image if dtype == dali.FLOAT else fn.cast(image, dtype=dtype)
+    return fn.flip(image, horizontal=parameters.columns(start + FLIP, (), np.int32)) if nearest else image
 
 
-def _patches(view: View, layout: str, channels: int, side: int) -> list[int]:
-    """A shape with an axis for the grid and one for the patch on each side. A `side` of -1 is the patch's own."""
-    grid = view.grid or 1
-    height, width = (extent // grid if side < 0 else side for extent in view.shape)
-    return [channels, grid, height, grid, width] if layout == "CHW" else [grid, height, grid, width * channels]
+def finished(
+    image: Any, given: Any, parameters: Parameters, columns: Columns, name: str, dtype: Any, done: int = 0
+) -> Any:
+    """From a resized image of the type `given`, on which `done` of the steps have run, to the view's output."""
+    view, steps = columns.views[name], columns.steps[name][done:]
+    (mean, std), late = normalisation(view), [own for own in steps if own.step.normalized]
+    image = apply_steps(image, given, parameters, columns, name, steps[: len(steps) - len(late)])
+    scaling = {"mean": mean.tolist(), "std": std.tolist()}
+    if late:
+        image = fn.crop_mirror_normalize(image, **scaling, output_layout="HWC", dtype=dali.FLOAT)
+        image, scaling = apply_steps(image, dali.FLOAT, parameters, columns, name, late), {}
+    layout = "HWC" if view.pieces else stored_layout(view)
+    image = fn.crop_mirror_normalize(image, **scaling, output_layout=layout, dtype=dtype)
+    return _cut(image, parameters, columns.starts[name], view, view.pieces) if view.pieces else image
 
 
-def _colored(image: Any, parameters: Parameters, start: int, view: View) -> Any:
-    if "jitter" in view.color:
-        matrix, means = parameters.columns(start + MATRIX, (3, 4)), parameters.columns(start + MEANS, (3, 3))
-        shift = fn.coord_transform(fn.reductions.mean(image, axes=[0, 1], keep_dims=True), M=means)
-        image = math.clamp(fn.coord_transform(image, MT=matrix) + shift, 0.0, 255.0)
-    if "gray" in view.color:
-        matrices = np.array([np.eye(3), [LUMA] * 3], np.float32)
-        matrix = parameters.derived(lambda table: matrices[table[:, start + GRAY].astype(int)], 2)
-        image = fn.coord_transform(image, M=matrix)
-    if "blur" in view.color:
-        sigma = parameters.derived(lambda table: np.maximum(table[:, start + SIGMA], _NO_BLUR), 0)
-        image = fn.gaussian_blur(image, sigma=sigma, dtype=dali.FLOAT)
-    if "solarize" in view.color:
-        # Without solarising, the second term is never the smaller.
-        white = parameters.derived(lambda table: np.where(table[:, start + SOLARIZE], 255, 510), 0)
-        image = math.min(image, white - image)
-    return image
+def _cut(image: Any, parameters: Parameters, start: int, view: View, pieces: Pieces) -> Any:
+    """[pieces, the values of one]"""
+    side, merge, channels = pieces.side, pieces.merge, view.channel_count
+
+    def axes(table: Array) -> Array:
+        shape = np.tile([0, merge, side, 0, merge, side, channels], (len(table), 1))
+        shape[:, [0, 3]] = table[:, start + SIZE : start + SIZE + 2] // (side * merge)
+        return shape
+
+    image = fn.reshape(image, shape=parameters.derived(axes, 1, np.int32), layout="")
+    image = fn.transpose(image, perm=[0, 3, 1, 4, *([2, 5, 6] if view.layout == "HWC" else [6, 2, 5])])
+    if pieces.frames > 1:
+        image = fn.cat(*[fn.reshape(image, shape=[-1, side * side])] * pieces.frames, axis=1)
+    image = fn.reshape(image, shape=[-1, channels * pieces.frames * side * side])
+    kept = {"start": parameters.columns(start + SKIP, (1,), np.int32), "axes": [0]}
+    return fn.slice(image, **kept, shape=parameters.columns(start + LENGTH, (1,), np.int32), out_of_bounds_policy="pad")

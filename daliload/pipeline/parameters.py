@@ -13,25 +13,27 @@ from nvidia.dali import types as dali
 
 from daliload.base.arrays import Array
 
-_DTYPES = {np.int32: dali.INT32, np.float32: dali.FLOAT}
+_DTYPES = {np.int32: dali.INT32, np.uint32: dali.UINT32, np.float32: dali.FLOAT}
 
 
 class Parameters:
     """Collects the inputs while a graph is defined, and then gives their values for each table."""
 
     def __init__(self) -> None:
-        self._inputs: dict[str, tuple[Callable[[Array], Array], Any]] = {}
+        self._inputs: dict[str, Callable[[Array], Any]] = {}
 
     def derived(self, value: Callable[[Array], Array], ndim: int, dtype: Any = np.float32) -> Any:
         """An input whose batch is `value(table)`, with `ndim` axes for each sample."""
-        name = f"parameter {len(self._inputs)}"
-        self._inputs[name] = value, dtype
-        return fn.external_source(name=name, dtype=_DTYPES[dtype], ndim=ndim, no_copy=True)
+        return self._input(lambda table: np.ascontiguousarray(value(table), dtype), ndim, _DTYPES[dtype])
 
     def columns(self, start: int, shape: tuple[int, ...], dtype: Any = np.float32) -> Any:
         """An input that is some neighbouring columns, in this shape."""
         end = start + int(np.prod(shape))
         return self.derived(lambda table: table[:, start:end].reshape(len(table), *shape), len(shape), dtype)
+
+    def shapes(self, value: Callable[[Array], Array], ndim: int) -> Any:
+        """An input of empty arrays, each of the shape (0, *value(table)[sample])."""
+        return self._input(lambda table: [np.empty((0, *own), np.uint8) for own in value(table)], 1 + ndim, dali.UINT8)
 
     def box(self, start: int, origin: int | None = None) -> dict[str, Any]:
         """The arguments that cut out the box at a column. It is moved by the corner at column `origin`, if given."""
@@ -46,5 +48,11 @@ class Parameters:
             "axes": [0, 1],
         }
 
-    def values(self, table: Array) -> dict[str, Array]:
-        return {name: np.ascontiguousarray(value(table), dtype) for name, (value, dtype) in self._inputs.items()}
+    def values(self, table: Array) -> dict[str, Any]:
+        return {name: value(table) for name, value in self._inputs.items()}
+
+    def _input(self, value: Callable[[Array], Any], ndim: int, dtype: Any) -> Any:
+        name = f"parameter {len(self._inputs)}"
+        self._inputs[name] = value
+        # Copied, which is one call for the batch. DALI shares a buffer sample by sample, at five times the cost.
+        return fn.external_source(name=name, dtype=dtype, ndim=ndim)

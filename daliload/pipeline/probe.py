@@ -15,7 +15,7 @@ from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.runner import Setup
 from daliload.pixels.views import Input
 
-Failures = dict[int, tuple[str, str]]  # row: field, cause
+Failures = dict[int, tuple[str, str]]  # a line of the table: field, cause
 CAUSE = "the image data is damaged: the decoder fails on it"
 
 
@@ -38,6 +38,7 @@ def judged_on_cpu(setup: Setup, table: Array, encoded: Mapping[Input, list[Array
 
 def _halve(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
     found: Failures = {}
+    setup = replace(setup, batch_size=len(table))
     for wanted, images in encoded.items():
         pending, built = [np.arange(len(table))], None
         while pending:

@@ -12,7 +12,7 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged
 from daliload.pipeline.graph import uses_fused_kernel
 from daliload.pipeline.runner import Setup
-from daliload.pixels.table import BOX
+from daliload.pixels.table import BOX, SIZE, WINDOW
 from daliload.pixels.views import Input
 from daliload.sources.content import image_headers as h
 from daliload.sources.content.images import jpeg_orientation
@@ -39,7 +39,7 @@ _UPRIGHT = {
 def read_reduced(setup: Setup, wanted: Input, members: Members, table: Array, threads: Executor) -> list[Array]:
     """The images for DALI. Where one has been reduced, its row of `table` is rewritten to match."""
     region = setup.columns.regions[wanted]
-    boxes = [setup.columns.starts[name] + BOX for name, view in setup.columns.views.items() if Input.of(view) == wanted]
+    boxes = [setup.columns.starts[name] + column for name in setup.columns.of(wanted) for column in (WINDOW, BOX)]
     factors = _factors(setup, wanted, table)
     large = (factors > 1) & (table[:, region + 2] * table[:, region + 3] >= _LARGE_REGION)
     if not large.any():
@@ -65,17 +65,14 @@ def read_reduced(setup: Setup, wanted: Input, members: Members, table: Array, th
 def _factors(setup: Setup, wanted: Input, table: Array) -> Array:
     """For each row, the largest of 1, 2, 4 and 8 that all views of the image allow."""
     shrinks, region = np.full(len(table), 8.0), setup.columns.regions[wanted]
-    for name, view in setup.columns.views.items():
-        if Input.of(view) == wanted:
-            if not (
-                setup.decoder.cpu_reduce and view.antialias and uses_fused_kernel(view, setup.decoder, gpu=setup.gpu)
-            ):
-                return np.ones(len(table), int)
-            start = setup.columns.starts[name] + BOX
-            corner, extent = table[:, start : start + 2], table[:, start + 2 : start + 4]
-            shrinks = np.minimum(shrinks, (extent / view.shape).min(axis=1) / _LEAST_RESIZE)
-            # Against padding, the image's border would move by part of a reduced pixel.
-            shrinks[((corner < 0) | (corner + extent > table[:, region + 2 : region + 4])).any(axis=1)] = 1
+    for name, view in setup.columns.of(wanted).items():
+        if not (setup.decoder.cpu_reduce and view.antialias and uses_fused_kernel(view, setup.decoder, gpu=setup.gpu)):
+            return np.ones(len(table), int)
+        own = table[:, setup.columns.starts[name] :]
+        shrinks = np.minimum(shrinks, (own[:, BOX + 2 : BOX + 4] / own[:, SIZE : SIZE + 2]).min(axis=1) / _LEAST_RESIZE)
+        # Against padding, the image's border would move by part of a reduced pixel.
+        corner, extent = own[:, WINDOW : WINDOW + 2], own[:, WINDOW + 2 : WINDOW + 4]
+        shrinks[((corner < 0) | (corner + extent > table[:, region + 2 : region + 4])).any(axis=1)] = 1
     return 2 ** np.log2(shrinks.clip(1)).astype(int)
 
 

@@ -1,17 +1,15 @@
 """A running DALI pipeline behind its `DALIGenericIterator`."""
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from nvidia.dali import Pipeline, backend
-from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from daliload.base.arrays import Array
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.graph import Readers, define
-from daliload.pipeline.internals import shut_down
+from daliload.pipeline.internals import JoiningIterator, shut_down
 from daliload.pipeline.parameters import Parameters
 from daliload.pixels.table import Columns
 
@@ -23,7 +21,7 @@ class Setup:
     """What a pipeline is built from."""
 
     columns: Columns
-    batch_size: int
+    batch_size: int  # DALI's, which counts the lines of the table
     device: torch.device
     num_threads: int
     decoder: Decoder
@@ -45,17 +43,16 @@ class Runner:
     def __init__(self, setup: Setup, readers: Readers | None = None) -> None:
         self._pipeline, self._reads = setup.pipeline(), bool(readers)
         self._parameters = Parameters()
-        self._fed: deque[dict[str, Array]] = deque(maxlen=DEPTH + 2)
         with self._pipeline:
             outputs = define(setup.columns, self._parameters, setup.decoder, gpu=setup.gpu, readers=readers)
             self._pipeline.set_outputs(*outputs.values())
         self._pipeline.build()
-        self._iterator = DALIGenericIterator(self._pipeline, list(outputs), prepare_first_batch=False)
+        ragged = [f"view {number}" for number, view in enumerate(setup.columns.views.values()) if view.pieces]
+        self._iterator = JoiningIterator(self._pipeline, list(outputs), ragged)
 
     def feed(self, bundle: Array, table: Array, encoded: Sequence[list[Array]]) -> None:
         self._pipeline.feed_input("bundle", bundle)
-        self._fed.append(self._parameters.values(table))
-        for name, value in self._fed[-1].items():
+        for name, value in self._parameters.values(table).items():
             self._pipeline.feed_input(name, value)
         for number, images in enumerate(() if self._reads else encoded):
             self._pipeline.feed_input(f"encoded {number}", images)

@@ -1,5 +1,6 @@
 """From the iterator's outputs to the batch that the recipe described."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,11 +25,18 @@ def assemble(plan: Plan, outputs: Mapping[str, torch.Tensor], columns: Columns) 
             to_dlpack(flat[slot.start : slot.end].view(getattr(torch, slot.dtype)).view(slot.shape))
         )
     for number, (name, view) in enumerate(columns.views.items()):
-        pixels = _finished(outputs[f"view {number}"], view)
+        pixels = _finished(_shown(outputs[f"view {number}"], view, plan.leading[name]), view)
         if (absent := found.get((ABSENT, name))) is not None:
             pixels.masked_fill_(absent.view(-1, *[1] * (pixels.ndim - 1)), 0)
         found[tuple(name.split("/"))] = pixels
     return nested({address: found[address] for address in plan.order})
+
+
+def _shown(pixels: torch.Tensor, view: View, leading: tuple[int, ...]) -> torch.Tensor:
+    """Without the blanks that fill DALI's batch."""
+    if not view.pieces:
+        return pixels if len(pixels) == leading[0] else pixels[: leading[0]]
+    return pixels[: math.prod(leading)].view(*leading, *view.pieces.shape(view.channel_count, view.layout))
 
 
 def _finished(pixels: torch.Tensor, view: View) -> torch.Tensor:

@@ -2,16 +2,20 @@
 
 import io
 from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from daliload.base.arrays import Array
+from daliload.base.errors import suggestion
+from daliload.pixels.step import PixelStep
 from daliload.pixels.views import Input, View
 
-# A view's columns of the parameter table. Its box is relative to the decoded region; the patch grid comes last.
-BOX, FLIP, MATRIX, MEANS, GRAY, SIGMA, SOLARIZE, HIDDEN = 0, 4, 5, 17, 26, 27, 28, 29
-LUMA = (0.299, 0.587, 0.114)
+# A view's columns of the table. The box is resized, from the pixels within the window alone; both are relative to the
+# decoded region. Of a crop's pieces, LENGTH are kept from number SKIP on, with zeros beyond their end.
+WINDOW, BOX, FLIP, SIZE, SKIP, LENGTH, _STEPS = 0, 4, 8, 9, 11, 12, 13
 
 
 def _blank_image() -> bytes:
@@ -22,24 +26,85 @@ def _blank_image() -> bytes:
 BLANK_IMAGE = _blank_image()
 
 
+class StepColumns:
+    """One column says whether any of a step's parameters differs from its default, and the parameters follow."""
+
+    def __init__(self, step: PixelStep, start: int) -> None:
+        self.step, self.chosen = step, start
+        self.defaults = {name: np.asarray(value) for name, value in step.parameters.items()}
+        bounds = np.cumsum([start + 1, *(value.size for value in self.defaults.values())]).tolist()
+        self.spans = {name: slice(*span) for name, span in zip(self.defaults, pairwise(bounds), strict=True)}
+        self.all = slice(start + 1, bounds[-1])
+        self.blank = np.array([number for value in self.defaults.values() for number in value.flat], np.float32)
+
+    def read(self, table: Array) -> dict[str, Array]:
+        """Each parameter, as float32 or int32 [rows, ...]."""
+        values = {}
+        for name, default in self.defaults.items():
+            dtype = np.float32 if default.dtype.kind == "f" else np.int32
+            values[name] = table[:, self.spans[name]].reshape(len(table), *default.shape).astype(dtype)
+        return values
+
+    def write(self, table: Array, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            owner = type(self.step).__name__
+            if (default := self.defaults.get(name)) is None:
+                raise ValueError(f"The step {owner} has no parameter {name!r}. {suggestion(name, self.defaults)}")
+            given = np.asarray(value)
+            if given.shape not in ((), default.shape, (len(table), *default.shape)):
+                raise ValueError(
+                    f"{owner}'s {name!r} must have the shape {list(default.shape)}, or that for each of {len(table)} "
+                    f"crops, not {list(given.shape)}."
+                )
+            stored = given.astype(np.float32)
+            if not np.isfinite(stored).all():
+                raise ValueError(f"{owner}'s {name!r} must be finite.")
+            if default.dtype.kind != "f" and (np.rint(stored) != given).any():
+                raise ValueError(f"{owner}'s {name!r} takes whole numbers up to 2**24, since its default is whole.")
+            table[:, self.spans[name]] = stored.reshape(-1, default.size) if given.ndim else stored
+        table[:, self.chosen] = (table[:, self.all] != self.blank).any(axis=1)
+
+
 class Columns:
-    """The layout of a batch's one parameter table: each input's decoded region, then each view's parameters."""
+    """The layout of a batch's one parameter table: each input's decoded region, then each view's parameters.
+
+    The table has a line for each of DALI's samples. That is a row of the batch, or for a view with pieces a crop.
+    """
 
     def __init__(self, views: Mapping[str, View]) -> None:
         self.views = dict(views)
         inputs = dict.fromkeys(Input.of(view) for view in views.values())
         self.regions = {wanted: 4 * number for number, wanted in enumerate(inputs)}
         self.starts: dict[str, int] = {}
+        self.spans: dict[str, slice] = {}
+        self.steps: dict[str, list[StepColumns]] = {}
         self.width = 4 * len(inputs)
         for name, view in views.items():
-            self.starts[name] = self.width
-            self.width += HIDDEN + (view.grid or 0) ** 2
+            self.starts[name], self.steps[name] = self.width, []
+            self.width += _STEPS
+            for step in view.all_steps:
+                self.steps[name].append(StepColumns(step, self.width))
+                self.width = self.steps[name][-1].all.stop
+            self.spans[name] = slice(self.starts[name], self.width)
+        self._blank = self._blank_line()
 
-    def blank(self, rows: int) -> Array:
-        """float32 [rows, width]: every view shows its image's first pixel, unchanged."""
-        table = np.zeros((rows, self.width), np.float32)
-        for start in (*self.regions.values(), *self.starts.values()):
-            table[:, start + 2 : start + 4] = 1
-        for start in self.starts.values():
-            table[:, start + MATRIX : start + MEANS] = np.eye(3, 4).ravel()
-        return table
+    def of(self, wanted: Input) -> dict[str, View]:
+        return {name: view for name, view in self.views.items() if Input.of(view) == wanted}
+
+    def blank(self, lines: int) -> Array:
+        """float32 [lines, width]: every view shows its image's first pixel, or one piece of zeros."""
+        return np.tile(self._blank, (lines, 1))
+
+    def _blank_line(self) -> Array:
+        line = np.zeros(self.width, np.float32)
+        for start in self.regions.values():
+            line[start + 2 : start + 4] = 1
+        for name, view in self.views.items():
+            own = line[self.starts[name] :]
+            own[WINDOW + 2 : WINDOW + 4] = own[BOX + 2 : BOX + 4] = 1
+            own[SIZE : SIZE + 2] = view.pieces.side * view.pieces.merge if view.pieces else view.shape
+            if view.pieces:
+                own[SKIP], own[LENGTH] = view.pieces.merge**2, 1
+            for columns in self.steps[name]:
+                line[columns.all] = columns.blank
+        return line

@@ -1,6 +1,6 @@
 """Pixel work, described as data: what a recipe declares once, and what it chooses for each batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -9,8 +9,12 @@ import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.errors import check_choice, check_count, check_flags
+from daliload.pixels.color import COLOR_STEPS, Color
+from daliload.pixels.step import PixelStep
+from daliload.pixels.steps.hide import Hide
 
-COLOR_STEPS = ("jitter", "gray", "blur", "solarize")
+# How far each filter reaches, in pixels of the coarser image.
+FILTER_RADII = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 3}
 
 
 class Input(NamedTuple):
@@ -26,13 +30,46 @@ class Input(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Pieces:
+    """Lets a view show any number of images in a row, each at its own size, cut into patches or tiles.
+
+    The view's tensor is then [pieces, channels, side, side], or with `layout="HWC"` [pieces, side, side, channels].
+    Pieces go by row, by crop, and within a crop from left to right and then down.
+
+    Args:
+        side: Of a square piece. Each output size must be a multiple of `side * merge`.
+        merge: Keep blocks of `merge` x `merge` pieces together.
+        frames: Repeat each piece as a video would, which gives [pieces, channels, frames, side, side].
+        per_row: Pad each row with pieces of zeros, which gives [batch, per_row, ...]. "most": to the batch's longest.
+    """
+
+    side: int
+    _: KW_ONLY
+    merge: int = 1
+    frames: int = 1
+    per_row: int | str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("side", "merge", "frames"):
+            check_count(name, getattr(self, name))
+        if self.per_row not in (None, "most"):
+            check_count("per_row", self.per_row)
+
+    def shape(self, channels: int, layout: str) -> tuple[int, ...]:
+        """That of one piece."""
+        if layout == "HWC":
+            return self.side, self.side, channels
+        return (channels, self.side, self.side) if self.frames == 1 else (channels, self.frames, self.side, self.side)
+
+
+@dataclass(frozen=True)
 class View:
-    """An image tensor of the batch: decoded, cropped, resized, flipped, coloured and normalised, in that order.
+    """An image tensor of the batch: decoded, cropped, resized, flipped, changed by its steps and normalised.
 
     Args:
         field: The recipe's field that holds the image.
         size: The output's side, or (height, width).
-        interpolation: "bilinear", "bicubic" or "nearest".
+        interpolation: "bilinear", "bicubic", "lanczos" or "nearest".
         antialias: Widen the filter when shrinking, as Pillow does.
         channels: "rgb" (3 channels), "gray", "depth" (16-bit grey) or "index" (palette indices or grey values).
         mean, std: On a scale of 0 to 1; one number, or one for each channel.
@@ -40,11 +77,14 @@ class View:
         layout: "CHW" gives [batch, channels, height, width], and "HWC" gives [batch, height, width, channels].
         channels_last: Store a "CHW" tensor in torch's `channels_last` memory format.
         exif_transpose: Apply the EXIF orientation. Sizes and crops are then those of the upright image.
-        color: The steps of `Color` that the recipe uses: any of "jitter", "gray", "blur" and "solarize".
+        color: The steps of `Color` that the recipe uses: "jitter" or "hsv_jitter", "gray", "blur", "solarize".
         grid: The side of the patch grid of `Crops.hidden`.
         channel: For "index": which channel of a colour image holds the labels.
-        lookup: For "index": 256 values that replace the stored ones, before a crop is padded with 0.
+        lookup: For "index": 256 values that replace the stored ones, before a crop is padded.
         finish: `finish(batch, xp)` returns the final array. `xp` is NumPy on the CPU and CuPy on a GPU.
+        steps: `PixelStep`s, which run in this order, after those of `color`.
+        padding: The stored level of what lies outside the image, such as 255 for a label that the loss ignores.
+        pieces: For any number of images in a row, each at its own size.
     """
 
     field: str = "image"
@@ -64,10 +104,14 @@ class View:
     channel: int = 0
     lookup: tuple[int, ...] | None = None
     finish: Callable[[Any, ModuleType], Any] | None = None
+    steps: Sequence[PixelStep] = ()
+    padding: int = 0
+    pieces: Pieces | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", tuple(self.steps))
         object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))
-        check_choice("interpolation", self.interpolation, ("bilinear", "bicubic", "nearest"))
+        check_choice("interpolation", self.interpolation, tuple(FILTER_RADII))
         check_choice("channels", self.channels, ("rgb", "gray", "depth", "index"))
         check_choice("dtype", self.dtype, ("float32", "float16", "bfloat16", "uint8"))
         check_choice("layout", self.layout, ("CHW", "HWC"))
@@ -79,8 +123,10 @@ class View:
         for setting in ("mean", "std"):
             object.__setattr__(self, setting, self._per_channel(setting))
         for step in self.color:
-            check_choice("color", step, COLOR_STEPS)
+            check_choice("color", step, tuple(COLOR_STEPS))
         self._check_combination()
+        self._check_steps()
+        self._check_pieces()
 
     def _per_channel(self, setting: str) -> tuple[float, ...]:
         value = getattr(self, setting)
@@ -107,6 +153,40 @@ class View:
             check_count("grid", self.grid)
             if any(side % self.grid for side in self.shape):
                 raise ValueError(f"size {self.shape} must be a multiple of grid={self.grid}.")
+        if self.padding not in range(65536 if self.channels == "depth" else 256):
+            raise ValueError(f"padding must be a level that the image can hold, not {self.padding!r}.")
+
+    def _check_steps(self) -> None:
+        for step in self.steps:
+            if not isinstance(step, PixelStep):
+                raise ValueError(f"steps takes instances of daliload.PixelStep, not {step!r}.")
+            name = type(step).__name__
+            if step.rgb_only and self.channels != "rgb":
+                raise ValueError(f'{name} needs channels="rgb", unless it sets rgb_only = False.')
+            if step.whole_levels and (step.normalized or self.channels == "depth"):
+                raise ValueError(f"{name} asks for whole_levels, which neither depth nor normalised pixels have.")
+            if "size" in step.parameters:
+                raise ValueError(f'{name} has a parameter "size", which is the name of the image\'s. Rename it.')
+            if step.selective and not step.parameters:
+                raise ValueError(f"{name} is selective and has no parameter, so it would never run.")
+            if step.paired and ("partner" not in step.parameters or step.selective or self.pieces):
+                raise ValueError(f'{name} is paired: it needs a parameter "partner", and not selective or pieces.')
+        if (stages := [step.normalized for step in self.steps]) != sorted(stages):
+            raise ValueError("List the steps that run before normalising first.")
+
+    def _check_pieces(self) -> None:
+        if self.pieces is None:
+            return
+        if not isinstance(self.pieces, Pieces):
+            raise ValueError(f"pieces must be a daliload.Pieces, not {self.pieces!r}.")
+        if self.grid or self.channels_last or (self.pieces.frames > 1 and self.layout == "HWC"):
+            raise ValueError('A view with pieces can have neither grid nor channels_last, nor frames with "HWC".')
+
+    @property
+    def all_steps(self) -> tuple[PixelStep, ...]:
+        """Those of `color`, then `steps`, and then the one that hides patches."""
+        colors = [step for name, steps in COLOR_STEPS.items() if name in self.color for step in steps]
+        return (*colors, *self.steps, *([Hide(self.grid, self.shape)] if self.grid else []))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -120,41 +200,22 @@ class View:
         return 3 if self.channels == "rgb" else 1
 
 
-@dataclass(kw_only=True)
-class Color:
-    """The colour steps of a batch, in the order in which they run. Each is one value, or an array [batch].
-
-    Args:
-        gain, offset: A pixel, on a scale of 0 to 1, becomes gain * pixel + offset. These may be [batch, 3].
-        contrast: A factor about each channel's mean, or with `contrast_about_gray` about the mean grey level.
-        saturation: A factor about each pixel's grey level.
-        hue: A rotation in YIQ space, in turns. The step "jitter" is all of the above, and then clips.
-        gray: Whether to replace the colours with their grey level.
-        blur: The Gaussian's sigma in pixels; 0 for none.
-        solarize: Whether to invert the values from 0.5 up.
-    """
-
-    gain: Any = 1.0
-    offset: Any = 0.0
-    contrast: Any = 1.0
-    contrast_about_gray: bool = False
-    saturation: Any = 1.0
-    hue: Any = 0.0
-    gray: Any = False
-    blur: Any = 0.0
-    solarize: Any = False
-
-
 @dataclass
 class Crops:
     """What a recipe returns for a view. The batch holds the view's pixels in its place.
 
     Args:
-        box: int [batch, 4]: top, left, height and width in the image's pixels. What lies outside the image is 0.
+        box: [batch, 4]: top, left, height and width in the image's pixels. Integers crop and then resize. Floats may
+            have fractions, and are as a resize and then a crop: the filter also reads the pixels around the box.
         flip: bool [batch]: mirror left and right.
         color: For a view that declares colour steps.
         hidden: bool [batch, grid, grid]: these patches of the output are 0, after normalising.
         present: bool [batch]: where False, nothing is decoded and the output is 0.
+        steps: For each of the view's steps, a dict of parameters: one value, or an array [batch, ...].
+        size: For a view with pieces: int [crops, 2], each output's height and width. None: the view's size.
+        image: For a view with pieces: int [crops], which of the field's images each crop shows. None: each in turn.
+
+    For a view with pieces, every array has an entry for each crop, and one that is not `present` is left out.
     """
 
     box: Array
@@ -163,3 +224,6 @@ class Crops:
     color: Color | None = None
     hidden: Array | None = None
     present: Any = True
+    steps: Sequence[Mapping[str, Any]] = ()
+    size: Array | None = None
+    image: Array | None = None

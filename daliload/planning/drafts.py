@@ -3,59 +3,90 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daliload.base.arrays import Address, Array, leaves
 from daliload.base.draws import Random
 from daliload.base.errors import BadSample, RejectedError, listed
+from daliload.pixels.cropping import check_crops
 from daliload.pixels.views import Crops
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Reading, Samples
-from daliload.sources.content.images import Images
 from daliload.sources.formats.rows import Rows
+
+
+class Seats(NamedTuple):
+    """Where some samples sit in a batch."""
+
+    rows: Array  # ascending; only under packing does a row have several
+    slots: Array  # each one's number within its row, which stays when another is dropped
+
+    @classmethod
+    def alone(cls, count: int) -> "Seats":
+        return cls(np.arange(count), np.zeros(count, np.int64))
 
 
 @dataclass
 class Draft:
     """What a recipe made of some rows."""
 
-    rows: Rows
+    samples: Rows
+    seats: Seats
     values: dict[Address, Any]  # arrays, lists and Crops
-    images: dict[str, Images]
-    read_seconds: float
-    remarks: list[BadSample]
+    reading: Reading
+    # For each row:
     attempts: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    skipped: Array = field(default_factory=lambda: np.empty(0, bool))  # rows that have met a bad sample
-    lost: Array = field(default_factory=lambda: np.empty(0, bool))  # those whose own sample a shard has lost
+    skipped: Array = field(default_factory=lambda: np.empty(0, np.int64))  # its slots that have met a bad sample
+    lost: Array = field(default_factory=lambda: np.empty(0, np.int64))  # those whose own sample a shard has lost
     bad: list[BadSample] = field(default_factory=list)
 
+    def owners(self, crops: Crops, field: str) -> Array:
+        """The sample that each crop shows."""
+        return _owners(crops, field, self.reading)
 
-def draft_rows(rows: Rows, recipe: Recipe, random: Random, refused: Mapping[int, tuple[str, str]]) -> Draft:
-    """Raises `RejectedError` if any of the rows is bad."""
-    started = time.perf_counter()
+
+def draft_rows(
+    rows: Rows, recipe: Recipe, random: Random, refused: Mapping[int, tuple[str, str]], seats: Seats | None = None
+) -> Draft:
+    """Raises `RejectedError` if any of the samples is bad."""
+    started, seats = time.perf_counter(), seats or Seats.alone(len(rows))
     if faults := rows.faults() | {row: rows.bad(row, *reason) for row, reason in refused.items()}:
         raise RejectedError(faults)
     reading = Reading(seconds=time.perf_counter() - started)
-    samples = Samples(rows, recipe.views.values(), reading)
+    samples = Samples(rows, recipe.views.values(), reading, seats.rows)
     values = dict(leaves(recipe.plan(samples, random)))
-    _check_values(values, recipe, len(rows))
-    for unread in {view.field: None for view in recipe.views.values() if view.field not in reading.images}:
-        samples.sizes(unread)
+    _check_values(values, recipe, int(seats.rows[-1]) + 1)
     for name, view in recipe.views.items():
-        _check_crops(values[tuple(name.split("/"))], view.field, rows, samples, reading)
-    return Draft(rows, values, reading.images, reading.seconds, reading.remarks)
+        if view.field not in reading.images:
+            (samples.all_sizes if recipe.fields[view.field].parts == "all" else samples.sizes)(view.field)
+        crops = values[tuple(name.split("/"))]
+        try:
+            check_crops(crops, view, len(reading.images[view.field].sizes), several=view.field in reading.owners)
+        except ValueError as error:
+            raise ValueError(f"{type(recipe).__name__}.plan, in the crops of {name!r}: {error}.") from None
+        _check_against_images(crops, view.field, rows, samples, reading)
+    return Draft(rows, seats, values, reading)
 
 
-def _check_crops(crops: Crops, field: str, rows: Rows, samples: Samples, reading: Reading) -> None:
-    shown, corner = np.broadcast_to(crops.present, len(rows)).astype(bool), crops.box[:, :2]
-    if field in reading.absent and (missing := (reading.absent[field] & shown).nonzero()[0].tolist()):
+def _owners(crops: Crops, field: str, reading: Reading) -> Array:
+    images = np.arange(len(crops.box)) if crops.image is None else crops.image
+    return reading.owners[field][images] if field in reading.owners else images
+
+
+def _check_against_images(crops: Crops, field: str, rows: Rows, samples: Samples, reading: Reading) -> None:
+    def of_samples(flags: Any) -> Array:
+        return np.bincount(owners[flags & shown], minlength=len(rows)) > 0
+
+    shown, owners = np.asarray(crops.present, bool), _owners(crops, field, reading)
+    if field in reading.absent and (missing := of_samples(reading.absent[field][owners]).nonzero()[0].tolist()):
         raise RejectedError({row: rows.missing(row, field) for row in missing})
-    samples.reject(field, shown & (np.abs(crops.box).max(axis=1) > 2**23), "its crop is millions of pixels long")
-    outside = ((corner >= reading.images[field].sizes) | (corner + crops.box[:, 2:] <= 0)).any(axis=1)
+    samples.reject(field, of_samples(np.abs(crops.box).max(axis=1) > 2**23), "its crop is millions of pixels long")
+    corner, sizes = crops.box[:, :2], reading.images[field].sizes[slice(None) if crops.image is None else crops.image]
+    outside = ((corner >= sizes) | (corner + crops.box[:, 2:] <= 0)).any(axis=1)
     cause = "its crop lies wholly outside the image, and is black; was the image resized after the crops were made?"
-    samples.warn(field, shown & outside, cause)
+    samples.warn(field, of_samples(outside), cause)
 
 
 def _check_values(values: dict[Address, Any], recipe: Recipe, count: int) -> None:
@@ -66,15 +97,8 @@ def _check_values(values: dict[Address, Any], recipe: Recipe, count: int) -> Non
             f"{owner} must return a Crops for each view ({listed(recipe.views)}), not [{listed(cropped)}]."
         )
     for address, value in values.items():
-        if isinstance(value, Crops):
-            value.box = np.asarray(value.box)
-            if value.box.shape != (count, 4) or value.box.dtype.kind not in "iu":
-                raise ValueError(f"{owner}: the box of {'/'.join(address)!r} must be an integer array [batch, 4].")
-            if (np.asarray(value.present, bool) & (value.box[:, 2:].min(axis=1) < 1)).any():
-                raise ValueError(f"{owner}: a box of {'/'.join(address)!r} is empty.")
-            continue
         numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim
-        if not (numeric or isinstance(value, list)) or len(value) != count:
+        if not isinstance(value, Crops) and (not (numeric or isinstance(value, list)) or len(value) != count):
             raise ValueError(
                 f"{owner}: {'/'.join(address)!r} must be a numeric array or a list, with a row for each sample."
             )

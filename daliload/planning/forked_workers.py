@@ -83,7 +83,7 @@ class ForkedWorkers(Workers):
         if not self._processes:
             # Planning the first step here loads the kernels once, for the forks to inherit.
             first = serve(self._planner, self._schedule, next(self.tickets))
-            self._start(first.plan.bundle.shape[1] + 64 if first.plan else 0)
+            self._start(first.plan.bundle.size // len(first.plan.fillers) + 64 if first.plan else 0)
             return first
         result = self._next_result()
         self._processes[0].send(next(self.tickets))

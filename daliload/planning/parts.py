@@ -1,6 +1,6 @@
 """One source with its recipe and its order, and the stand-ins for its bad samples."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.base.draws import Random
-from daliload.base.errors import BadSample, DataError, RejectedError, listed
+from daliload.base.draws import Random, fold_pairs
+from daliload.base.errors import BadSample, DataError, RejectedError, check_count, listed
 from daliload.order.passes import WINDOW_ATTEMPTS, Passes
 from daliload.pixels.views import Input
-from daliload.planning.drafts import Draft, draft_rows
+from daliload.planning.drafts import Draft, Seats, draft_rows
 from daliload.planning.mixture import Part
+from daliload.planning.packing import packing_of
 from daliload.planning.survey import SourceSurveyor
 from daliload.recipes.base import Adaptive, Recipe
 from daliload.recipes.fields import CONVENTIONS
@@ -26,8 +27,8 @@ from daliload.sources.selection import Selection
 from daliload.sources.source import as_source
 
 _MOST_ATTEMPTS = 10 * WINDOW_ATTEMPTS
-# Samples that only the decoder found bad: (row, attempt), with the field and the cause.
-Banned = Mapping[tuple[int, int], tuple[str, str]]
+# Samples that only the decoder found bad: (row, attempt, slot), with the field and the cause.
+Banned = Mapping[tuple[int, int, int], tuple[str, str]]
 
 
 class Opened(NamedTuple):
@@ -50,19 +51,40 @@ def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False, 
         raise ValueError(f"recipe must be a daliload.Recipe, such as {hint}, not {recipe!r}.")
     if isinstance(recipe, Adaptive):
         recipe = recipe.adapted(SourceSurveyor(source))
-    if not recipe.fields:
-        raise ValueError(f"{type(recipe).__name__} has no `fields`. Declare what it reads of a sample.")
-    inputs = {Input.of(view) for view in recipe.views.values()}
-    for wanted in inputs:
-        if wanted.field not in recipe.fields:
-            raise ValueError(f"A view shows {wanted.field!r}, which is not among the fields {listed(recipe.fields)}.")
-        if sum(other.field == wanted.field for other in inputs) > 1:
-            raise ValueError(f"The views of {wanted.field!r} differ in channels or exif_transpose. Use two fields.")
-    dataset = open_dataset(source, recipe.fields, CONVENTIONS, strict=strict, shown={one.field for one in inputs})
+    _check_recipe(recipe)
+    shown = {view.field for view in recipe.views.values()}
+    dataset = open_dataset(source, recipe.fields, CONVENTIONS, strict=strict, shown=shown)
     dataset.count(scan_all=scan_all)
     if dataset.seen_notes() or not dataset.remote:
         examine(dataset)
-    return Opened(dataset, recipe, filter_of(dataset))
+    kept = filter_of(dataset)
+    return Opened(dataset, recipe, kept if recipe.capacity is None else packing_of(dataset, recipe, kept))
+
+
+def _check_recipe(recipe: Recipe) -> None:
+    if not recipe.fields:
+        raise ValueError(f"{type(recipe).__name__} has no `fields`. Declare what it reads of a sample.")
+    check_count("group_size", recipe.group_size)
+    for name, view in recipe.views.items():
+        if view.field not in recipe.fields:
+            raise ValueError(f"A view shows {view.field!r}, which is not among the fields {listed(recipe.fields)}.")
+        alike = [other for other in recipe.views.values() if other.field == view.field]
+        if len(set(map(Input.of, alike))) > 1:
+            raise ValueError(f"The views of {view.field!r} differ in channels or exif_transpose. Use two fields.")
+        if view.pieces and len(alike) > 1:
+            raise ValueError(f"The view {name!r} has pieces, so no other can show {view.field!r}. Use two fields.")
+        if recipe.capacity is not None and not view.pieces:
+            raise ValueError(f"A packed row has the images of several samples, so the view {name!r} needs `pieces`.")
+        if recipe.group_size == 1 and any(step.paired for step in view.steps):
+            raise ValueError(f"The view {name!r} has a paired step, so the recipe needs a `group_size`.")
+
+
+class Spots(NamedTuple):
+    """Where some rows of one part stand."""
+
+    positions: Array  # in the stream
+    inner: Array  # in the part's own passes
+    groups: Array  # as `Random` takes them
 
 
 @dataclass
@@ -75,47 +97,70 @@ class OpenPart:
     passes: Passes
     excluded: KeyList | None = None
 
-    def rows(self, inner: Array, attempts: Array) -> Rows:
-        shards, rows = self.passes.locate(inner, attempts)
-        return self.dataset.rows(shards, self.selection.stored(shards, rows)[1].values if self.selection else rows)
+    def samples(self, inner: Array, attempts: Array, dropped: Collection[tuple[int, int]] = ()) -> tuple[Rows, Seats]:
+        """Those of the rows at `inner` positions, without the `dropped` pairs of row and slot."""
+        shards, numbers = self.passes.locate(inner, attempts)
+        if not self.selection:
+            return self.dataset.rows(shards, numbers), Seats.alone(len(inner))
+        shards, stored = self.selection.stored(shards, numbers)
+        rows, kept = stored.owners, np.ones(len(shards), bool)
+        kept[[stored.bounds[row] + slot for row, slot in dropped]] = False
+        slots = np.arange(len(rows)) - stored.bounds[rows]
+        return self.dataset.rows(shards[kept], stored.values[kept]), Seats(rows[kept], slots[kept])
 
-    def draft(self, seed: int, positions: Array, inner: Array, banned: Banned, *, skip: bool) -> Draft:
-        """Plan the samples at `inner` positions of this part, with stand-ins for bad and excluded ones."""
-        attempts, random = np.zeros_like(inner), Random(seed, positions)
-        skipped, lost = np.zeros((2, len(inner)), bool)
+    def draft(self, seed: int, spots: Spots, banned: Banned, *, skip: bool) -> Draft:
+        """Bad and excluded samples are dropped from their rows, and a row that has none left gets a stand-in."""
+        attempts, (skipped, lost) = np.zeros_like(spots.inner), np.zeros((2, len(spots.inner)), np.int64)
+        dropped: set[tuple[int, int]] = set()
+        counted: set[tuple[int, int]] = set()
         bad: list[BadSample] = []
         while True:
-            rows = self.rows(inner, attempts)
-            refused = {row: reason for (row, attempt), reason in banned.items() if attempts[row] == attempt}
-            if unwanted := self._excluded(rows):
-                attempts[unwanted] += 1
-                if attempts.max() > _MOST_ATTEMPTS:
-                    raise DataError("`exclude` leaves almost no sample. To keep a few, use Source(..., keys=...).")
-                continue
-            try:
-                draft = draft_rows(rows, self.recipe, random, refused)
-            except RejectedError as error:
-                if not skip:
-                    raise DataError(
-                        f"{error.rows[min(error.rows)]}.\n"
-                        'Run `daliload check` to list all such samples, or pass on_error="skip".'
-                    ) from None
-                bad += error.rows.values()
-                for row, sample in error.rows.items():
-                    lost[row] |= bool(sample.lost_with_it) and not skipped[row]
-                    skipped[row] = True
-                    attempts[row] = self._next_attempt(int(inner[row]), int(attempts[row]), sample, bad)
-            else:
-                draft.attempts, draft.skipped, draft.lost, draft.bad = attempts, skipped, lost, bad
-                return draft
+            samples, seats = self.samples(spots.inner, attempts, dropped)
+            unwanted: Mapping[int, BadSample | None] = dict.fromkeys(self._excluded(samples))
+            if not unwanted:
+                try:
+                    random, refused = self._random(seed, spots, seats), _refused(banned, seats, attempts)
+                    draft = draft_rows(samples, self.recipe, random, refused, seats)
+                except RejectedError as error:
+                    if not skip:
+                        raise DataError(
+                            f"{error.rows[min(error.rows)]}.\n"
+                            'Run `daliload check` to list all such samples, or pass on_error="skip".'
+                        ) from None
+                    unwanted = error.rows
+                    bad += error.rows.values()
+                else:
+                    draft.attempts, draft.skipped, draft.lost, draft.bad = attempts, skipped, lost, bad
+                    return draft
+            left = np.bincount(seats.rows)
+            for number, sample in unwanted.items():
+                seat = row, _ = int(seats.rows[number]), int(seats.slots[number])
+                if sample and seat not in counted:
+                    counted.add(seat)
+                    skipped[row] += 1
+                    lost[row] += bool(sample.lost_with_it)
+                dropped.add(seat)
+                left[row] -= 1
+                if not left[row]:
+                    dropped = {other for other in dropped if other[0] != row}
+                    attempts[row] = self._next_attempt(int(spots.inner[row]), int(attempts[row]), sample, bad)
+
+    def _random(self, seed: int, spots: Spots, seats: Seats) -> Random:
+        if self.recipe.capacity is None:
+            return Random(seed, spots.positions, spots.groups)
+        return Random(seed, fold_pairs(spots.positions[seats.rows], seats.slots), spots.groups[seats.rows])
 
     def _excluded(self, rows: Rows) -> list[int]:
         if not self.excluded:
             return []
         return [row for row, key in enumerate(rows.keys) if self.excluded.has(key, partial(rows.shard, row))]
 
-    def _next_attempt(self, position: int, attempt: int, failed: BadSample, bad: list[BadSample]) -> int:
-        """Stand-ins come from beyond a position's window only if its shards have lost samples."""
+    def _next_attempt(self, position: int, attempt: int, failed: BadSample | None, bad: list[BadSample]) -> int:
+        """After a bad sample, stand-ins come from beyond a position's window only if its shards have lost samples."""
+        if failed is None:
+            if attempt >= _MOST_ATTEMPTS:
+                raise DataError("`exclude` leaves almost no sample. To keep a few, use Source(..., keys=...).")
+            return attempt + 1
         if attempt == WINDOW_ATTEMPTS - 1 or (failed.lost_with_it and not attempt):
             shards = self.passes.window_at(position)[0]
             stored = sum(self.dataset.extent(shard)[0] for shard in shards)
@@ -124,3 +169,10 @@ class OpenPart:
         if (attempt + 1) % WINDOW_ATTEMPTS == 0:
             raise DataError(f"{WINDOW_ATTEMPTS} samples in a row are bad. {BadSample.summary(bad)}")
         return attempt + 1
+
+
+def _refused(banned: Banned, seats: Seats, attempts: Array) -> dict[int, tuple[str, str]]:
+    if not banned:
+        return {}
+    seated = zip(seats.rows.tolist(), attempts[seats.rows].tolist(), seats.slots.tolist(), strict=True)
+    return {number: banned[seat] for number, seat in enumerate(seated) if seat in banned}

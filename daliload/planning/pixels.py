@@ -1,110 +1,142 @@
 """From a recipe's crops to the parameter table and the image bytes that the pipeline takes."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.pixels.table import BLANK_IMAGE, BOX, FLIP, GRAY, HIDDEN, LUMA, MATRIX, MEANS, SIGMA, SOLARIZE, Columns
-from daliload.pixels.views import Color, Crops, Input, View
+from daliload.pixels.cropping import window_of, write_crops
+from daliload.pixels.table import BLANK_IMAGE, LENGTH, Columns
+from daliload.pixels.views import Crops, Input, Pieces
 from daliload.planning.drafts import Draft
 from daliload.sources.content.members import Encoding, Files, Members
 
-_TO_GRAY = np.array([LUMA] * 3)
-_TO_YIQ = np.array([LUMA, [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
-_FROM_YIQ = np.linalg.inv(_TO_YIQ)
 _BLANK = np.frombuffer(bytearray(BLANK_IMAGE), np.uint8)
 
 
-def describe_pixels(
-    drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int
-) -> tuple[Array, dict[Input, Members], dict[str, Array]]:
-    """The table, each input's members, and for each view the rows that show it. `drafts` come with their rows."""
-    table = columns.blank(count)
-    present = {name: np.zeros(count, bool) for name in columns.views}
-    images = {}
-    for wanted, start in columns.regions.items():
-        pieces = []
-        for rows, draft in drafts:
-            crops = {
-                name: found
-                for name, view in columns.views.items()
-                if Input.of(view) == wanted and (found := draft.values.get(tuple(name.split("/"))))
-            }
-            if not crops:
-                continue
-            region, needed = _region(list(crops.values()), draft.images[wanted.field].sizes)
-            table[rows, start : start + 4] = region
-            for name, found in crops.items():
-                present[name][rows] = found.present
-                _write_view(table[:, columns.starts[name] :], rows, found, region, columns.views[name], name)
-            pieces.append((rows, needed, draft.images[wanted.field].members))
-        images[wanted] = _joined(pieces, count)
-    return table, images, present
+class Pixels(NamedTuple):
+    table: Array
+    images: dict[Input, Members]  # one for each line
+    seats: dict[str, Array]  # by field, int [lines, 2]: the row and the slot of each line's sample
+    leading: dict[str, tuple[int, ...]]  # the first axes of each view's tensor
+    absent: dict[str, Array]  # for a view without pieces that is not shown in all rows: where
 
 
-def _region(crops: list[Crops], sizes: Array) -> tuple[Array, Array]:
+class _Cropped(NamedTuple):
+    """One draft's crops of one input."""
+
+    table: Array
+    members: Members
+    seats: Array
+    needed: Array  # which of them any view shows
+    shown: dict[str, Array]  # which each view does
+
+
+def describe_pixels(drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int) -> Pixels:
+    """For a batch of `count` rows. `drafts` come with their rows."""
+    cropped = {
+        wanted: [found for rows, draft in drafts if (found := _crop(rows, draft, columns, wanted))]
+        for wanted in columns.regions
+    }
+    lines, lengths = {}, {}
+    leading: dict[str, tuple[int, ...]] = dict.fromkeys(columns.views, (count,))
+    for name, view in columns.views.items():
+        own = cropped[Input.of(view)]
+        if view.pieces:
+            lines[Input.of(view)], lengths[name], leading[name] = _line_up(own, columns, name, view.pieces, count)
+        else:
+            lines[Input.of(view)] = [found.seats[found.needed, 0] for found in own]
+    needs = [len(lengths[name]) if name in lengths else count for name in columns.views]
+    pixels = Pixels(columns.blank(max([1, *needs]) if needs else count), {}, {}, leading, {})
+    for wanted, own in cropped.items():
+        _fill(pixels, columns, wanted, list(zip(lines[wanted], own, strict=True)), count)
+    for name, own_lengths in lengths.items():
+        pixels.table[: len(own_lengths), columns.starts[name] + LENGTH] = own_lengths
+    return pixels
+
+
+def _crop(rows: Array, draft: Draft, columns: Columns, wanted: Input) -> _Cropped | None:
+    crops: dict[str, Crops] = {
+        name: found for name in columns.of(wanted) if (found := draft.values.get(tuple(name.split("/"))))
+    }
+    first = next(iter(crops.values()), None)
+    if first is None or not len(first.box):
+        return None
+    members, sizes, _ = draft.reading.images[wanted.field]
+    if first.image is not None:
+        members, sizes = members.take(first.image), sizes[first.image]
+    shown = {name: np.broadcast_to(np.asarray(found.present, bool), len(sizes)) for name, found in crops.items()}
+    windows = {name: window_of(found, columns.views[name], sizes) for name, found in crops.items()}
+    table, start = columns.blank(len(sizes)), columns.regions[wanted]
+    region, needed = _region(list(windows.values()), list(shown.values()), sizes)
+    table[:, start : start + 4] = region
+    for name, found in crops.items():
+        write_crops(table, columns, name, found, windows[name], region[:, :2])
+    owners = draft.owners(first, wanted.field)
+    seats = np.column_stack([rows[draft.seats.rows[owners]], draft.seats.slots[owners]])
+    return _Cropped(table, members, seats, needed, shown)
+
+
+def _region(windows: list[Array], shown: list[Array], sizes: Array) -> tuple[Array, Array]:
     """The smallest box of each image that holds what its views show of it, and whether they show anything."""
     low, high = sizes.copy(), np.zeros_like(sizes)
-    needed = np.zeros(len(sizes), bool)
-    for found in crops:
-        shown = np.broadcast_to(found.present, len(sizes)).astype(bool)
-        np.minimum(low, found.box[:, :2], out=low, where=shown[:, None])
-        np.maximum(high, found.box[:, :2] + found.box[:, 2:], out=high, where=shown[:, None])
-        needed |= shown
-    low = np.where(needed[:, None], low.clip(0, sizes - 1), 0)
-    return np.concatenate([low, high.clip(low + 1, sizes) - low], axis=1), needed
+    for window, own in zip(windows, shown, strict=True):
+        np.minimum(low, window[:, :2], out=low, where=own[:, None])
+        np.maximum(high, window[:, :2] + window[:, 2:], out=high, where=own[:, None])
+    low = low.clip(0, sizes - 1)
+    return np.concatenate([low, high.clip(low + 1, sizes) - low], axis=1), np.any(shown, axis=0)
 
 
-def _write_view(table: Array, rows: Array, crops: Crops, region: Array, view: View, name: str) -> None:
-    box = np.concatenate([crops.box[:, :2] - region[:, :2], crops.box[:, 2:]], axis=1)
-    table[rows, BOX : BOX + 4] = np.where(np.reshape(crops.present, (-1, 1)), box, (0, 0, 1, 1))
-    table[rows, FLIP] = np.asarray(crops.flip, bool)
-    if crops.hidden is not None:
-        if np.shape(crops.hidden) != (len(rows), view.grid, view.grid):
-            raise ValueError(f"`hidden` of the view {name!r} must be [batch, grid, grid], and its grid is {view.grid}.")
-        table[rows, HIDDEN : HIDDEN + crops.hidden[0].size] = crops.hidden.reshape(len(rows), -1).astype(bool)
-    if color := crops.color:
-        matrix, means = _matrices(color, len(rows))
-        table[rows, MATRIX:MEANS], table[rows, MEANS:GRAY] = matrix.reshape(-1, 12), means.reshape(-1, 9)
-        table[rows, GRAY], table[rows, SOLARIZE] = np.asarray(color.gray, bool), np.asarray(color.solarize, bool)
-        table[rows, SIGMA] = np.clip(color.blur, 0, max(view.shape))
-        jitters = not np.allclose(matrix, np.eye(3, 4)) or means.any()
-        used = {"jitter": jitters, "gray": color.gray, "blur": color.blur, "solarize": color.solarize}
-        if undeclared := [step for step, values in used.items() if step not in view.color and np.any(values)]:
-            raise ValueError(f"The view {name!r} uses the colour step {undeclared[0]!r}. Add it to the view's `color`.")
+def _line_up(
+    cropped: list[_Cropped], columns: Columns, name: str, pieces: Pieces, count: int
+) -> tuple[list[Array], Array, tuple[int, ...]]:
+    """The line of each draft's crops, how many pieces each line gives, and the first axes of the view's tensor."""
+    rows = [found.seats[found.needed, 0] for found in cropped]
+    lengths = [found.table[found.needed, columns.starts[name] + LENGTH].astype(np.int64) for found in cropped]
+    totals = np.zeros(count, np.int64)
+    for own_rows, own_lengths in zip(rows, lengths, strict=True):
+        np.add.at(totals, own_rows, own_lengths)
+    width = int(totals.max()) if pieces.per_row == "most" else int(pieces.per_row or 0)
+    if pieces.per_row and totals.max() > width:
+        raise ValueError(f"A row of the view {name!r} has {totals.max()} pieces, more than per_row={width}.")
+    # A row's last crop carries its padding. A row without any gets a blank line for it.
+    empty = (totals == 0).nonzero()[0] if width else totals[:0]
+    all_rows, all_lengths = np.concatenate([*rows, empty]), np.concatenate([*lengths, np.zeros_like(empty)])
+    order = all_rows.argsort(kind="stable")
+    all_lengths = all_lengths[order]
+    if width:
+        all_lengths[all_rows[order].searchsorted(np.arange(count), "right") - 1] += width - totals
+    lines = np.split(order.argsort(), np.cumsum(list(map(len, rows)), dtype=int))[:-1]
+    return lines, all_lengths, (count, width) if pieces.per_row else (int(totals.sum()),)
 
 
-def _matrices(color: Color, count: int) -> tuple[Array, Array]:
-    """The jitter as one affine map: [count, 3, 4] on the pixel, plus [count, 3, 3] on the image's mean."""
-
-    def column(value: object, width: int = 1) -> Array:
-        values = np.asarray(value, float)
-        return np.broadcast_to(values[:, None] if values.ndim == 1 else values, (count, width))[..., None]
-
-    identity = np.eye(3)
-    lit = np.concatenate([identity * column(color.gain, 3), 255 * column(color.offset, 3)], axis=2)
-    contrast, saturation, angle = column(color.contrast), column(color.saturation), 2 * np.pi * column(color.hue)
-    centre = (1 - contrast) * ((_TO_GRAY if color.contrast_about_gray else identity) @ lit)
-    turn = np.diag([1, 0, 0]) + np.cos(angle) * np.diag([0, 1, 1]) + np.sin(angle) * [[0, 0, 0], [0, 0, 1], [0, -1, 0]]
-    tint = _FROM_YIQ @ turn @ _TO_YIQ @ (saturation * identity + (1 - saturation) * _TO_GRAY)
-    matrix, means = tint @ (contrast * lit), tint @ centre
-    matrix[..., 3] += means[..., 3]
-    return matrix, means[..., :3]
+def _fill(pixels: Pixels, columns: Columns, wanted: Input, placed: list[tuple[Array, _Cropped]], count: int) -> None:
+    """Enter one input, from each draft's needed crops and their lines."""
+    size, views, start = len(pixels.table), columns.of(wanted), columns.regions[wanted]
+    pixels.seats[wanted.field] = seats = np.zeros((size, 2), np.int64)
+    present = {name: np.zeros(count, bool) for name, view in views.items() if not view.pieces}
+    for lines, found in placed:
+        table, seats[lines] = found.table[found.needed], found.seats[found.needed]
+        for span in (slice(start, start + 4), *(columns.spans[name] for name in views)):
+            pixels.table[lines, span] = table[:, span]
+        for name in present.keys() & found.shown.keys():
+            present[name][lines] = found.shown[name][found.needed]
+    pixels.absent.update({name: ~present[name] for name in present if not present[name].all()})
+    pixels.images[wanted] = _joined([(lines, found.members.take(found.needed)) for lines, found in placed], size)
 
 
-def _joined(pieces: list[tuple[Array, Array, Members]], count: int) -> Members:
-    """One member a row, from each part's (rows, needed, members). Any other row gets a 1x1 image."""
-    if len(pieces) == 1 and len(pieces[0][0]) == count and pieces[0][1].all():
-        return pieces[0][2]
+def _joined(placed: list[tuple[Array, Members]], count: int) -> Members:
+    """A member for each line. Any line without one gets a 1x1 image."""
+    if len(placed) == 1 and np.array_equal(placed[0][0], np.arange(count)):
+        return placed[0][1]
     file, offset, size = np.full(count, -1), np.zeros(count, np.int64), np.full(count, len(_BLANK))
     data, first = [_BLANK], 0
-    for rows, needed, members in pieces:
+    for lines, members in placed:
         held = members.file < 0
-        file[rows[needed]] = np.where(held, -1, members.file + first)[needed]
-        offset[rows[needed]] = (members.offset + np.where(held, sum(map(len, data)), 0))[needed]
-        size[rows[needed]] = members.size[needed]
+        file[lines], size[lines] = np.where(held, -1, members.file + first), members.size
+        offset[lines] = members.offset + np.where(held, sum(map(len, data)), 0)
         first += len(members.files.paths)
         data.append(members.data)
-    files = Files.joined([members.files for _, _, members in pieces])
+    files = Files.joined([members.files for _, members in placed])
     return Members(files, file, offset, size, np.full(count, Encoding.RAW), np.concatenate(data))

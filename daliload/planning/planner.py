@@ -13,9 +13,10 @@ from daliload.order.schedule import Schedule, Step
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Crops, View
 from daliload.planning.drafts import Draft
-from daliload.planning.parts import Banned, OpenPart
+from daliload.planning.parts import Banned, OpenPart, Spots
 from daliload.planning.pixels import describe_pixels
 from daliload.planning.plans import ABSENT, Plan, bundle_arrays
+from daliload.recipes.signature import signature
 from daliload.sources.content.members import Members
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.opening import examine
@@ -28,6 +29,8 @@ class Planner:
         self.parts, self.blend = parts, blend
         self._seed, self._skip, self._with_info = seed, skip, with_info
         self.columns = Columns(_shared_views(parts))
+        self.group_size = _shared_group_size(parts)
+        self._packs = any(part.recipe.capacity is not None for part in parts)
         self.remote = any(part.dataset.remote for part in parts)
         self._template: dict[Address, Any] = {}  # for a mixture: each key's value where a part lacks it
 
@@ -42,7 +45,8 @@ class Planner:
             first = np.append(inner[owners == number], soon[0] % schedule.lanes)[:1]
             examine(part.dataset, int(part.passes.locate(first, np.zeros(1, np.int64))[0][0]))
             if len(self.parts) > 1:
-                for address, value in part.draft(self._seed, soon[:1], first, {}, skip=True).values.items():
+                spots = Spots(soon[:1], first, schedule.groups(soon[:1]))
+                for address, value in part.draft(self._seed, spots, {}, skip=True).values.items():
                     _add_to_template(template, address, value, part.recipe.absent("/".join(address)))
         self._template = template
 
@@ -72,19 +76,18 @@ class Planner:
     def plan(self, schedule: Schedule, step: Step, banned: Banned | None = None, room: Array | None = None) -> Plan:
         started = time.perf_counter()
         positions, padding = schedule.positions(step)
-        drafts, attempts = list(self._drafts(positions, banned or {}).values()), np.zeros_like(positions)
+        drafts, attempts = list(self._drafts(schedule, positions, banned or {}).values()), np.zeros_like(positions)
         for rows, draft in drafts:
             attempts[rows] = draft.attempts
         values = self._merged(drafts, len(positions)) if self._template else dict(drafts[0][1].values)
         if self._with_info:
-            keys = np.empty(len(positions), object)
-            for rows, draft in drafts:
-                keys[rows] = draft.rows.keys
-            values |= {("__key__",): keys.tolist(), ("__filler__",): padding | (attempts > 0)}
+            keys = {row: own for rows, draft in drafts for row, own in zip(rows, self._keys(draft), strict=True)}
+            values[("__key__",)] = [keys[row] for row in range(len(positions))]
+            values[("__filler__",)] = padding | (attempts > 0)
         plan = _build_plan(values, drafts, self.columns, len(positions), room)
         plan.attempts, plan.fillers = attempts.tolist(), (padding | (attempts > 0)).tolist()
-        plan.skipped = sum(int((draft.skipped & ~padding[rows]).sum()) for rows, draft in drafts)
-        plan.lost = sum(int((draft.lost & ~padding[rows]).sum()) for rows, draft in drafts)
+        plan.skipped = sum(int(draft.skipped[~padding[rows]].sum()) for rows, draft in drafts)
+        plan.lost = sum(int(draft.lost[~padding[rows]].sum()) for rows, draft in drafts)
         plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
         return plan
 
@@ -92,27 +95,40 @@ class Planner:
         """What `Loader.explain` gives, with each part as its number."""
         positions, padding = schedule.positions(step)
         found = {}
-        for number, (rows, draft) in self._drafts(positions, {}).items():
-            crops = {"/".join(name): value for name, value in draft.values.items() if isinstance(value, Crops)}
+        for number, (rows, draft) in self._drafts(schedule, positions, {}).items():
+            crops = {name: _crops_by_row(draft, name, view) for name, view in self.parts[number].recipe.views.items()}
+            keys = self._keys(draft)
             for own, row in enumerate(rows.tolist()):
                 found[row] = {
-                    "key": draft.rows.keys[own],
-                    "shard": draft.rows.shard(own),
+                    "key": keys[own],
+                    "shard": draft.samples.shard(int(draft.seats.rows.searchsorted(own))),
                     "part": number,
                     "position": int(positions[row]),
-                    "crops": {name: _crop_of(value, own, len(rows)) for name, value in crops.items()},
+                    "crops": {name: by_row[own] for name, by_row in crops.items()},
                     "stand_in": bool(draft.attempts[own]),
                     "padding": bool(padding[row]),
                 }
         return [found[row] for row in range(len(positions))]
 
-    def _drafts(self, positions: Array, banned: Banned) -> dict[int, tuple[Array, Draft]]:
+    def _keys(self, draft: Draft) -> list[Any]:
+        """Each row's key; under packing, a list of them."""
+        if not self._packs:
+            return draft.samples.keys
+        keys: list[list[str]] = [[] for _ in draft.attempts]
+        for row, key in zip(draft.seats.rows.tolist(), draft.samples.keys, strict=True):
+            keys[row].append(key)
+        return keys
+
+    def _drafts(self, schedule: Schedule, positions: Array, banned: Banned) -> dict[int, tuple[Array, Draft]]:
         """By the number of each part that has any of these positions: its rows, and its draft of them."""
-        (owners, inner), drafts = self.blend.locate(positions), {}
+        (owners, inner), groups, drafts = self.blend.locate(positions), schedule.groups(positions), {}
         for number, part in enumerate(self.parts):
             if len(rows := (owners == number).nonzero()[0]):
-                own = {(int(rows.searchsorted(row)), n): why for (row, n), why in banned.items() if row in rows}
-                drafts[number] = rows, part.draft(self._seed, positions[rows], inner[rows], own, skip=self._skip)
+                own = {
+                    (int(rows.searchsorted(row)), n, slot): why for (row, n, slot), why in banned.items() if row in rows
+                }
+                spots = Spots(positions[rows], inner[rows], groups[rows])
+                drafts[number] = rows, part.draft(self._seed, spots, own, skip=self._skip)
         return drafts
 
     def _merged(self, drafts: list[tuple[Array, Draft]], count: int) -> dict[Address, Any]:
@@ -132,28 +148,36 @@ class Planner:
         return values
 
 
-def _crop_of(crops: Crops, row: int, count: int) -> dict[str, Any] | None:
-    if not np.broadcast_to(crops.present, count)[row]:
-        return None
-    return {"box": crops.box[row].tolist(), "flip": bool(np.broadcast_to(crops.flip, count)[row])}
+def _crops_by_row(draft: Draft, name: str, view: View) -> list[Any]:
+    """For each row its crop or None; of a view with pieces, a list of them."""
+    crops: Crops = draft.values[tuple(name.split("/"))]
+    found: list[list[dict[str, Any]]] = [[] for _ in draft.attempts]
+    present, flips = (np.broadcast_to(flags, len(crops.box)) for flags in (crops.present, crops.flip))
+    for number, row in enumerate(draft.seats.rows[draft.owners(crops, view.field)].tolist()):
+        if present[number]:
+            size = {} if crops.size is None else {"size": crops.size[number].tolist()}
+            found[row].append({"box": crops.box[number].tolist(), "flip": bool(flips[number]), **size})
+    return found if view.pieces else [own[0] if own else None for own in found]
 
 
 def _build_plan(
     values: dict[Address, Any], drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int, room: Array | None
 ) -> Plan:
-    table, images, present = describe_pixels(drafts, columns, count)
+    pixels = describe_pixels(drafts, columns, count)
     arrays = {address: value for address, value in values.items() if isinstance(value, np.ndarray)}
-    arrays |= {(ABSENT, name): ~shown for name, shown in present.items() if not shown.all()}
+    arrays |= {(ABSENT, name): absent for name, absent in pixels.absent.items()}
     return Plan(
-        count,
-        table,
-        images,
-        *bundle_arrays(arrays, count, room),
+        sum(len(draft.samples) for _, draft in drafts),
+        pixels.table,
+        pixels.images,
+        pixels.seats,
+        pixels.leading,
+        *bundle_arrays(arrays, len(pixels.table), room),
         lists={address: value for address, value in values.items() if isinstance(value, list)},
         order=list(values),
         bad=[bad for _, draft in drafts for bad in draft.bad],
-        remarks=[remark for _, draft in drafts for remark in draft.remarks],
-        read_seconds=sum(draft.read_seconds for _, draft in drafts),
+        remarks=[remark for _, draft in drafts for remark in draft.reading.remarks],
+        read_seconds=sum(draft.reading.seconds for _, draft in drafts),
     )
 
 
@@ -175,7 +199,23 @@ def _shared_views(parts: Sequence[OpenPart]) -> dict[str, View]:
                     f"The mixture's recipes differ in their view {name!r}: {views[name]} and {view}. "
                     "Give them the same size, interpolation and normalisation."
                 )
+    fields = [view.field for view in views.values()]
+    if shared := [view.field for view in views.values() if view.pieces and fields.count(view.field) > 1]:
+        raise ValueError(f"The mixture shows {shared[0]!r} in a view with pieces and in another. Rename one field.")
     return views
+
+
+def _shared_group_size(parts: Sequence[OpenPart]) -> int:
+    """A group may span parts, so they must all treat it alike."""
+    first = parts[0].recipe
+    if any(part.recipe.group_size > 1 for part in parts):
+        for part in parts[1:]:
+            if part.recipe is not first and signature(part.recipe) != signature(first):
+                raise ValueError(
+                    "A recipe of this mixture works on groups of rows, as Mixup does, and a group may span parts. "
+                    "Give all parts the same recipe."
+                )
+    return first.group_size
 
 
 def _add_to_template(template: dict[Address, Any], address: Address, value: Any, absent: Any) -> None:

@@ -55,14 +55,16 @@ def bundle_arrays(
 class Plan:
     """One step of one rank, with every choice made. Only the pixel work is left."""
 
-    size: int
+    size: int  # in samples
     table: Array  # see Columns
     images: dict[Input, Members]
+    seats: dict[str, Array]  # see Pixels
+    leading: dict[str, tuple[int, ...]]
     bundle: Any = None  # see bundle_arrays; on its way from a worker through shared memory, its shape
     slots: dict[Address, Slot] = field(default_factory=dict)
     lists: dict[Address, list[Any]] = field(default_factory=dict)
     order: list[Address] = field(default_factory=list)  # the batch's keys, as the recipe gave them
-    attempts: list[int] = field(default_factory=list)  # for each row, how many samples were passed over
+    attempts: list[int] = field(default_factory=list)  # for each row, how many were passed over
     fillers: list[bool] = field(default_factory=list)  # for each row, whether it is a stand-in or padding
     bad: list[BadSample] = field(default_factory=list)
     remarks: list[BadSample] = field(default_factory=list)  # samples that are used, but look wrong

@@ -25,7 +25,7 @@ def write_indexes(
     for start in range(0, len(offsets), _STEPS_AT_ONCE):
         steps = [Step(step.epoch, offset) for offset in offsets[start : start + _STEPS_AT_ONCE]]
         positions = np.concatenate([schedule.positions(one)[0] for one in steps])
-        rows = part.rows(planner.blend.locate(positions)[1], np.zeros_like(positions))
+        rows = part.samples(planner.blend.locate(positions)[1], np.zeros_like(positions))[0]
         for wanted, found in entries.items():
             members = rows.members(wanted.field)
             # A missing image reads one byte of a header. The planner raises before that batch is taken.

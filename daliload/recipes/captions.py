@@ -2,8 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from daliload.base.arrays import Array
+from daliload.base.draws import Random
+from daliload.base.errors import check_count
 from daliload.recipes.samples import Samples
+from daliload.recipes.tokenizer import clipped, encode, load_tokenizer, special_id
 
 
 def pick(count: int, choice: int, wrap: bool, what: str) -> int:
@@ -33,3 +38,22 @@ def read_captions(samples: Samples, field: str, choices: Array, *, wrap: bool) -
 
     values = samples.values(field)
     return values if all(type(value) is str for value in values) else samples.map(field, caption, values, choices)
+
+
+class CaptionTokens:
+    """`input_ids` and `attention_mask` int64 [batch, max_length], from the field "caption"."""
+
+    def __init__(self, tokenizer: Any, max_length: int, pad_token: str | None) -> None:
+        self.tokenizer, self._length = load_tokenizer(tokenizer), max_length
+        check_count("max_length", max_length, self.tokenizer.num_special_tokens_to_add(False) + 1)
+        self.tokenizer.enable_truncation(max_length)
+        named = pad_token or getattr(tokenizer, "pad_token", None)
+        self._pad = special_id(self.tokenizer, *[named] if named else ["[PAD]", "<pad>", "<|endoftext|>"])
+
+    def read(self, samples: Samples, random: Random) -> dict[str, Array]:
+        captions = read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True)
+        ids = encode(self.tokenizer, clipped(self.tokenizer, captions, self._length))
+        return {
+            "input_ids": ids.padded(self._length, self._pad),
+            "attention_mask": ids.filled(self._length).astype(np.int64),
+        }

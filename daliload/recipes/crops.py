@@ -1,11 +1,13 @@
-"""Crop boxes. Each function takes image sizes int [batch, 2] and returns int64 [batch, 4]: top, left, height, width."""
+"""Crop boxes. Each function takes image sizes int [batch, 2] and returns [batch, 4]: top, left, height, width."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
+from daliload.base.errors import check_count
 
 
 def whole_image(sizes: Array) -> Array:
@@ -27,6 +29,19 @@ def center_crop(sizes: Array, fraction: float = 1.0) -> Array:
     return np.concatenate([(sizes - sides) // 2, sides, sides], axis=1)
 
 
+def evaluation_crop(sizes: Array, side: int, fraction: float) -> Array:
+    """float64 boxes, as torchvision resizes the shorter side to `side / fraction` and then crops the centre."""
+    shorter = np.floor(side / max(fraction, 1e-3))
+    resized = np.floor(shorter * sizes / sizes.min(axis=1, keepdims=True))
+    return box_of_resized(sizes, resized, np.rint((resized - side) / 2), side)
+
+
+def box_of_resized(sizes: Array, resized: Array, corners: Array, extents: Any) -> Array:
+    """float64: a box of the resized images, in the stored ones' pixels."""
+    scale = sizes / resized
+    return np.concatenate([corners * scale, extents * scale], axis=1)
+
+
 def random_resized_crop(
     sizes: Array,
     random: Random,
@@ -38,14 +53,21 @@ def random_resized_crop(
 
     `sizes` is int [batch, 2]: height, width. Returns int64 [batch, 4]: top, left, height, width.
     """
-    areas = random.uniform(f"{purpose} area", scale[0], scale[1], (10,)) * sizes.prod(axis=1, keepdims=True)
-    aspects = np.exp(random.uniform(f"{purpose} aspect", np.log(ratio[0]), np.log(ratio[1]), (10,)))
-    tries = np.rint(np.sqrt(np.stack([areas / aspects, areas * aspects], axis=2))).astype(np.int64)
-    fits = ((tries > 0) & (tries <= sizes[:, None])).all(axis=2)
-    boxes = placed(sizes, tries[np.arange(len(sizes)), fits.argmax(axis=1)], random, purpose)
+    boxes, found = tried_crops(sizes, random, scale, ratio, purpose)
     # Where no try fits: the largest centred box of an allowed aspect.
     largest = np.rint(sizes[:, ::-1] * [1 / ratio[0], ratio[1]]).astype(np.int64).clip(1, sizes)
-    return np.where(fits.any(axis=1)[:, None], boxes, np.concatenate([(sizes - largest) // 2, largest], axis=1))
+    return np.where(found[:, None], boxes, np.concatenate([(sizes - largest) // 2, largest], axis=1))
+
+
+def tried_crops(
+    sizes: Array, random: Random, scale: Sequence[float], ratio: Sequence[float], purpose: str, aspect: Any = 1
+) -> tuple[Array, Array]:
+    """The first of ten random boxes that fits, and whether any does. Width over height is `aspect` times a ratio."""
+    areas = random.uniform(f"{purpose} area", scale[0], scale[1], (10,)) * sizes.prod(axis=1, keepdims=True)
+    aspects = aspect * np.exp(random.uniform(f"{purpose} aspect", np.log(ratio[0]), np.log(ratio[1]), (10,)))
+    tries = np.rint(np.sqrt(np.stack([areas / aspects, areas * aspects], axis=2))).astype(np.int64)
+    fits = ((tries > 0) & (tries <= sizes[:, None])).all(axis=2)
+    return placed(sizes, tries[np.arange(len(sizes)), fits.argmax(axis=1)], random, purpose), fits.any(axis=1)
 
 
 def check_range(setting: str, value: Sequence[float], highest: float = np.inf) -> None:
@@ -53,3 +75,12 @@ def check_range(setting: str, value: Sequence[float], highest: float = np.inf) -
     if not pair or not 0 < value[0] <= value[1] <= highest:
         limit = f" <= {highest}" if highest < np.inf else ""
         raise ValueError(f"{setting} must be [min, max] with 0 < min <= max{limit}, not {value!r}.")
+
+
+def patch_grid(size: int, patch: int, size_name: str = "size", patch_name: str = "patch_size") -> int:
+    """The patches along a side."""
+    check_count(size_name, size)
+    check_count(patch_name, patch)
+    if size % patch:
+        raise ValueError(f"{size_name}={size} must be a multiple of {patch_name}={patch}.")
+    return size // patch

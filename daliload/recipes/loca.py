@@ -9,7 +9,8 @@ import numpy as np
 from daliload.base.arrays import Array, kernel
 from daliload.base.draws import Random, below, uniform
 from daliload.base.errors import check_count, check_flags, check_fraction, suggestion
-from daliload.pixels.views import Color, Crops
+from daliload.pixels.color import Color
+from daliload.pixels.views import Crops
 from daliload.recipes.crops import check_range
 from daliload.recipes.fields import Field
 from daliload.recipes.images import ImagePreset
@@ -52,6 +53,7 @@ class Loca(ImagePreset):
     antialias: bool = PRESET
     color_jitter: float = PRESET
     jitter_strength: Sequence[float] = PRESET
+    hsv_jitter: bool = PRESET
     grayscale: float = PRESET
     blur: bool = PRESET
     blur_sigma: Sequence[float] = PRESET
@@ -67,7 +69,7 @@ class Loca(ImagePreset):
             if getattr(self, name) is True:
                 setattr(self, name, stored[name])
             check_fraction(name, getattr(self, name))
-        check_flags(blur=self.blur, solarize=self.solarize)
+        check_flags(hsv_jitter=self.hsv_jitter, blur=self.blur, solarize=self.solarize)
         check_count("focal_queries", self.focal_queries, 0)
         check_range("ratio", self.ratio)
         check_range("blur_sigma", self.blur_sigma)
@@ -92,9 +94,8 @@ class Loca(ImagePreset):
 
     def _steps(self, kind: _Kind) -> tuple[str, ...]:
         chances = (self.color_jitter, self.grayscale, self.blur and kind.blur, self.solarize and kind.solarize)
-        return tuple(
-            step for step, chance in zip(("jitter", "gray", "blur", "solarize"), chances, strict=True) if chance
-        )
+        steps = ("hsv_jitter" if self.hsv_jitter else "jitter", "gray", "blur", "solarize")
+        return tuple(step for step, chance in zip(steps, chances, strict=True) if chance)
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         sizes = samples.sizes("image")
@@ -105,9 +106,7 @@ class Loca(ImagePreset):
                 draw_crops(sizes, limits, random.keys(f"{name} crop")),
                 random.chance(f"{name} flip", kind.flip),
             )
-            batch[name] = Crops(
-                boxes, flip=flips, color=self._color(random.uniform(f"{name} color", shape=(9,)).T, kind)
-            )
+            batch[name] = Crops(boxes, flip=flips, color=self._color(random, name, kind))
             if name != "reference":
                 reference, grid = batch["reference"].box, self.kinds["reference"].grid
                 batch[f"{name}_mask"] = patch_correspondence(reference, grid, boxes, flips, kind.size, kind.grid)[
@@ -116,13 +115,16 @@ class Loca(ImagePreset):
                 batch[f"{name}_box"] = overlap(reference, boxes)
         return batch
 
-    def _color(self, draws: Array, kind: _Kind) -> Color:
+    def _color(self, random: Random, name: str, kind: _Kind) -> Color:
+        draws, ordered = random.uniform(f"{name} color", shape=(9,)).T, self.hsv_jitter and self.color_jitter
         changes = np.where(
             draws[4] < self.color_jitter, (2 * draws[:4] - 1) * np.array(self.jitter_strength)[:, None], 0
         )
         low, high = self.blur_sigma
         return Color(
-            offset=changes[0],
+            gain=1 + changes[0] if ordered else 1,
+            offset=0 if ordered else changes[0],
+            order=random.permutation(f"{name} order", 4) if ordered else None,
             contrast=1 + changes[1],
             saturation=1 + changes[2],
             hue=changes[3],

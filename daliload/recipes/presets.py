@@ -7,7 +7,7 @@ import warnings
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from daliload.base.config import CONF, names_in, plain, read_yaml
+from daliload.base.config import names_in, plain, read_config
 from daliload.base.errors import check_choice, suggestion
 from daliload.recipes.base import Recipe
 
@@ -22,7 +22,7 @@ _REQUIRED = "???"
 
 
 def preset_settings(name: str) -> dict[str, Any]:
-    return read_yaml(CONF / "recipe" / f"{name}.yaml")
+    return read_config("recipe", name)
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
@@ -65,8 +65,8 @@ class Preset(Recipe):
 def preset(name: str, **overrides: Any) -> Recipe:
     """The recipe in conf/recipe/NAME.yaml. An override replaces that file's value as a whole.
 
-    The names are classification, image_text, fourm7, fourm21, fourm_tokenizer, fourm_transfer, layoutlmv3,
-    bert_pretraining, bert_classification and loca.
+    The names are classification, deit, deit3, image_text, naflex, vlm, dino, mae, simmim, ijepa, loca, fourm7, fourm21,
+    fourm_tokenizer, fourm_transfer, layoutlmv3, bert_pretraining and bert_classification.
     """
     check_choice("preset", name, names_in("recipe"))
     stored = preset_settings(name)

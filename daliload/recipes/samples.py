@@ -3,7 +3,8 @@
 import builtins
 import dataclasses
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -14,7 +15,8 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, RejectedError, listed, suggestion
 from daliload.pixels.table import BLANK_IMAGE
-from daliload.pixels.views import Input, View
+from daliload.pixels.views import Crops, Input, View
+from daliload.recipes.decoding import as_image, as_pixels
 from daliload.sources.content import values as stored
 from daliload.sources.content.images import Images, inspect_images, stored_sizes
 from daliload.sources.content.members import GZIPPED, Encoding, Members
@@ -25,6 +27,10 @@ from daliload.sources.wanted import Wanted
 
 _Result = TypeVar("_Result")
 _Parts = Sequence[str] | None
+_OVERFLOW = (
+    "it does not fit its row: a sample there has grown since it was measured; "
+    "to pack anew, empty the source's cache_dir and start a new run or Part"
+)
 _decoder = cache(msgspec.json.Decoder)
 
 
@@ -35,7 +41,11 @@ class Reading:
     images: dict[str, Images] = dataclasses.field(default_factory=dict)  # by field, those whose sizes were asked for
     pages: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)  # which those are
     absent: dict[str, Array] = dataclasses.field(default_factory=dict)  # for an optional image: the rows without
+    owners: dict[str, Array] = dataclasses.field(default_factory=dict)  # with any number a sample: whose each image is
+    shown: set[str] = dataclasses.field(default_factory=set)  # the fields whose images the recipe has made
     remarks: list[BadSample] = dataclasses.field(default_factory=list)
+    doubts: Counter[str] = dataclasses.field(default_factory=Counter)  # the samples that were warned of, by cause
+    measuring: bool = False  # whether nothing will be decoded
     seconds: float = 0.0
 
 
@@ -46,9 +56,13 @@ class Samples:
     the recipe again. `parts` names, for each sample, the part to read of a `Field(parts=True)`.
     """
 
-    def __init__(self, rows: Rows, views: Iterable[View], reading: Reading | None = None) -> None:
+    def __init__(
+        self, rows: Rows, views: Collection[View], reading: Reading | None = None, seats: Array | None = None
+    ) -> None:
+        self._seats = np.arange(len(rows)) if seats is None else seats
         self._rows, self._source = rows, rows.dataset.source
         self._inputs = {view.field: Input.of(view) for view in views}
+        self._channels = {view.field: view.channel for view in views}
         self._reading = reading or Reading()
 
     def __len__(self) -> int:
@@ -63,6 +77,24 @@ class Samples:
     def numbers(self) -> Array:
         """int64 [batch]: each sample's place in the unshuffled data."""
         return self._rows.row_numbers()
+
+    @property
+    def rows(self) -> Array:
+        """int64 [samples], ascending: each one's row of the batch. Only under packing does a row have several."""
+        return self._seats
+
+    def joined(self, field: str, sequences: Sequence[Array], length: int, fill: int) -> Array:
+        """int64 [rows, length, ...]: each sample's sequence [n, ...] after those before it in its row, then `fill`."""
+        out = np.full((self._seats[-1] + 1, length, *np.shape(sequences[0])[1:]), fill, np.int64)
+        ends, beyond = [0] * len(out), np.zeros(len(self), bool)
+        for number, (row, sequence) in enumerate(zip(self._seats.tolist(), sequences, strict=True)):
+            if ends[row] + len(sequence) > length:
+                beyond[number] = True
+            else:
+                out[row, ends[row] : ends[row] + len(sequence)] = sequence
+                ends[row] += len(sequence)
+        self.reject(field, beyond, _OVERFLOW)
+        return out
 
     def has(self, field: str) -> Array:
         """bool [batch]: which samples have the field."""
@@ -134,10 +166,41 @@ class Samples:
         """The height and width of all images of a field with parts, from their headers alone.
 
         `(values, bounds)`: sample i has the int64 [images, 2] `values[bounds[i]:bounds[i + 1]]`, which may be none.
+        A view with pieces can show them all. If the field has one, its `exif_transpose` holds.
         """
-        inspect = partial(stored_sizes, upright=exif_transpose, max_pixels=self._source.max_pixels)
-        images, bounds = self._all(field, inspect, for_sizes=True)
-        return Ragged(images.sizes, bounds)
+        wanted, limit = self._inputs.get(field), self._source.max_pixels
+        if wanted is None or self._reading.measuring:
+            upright = wanted.exif_transpose if wanted else exif_transpose
+            images, bounds = self._all(field, partial(stored_sizes, upright=upright, max_pixels=limit), for_sizes=True)
+            return Ragged(images.sizes, bounds)
+        images, bounds = self._all(field, partial(self._inspected, wanted), for_sizes=False)
+        self._reading.images[field], sizes = images, Ragged(images.sizes, bounds)
+        self._reading.owners[field] = sizes.owners
+        return sizes
+
+    def decoded(self, field: str, parts: _Parts = None) -> list[Array]:
+        """Whole images, decoded here by Pillow, for work that no step does. Their views then show what `show` is given.
+
+        They are uint8 [height, width, 3]; or, as the field's views say, [height, width] of grey, depth or labels.
+        """
+        wanted = self._inputs.setdefault(field, Input(field, "rgb", False))
+        decode = partial(as_pixels, channels=wanted.channels, upright=wanted.exif_transpose)
+        pixels = self.map(field, decode, self._inspect(field, parts).members.read().as_bytes())
+        return (
+            [own[..., self._channels.get(field, 0)].copy() for own in pixels] if wanted.channels == "index" else pixels
+        )
+
+    def show(self, field: str, pixels: Sequence[Any]) -> Crops:
+        """Have a field's views show these arrays, of any size, in place of the stored images. Returns whole crops."""
+        if field not in self._inputs or len(pixels) != len(self):
+            raise ValueError(f"`show` takes a field that has a view, and an image for each sample; not {field!r}.")
+        contents = [as_image(np.asarray(own), self._inputs[field].channels) for own in pixels]
+        sizes = np.array([np.shape(own)[:2] for own in pixels], np.int64)
+        self._reading.images[field] = Images(Members.in_memory(Ragged.of_bytes(contents)), sizes, {})
+        self._reading.shown.add(field)
+        for stored_only in (self._reading.absent, self._reading.owners):
+            stored_only.pop(field, None)
+        return Crops(np.column_stack([np.zeros_like(sizes), sizes]))
 
     def all_images(self, field: str, *, exif_transpose: bool = False) -> tuple[Images, Array]:
         """The images that `all_sizes` describes, checked and ready for the decoder; and its `bounds`."""
@@ -175,6 +238,7 @@ class Samples:
     def warn(self, field: str, doubtful: Array, cause: str) -> None:
         """Keep the samples for which `doubtful`, a bool [batch], is True, and have the loader warn of them once."""
         if doubtful.any():
+            self._reading.doubts[cause] += int(doubtful.sum())
             self._reading.remarks.append(self._rows.bad(int(doubtful.argmax()), field, cause))
 
     def _reject(self, field: str, causes: Mapping[int, str]) -> None:
@@ -200,19 +264,19 @@ class Samples:
 
     def _inspect(self, field: str, parts: _Parts = None) -> Images:
         pages = None if parts is None else list(parts)
-        if field not in self._reading.images or self._reading.pages[field] != pages:
+        known = field in self._reading.images and self._reading.pages.get(field) == pages
+        if not known and field not in self._reading.shown:
             wanted, members = self._inputs[field], self._located(field, parts, blank_if_optional=True)
             started = time.perf_counter()
-            images = inspect_images(
-                members,
-                indices=wanted.channels == "index",
-                upright=wanted.exif_transpose,
-                max_pixels=self._source.max_pixels,
-            )
+            images = self._inspected(wanted, members)
             self._reading.seconds += time.perf_counter() - started
             self._reject(field, images.faults)
             self._reading.images[field], self._reading.pages[field] = images, pages
         return self._reading.images[field]
+
+    def _inspected(self, wanted: Input, members: Members) -> Images:
+        indices, limit = wanted.channels == "index", self._source.max_pixels
+        return inspect_images(members, indices=indices, upright=wanted.exif_transpose, max_pixels=limit)
 
     def _all(self, field: str, inspect: Callable[[Members], Images], *, for_sizes: bool) -> tuple[Images, Array]:
         started, limit = time.perf_counter(), self._source.max_member_bytes

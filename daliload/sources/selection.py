@@ -60,10 +60,22 @@ class _Saved(msgspec.Struct):
 
 
 class Selection:
-    """`make(shard)` gives a shard's table, from nothing but that shard and what `settings` is a digest of."""
+    """`make(shard)` gives a shard's table, from nothing but that shard and what `settings` is a digest of.
 
-    def __init__(self, dataset: Dataset, settings: str, make: Callable[[int], Table], title: str) -> None:
-        self.settings = settings
+    It may select `within` another selection. Unless `in_parallel`, one shard is made at a time.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: str,
+        make: Callable[[int], Table],
+        title: str,
+        *,
+        within: "Selection | None" = None,
+        in_parallel: bool = True,
+    ) -> None:
+        self.settings, self._within, self._in_parallel = settings, within, in_parallel
         self._dataset, self._make = dataset, make
         self._held: dict[int, Ragged] = {}
         self._saved = self._read_saved()
@@ -97,6 +109,8 @@ class Selection:
         """Write the tables beside the shards, where other machines find them without reading any. Returns where."""
         if not (url := self._saved_url()):
             raise ValueError("A selection can be saved only beside shards that lie in a folder.")
+        if self._within:
+            self._within.save()
         tables = {self._portable_name(shard): self._table(shard) for shard in range(len(self._dataset.shards))}
         self._dataset.storage.write_small(url, msgspec.msgpack.encode(_Saved(VERSION, self._saved | tables)))
         return shown(url)
@@ -108,7 +122,8 @@ class Selection:
         # Ranks that start together begin at different shards, and so share the work.
         start = os.getpid() * 7919 % max(len(missing), 1)
         missing = missing[start:] + missing[:start]
-        workers = min(usable_cores(), len(missing)) if dataset.counts[missing].sum() > _WORTH_A_POOL else 1
+        pooled = self._in_parallel and dataset.counts[missing].sum() > _WORTH_A_POOL
+        workers = min(usable_cores(), len(missing)) if pooled else 1
         made = parallel_map(self._summary, missing, workers)
         for shard, summary in zip(
             missing, tqdm(made, title, len(missing), False, delay=1, disable=None, unit="shard"), strict=True

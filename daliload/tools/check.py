@@ -18,10 +18,13 @@ from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.probe import undecodable
 from daliload.pipeline.runner import Setup
 from daliload.pixels.table import Columns
+from daliload.pixels.views import Input, View
 from daliload.planning.drafts import draft_rows
 from daliload.planning.mixture import Part
+from daliload.planning.packing import packing_report
 from daliload.planning.parts import open_part
 from daliload.recipes.base import Recipe
+from daliload.sources.content.images import Images
 from daliload.sources.content.soundness import is_jpeg, jpeg_damage
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.key_lists import key_line
@@ -45,6 +48,7 @@ class Report:
     doubtful: list[BadSample] = field(default_factory=list)  # one for each cause
     bad_keys: list[str] = field(default_factory=list)  # as the lines of a file of keys
     saved_selection: str | None = None
+    packing: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         fields = ", ".join(f"{name} ({count:,})" for name, count in self.fields.items())
@@ -62,6 +66,7 @@ class Report:
             f"Stored: {', '.join(self.stored)}",
             f"Read by the recipe: {fields}",
         ]
+        lines += self.packing
         if self.saved_selection:
             lines.append(f"Saved the selection as {self.saved_selection}")
         if self.classes:
@@ -92,6 +97,8 @@ def check_part(
             report.fields = {name: total + present[name] for name, total in report.fields.items()}
             progress.update(count)
     report.bad_keys = _key_lines(dataset, [sample for sample in report.bad if not sample.lost_with_it])
+    if selection and recipe.capacity is not None:
+        report.packing = packing_report(selection, recipe)
     if save_selection and selection:
         report.saved_selection = selection.save()
     return report
@@ -128,21 +135,26 @@ def _check_rows(
             bad |= {numbers[row]: sample for row, sample in error.rows.items()}
             numbers = np.delete(numbers, list(error.rows))
             continue
-        columns, remarks = Columns(recipe.views), draft.remarks
-        # Whole images, since a crop need not reach the damage.
-        table = columns.blank(len(rows))
-        for wanted, start in columns.regions.items():
-            table[:, start + 2 : start + 4] = draft.images[wanted.field].sizes
-        encoded = {wanted: draft.images[wanted.field].members.read().rows() for wanted in columns.regions}
-        setup = Setup(
-            columns=columns, batch_size=len(rows), device=torch.device("cpu"), num_threads=1, decoder=Decoder()
-        )
-        bad |= {numbers[row]: rows.bad(row, *reason) for row, reason in undecodable(setup, table, encoded).items()}
-        for wanted, images in encoded.items():
-            for row, image in enumerate(images):
-                if numbers[row] not in bad and is_jpeg(image) and (cause := jpeg_damage(image)):
-                    bad[numbers[row]] = rows.bad(
-                        row, wanted.field, f"the JPEG is damaged, and decodes wrongly ({cause})"
-                    )
+        remarks = draft.reading.remarks
+        for wanted in {Input.of(view): None for view in recipe.views.values()}:
+            owners = draft.reading.owners.get(wanted.field, range(len(rows)))
+            for image, cause in _damaged(wanted, draft.reading.images[wanted.field]).items():
+                bad.setdefault(numbers[owners[image]], rows.bad(owners[image], wanted.field, cause))
         break
     return count, present, [bad[number] for number in sorted(bad)], remarks
+
+
+def _damaged(wanted: Input, images: Images) -> dict[int, str]:
+    """Decodes whole images, since a crop need not reach the damage."""
+    if not len(images.sizes):
+        return {}
+    view = View(wanted.field, channels=wanted.channels, exif_transpose=wanted.exif_transpose, interpolation="nearest")
+    columns, encoded = Columns({"whole": view}), images.members.read().rows()
+    table = columns.blank(len(encoded))
+    table[:, columns.regions[wanted] + 2 : columns.regions[wanted] + 4] = images.sizes
+    setup = Setup(columns=columns, batch_size=len(table), device=torch.device("cpu"), num_threads=1, decoder=Decoder())
+    causes = {number: cause for number, (_, cause) in undecodable(setup, table, {wanted: encoded}).items()}
+    for number, image in enumerate(encoded):
+        if number not in causes and is_jpeg(image) and (cause := jpeg_damage(image)):
+            causes[number] = f"the JPEG is damaged, and decodes wrongly ({cause})"
+    return causes

@@ -111,7 +111,15 @@ def test_check_lists_every_bad_sample_and_damaged_shard(cli, tmp_path, workers):
 def test_every_demo_set_passes_check_and_previews(cli, demo, name):
     status, output = cli("check", *overrides_for(demo(name)), "json=-", "loader.num_workers=0")
     assert (status, json.loads(output)["ok"], json.loads(output)["sources"][0]["samples"]) == (0, True, 32)
-    assert cli("preview", *overrides_for(demo(name)), "loader.batch_size=2", "out=deep/batch.png")[0] == 0
+    assert (
+        cli(
+            "preview",
+            *overrides_for(demo(name)),
+            f"loader.batch_size={max(2, demo(name).recipe().group_size)}",
+            "out=deep/batch.png",
+        )[0]
+        == 0
+    )
     assert len(Image.open("deep/batch.png").getcolors(2**24)) > 50
 
 

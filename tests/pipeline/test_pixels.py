@@ -4,26 +4,20 @@ import ctypes
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from torchvision.transforms.v2 import functional as vision
 
 import daliload
-from daliload import Color, Crops, Decoder, View
+from daliload import Color, Crops, View
 from daliload.base.config import names_in
 from daliload.pipeline.validation import gpu_operators
 from daliload.pixels.views import Input
 from daliload.tools.selftest.presets import compare_array_function, compare_preset
 from tests.builders import levels, load, photo, read, write_samples
+from tests.pipeline.back_ends import BACK_ENDS, Given, pillow
 
-BACK_ENDS = pytest.mark.parametrize(
-    "options",
-    [
-        pytest.param({}, id="fused"),
-        pytest.param({"decoder": Decoder(cpu_resize="dali")}, id="dali"),
-        pytest.param({"device": "cuda"}, id="gpu", marks=pytest.mark.gpu),
-    ],
-)
 M_PERTURB = -6
 IMAGES = [photo(n, 150, 110) for n in range(6)]
 # Shrinking, enlarging, one pixel, and reaching over each border or lying wholly outside.
@@ -31,19 +25,6 @@ BOXES = np.array(
     [(0, 0, 110, 150), (17, 31, 20, 27), (5, 5, 1, 1), (-20, -30, 170, 200), (60, 100, 90, 90), (200, 0, 9, 9)]
 )
 FLIPS = np.arange(6) % 2 == 1
-
-
-class Given(daliload.Recipe):
-    fields = {"image": daliload.Field.image()}
-
-    def __init__(self, **views):
-        self.views, self._crops = (
-            {name: view for name, (view, _) in views.items()},
-            {name: crops for name, (_, crops) in views.items()},
-        )
-
-    def plan(self, samples, random):
-        return dict(self._crops)
 
 
 @pytest.fixture(autouse=True)
@@ -65,14 +46,8 @@ def render(tmp_path_factory):
     return run
 
 
-def pillow(image, box, flip, size, resampling):
-    top, left, height, width = box
-    resized = np.asarray(image.crop((left, top, left + width, top + height)).resize(size[::-1], resampling), float)
-    return resized[:, ::-1] if flip else resized
-
-
 @BACK_ENDS
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
 def test_crop_resize_and_flip_are_pillows(render, options, interpolation):
     views = {"a": (View(size=(37, 50), interpolation=interpolation), Crops(BOXES, flip=FLIPS))}
     found = render(options, **views, b=(View(size=16, interpolation=interpolation), Crops(BOXES[::-1])))
@@ -155,15 +130,27 @@ def test_an_undeclared_colour_step_is_an_error(render):
         render({}, a=(View(color=("gray",)), Crops(BOXES, color=Color(blur=1.0))))
 
 
-def test_the_center_crop_is_torchvisions_evaluation_crop(tmp_path):
-    image = photo(0, 512, 384).resize((640, 512))
-    found = read(
-        write_samples(tmp_path / "a.tar", [{"png": image, "cls": 0}]),
-        daliload.preset("classification", crop="center", dtype="uint8"),
-    )
-    assert (
-        found["image"][0].float() - vision.pil_to_tensor(vision.center_crop(vision.resize(image, 256), 224))
-    ).abs().mean() < 0.5
+@BACK_ENDS
+@pytest.mark.parametrize("fraction", [0.875, 0.95, 1.0])
+def test_the_evaluation_crop_is_timms(options, fraction):
+    images = [photo(n, *size) for n, size in enumerate([(500, 375), (333, 500), (91, 70), (301, 301), (1000, 130)])]
+    recipe = daliload.preset("classification", crop="center", center_fraction=fraction, interpolation="bicubic")
+    transform = timm.data.create_transform(224, crop_pct=fraction, interpolation="bicubic")
+    found = read([(image, 0) for image in images], recipe, **options)["image"].cpu()
+    assert (found - torch.stack(list(map(transform, images)))).abs().mean((1, 2, 3)).max() * 0.229 * 255 < 0.4
+
+
+@BACK_ENDS
+def test_a_fractional_box_is_pillows_and_reads_around_it(render, options):
+    boxes = np.array([(0.5, 0.25, 100.1, 90.7), (17.3, 31.9, 20.2, 27.0), (60.0, 100.0, 50.0, 50.0)] * 2)
+    found = render(options, a=(View(size=(37, 50), interpolation="bicubic"), Crops(boxes, flip=FLIPS)))["a"]
+    for image, (top, left, height, width), flip, pixels in zip(IMAGES, boxes, FLIPS, found, strict=True):
+        expected = np.asarray(image.resize((50, 37), Image.BICUBIC, (left, top, left + width, top + height)), float)
+        assert abs(levels(pixels) - (expected[:, ::-1] if flip else expected)).mean() < 0.35
+
+
+def test_the_public_center_crop_keeps_its_integers():
+    assert daliload.center_crop(np.array([[375, 500]]), 0.875).tolist() == [[23, 86, 328, 328]]
 
 
 def test_random_crops_are_distributed_as_torchvisions():
@@ -187,7 +174,7 @@ def test_every_presets_gpu_graph_serialises_with_a_back_end_for_each_operator(de
     operators = gpu_operators(views)
     decoders = [device for operator, device in operators if operator.startswith("decoders")]
     assert decoders == ["mixed"] * len({view.field for view in views.values()})
-    assert [device for operator, device in operators if operator == "Resize"] == ["gpu"] * len(views)
+    assert {operator for operator, device in operators if device == "cpu"} <= {"ExternalSource", "_conditional__Split"}
     assert not [
         operator
         for operator, _ in operators

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from daliload import Crops, Decoder, View
 from tests.builders import encoded, levels, photo, read, small, write_samples
-from tests.pipeline.test_pixels import Given, pillow
+from tests.pipeline.back_ends import Given, pillow
 
 LARGE = photo(0, 700, 450).resize((2101, 1347), Image.BICUBIC)
 # For either orientation: up to the borders, inside, and over the borders.

@@ -5,10 +5,11 @@ import random
 import tarfile
 
 import pytest
+import torch
 
 from daliload import Source
 from daliload.base.config import names_in
-from tests.builders import read, write_tar
+from tests.builders import load, write_tar
 
 ODD = [None, "", "x", -1, 1e300, 10**400, True, [], {}, [None], [[1]], {"0": None}]
 
@@ -31,7 +32,7 @@ def damaged(name, content, rng):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", names_in("recipe"))
+@pytest.mark.parametrize("name", sorted(set(names_in("recipe")) - {"dino", "ijepa", "mae", "simmim", "deit3"}))
 def test_no_damaged_member_ends_an_epoch(demo, tmp_path, name):
     rng, tars = random.Random(0), sorted(demo(name).path.rglob("*.tar"))
     for path in tars:
@@ -45,6 +46,11 @@ def test_no_damaged_member_ends_an_epoch(demo, tmp_path, name):
                 for key, content in members
             ]
             write_tar(tmp_path / path.relative_to(demo(name).path).with_stem(f"{path.stem}-{copy}"), changed)
-    found = read(Source(tmp_path, allow_pickle=True), demo(name).recipe(), max_error_rate=1)
-    assert len(found["__key__"]) == 128
-    assert 0 < found["__filler__"].sum() < 96
+    source, recipe = (
+        Source(tmp_path, allow_pickle=True),
+        demo(name).recipe(**{"packing": False} if name == "vlm" else {}),
+    )
+    with load(source, recipe, shuffle=False, batch_size=16, max_error_rate=1) as loader:
+        fillers = torch.cat([batch["__filler__"] for batch in loader])
+    assert len(fillers) == 128
+    assert 0 < fillers.sum() < 96

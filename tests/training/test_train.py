@@ -41,7 +41,7 @@ def losses(output):
 def test_each_presets_model_learns_from_its_batches(cli, demo, name):
     steps = 80 if name == "bert_classification" else 14  # Its loss starts at chance, and stays there a while.
     quick = [
-        "loader.batch_size=4",
+        f"loader.batch_size={max(4, demo(name).recipe().group_size)}",
         "loader.num_workers=0",
         f"train.steps={steps}",
         f"train.log_every={steps // 2}",

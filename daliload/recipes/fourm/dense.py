@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from daliload.base.errors import check_count, check_flags
-from daliload.pixels.views import Color, Crops, View
+from daliload.pixels.color import Color
+from daliload.pixels.views import Crops, View
 from daliload.recipes.fields import Field
 from daliload.recipes.fourm.modality import Batch, Modality
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS
@@ -81,10 +82,12 @@ class Rgb(Dense):
     mean: float | Sequence[float] = 0.5
     std: float | Sequence[float] = 0.5
     color_jitter: bool = False
+    hsv_jitter: bool = False
 
     def view(self, shared: Mapping[str, Any]) -> View:
-        check_flags(color_jitter=self.color_jitter)
-        return self._view(shared, mean=self.mean, std=self.std, color=("jitter", "gray") if self.color_jitter else ())
+        check_flags(color_jitter=self.color_jitter, hsv_jitter=self.hsv_jitter)
+        steps = ("hsv_jitter" if self.hsv_jitter else "jitter", "gray")
+        return self._view(shared, mean=self.mean, std=self.std, color=steps if self.color_jitter else ())
 
     def _color(self, batch: Batch) -> Color | None:
         if not self.color_jitter:
@@ -100,6 +103,7 @@ class Rgb(Dense):
             saturation=1 + saturation,
             hue=hue,
             gray=draws[5] < _GRAY_CHANCE,
+            order=batch.random.permutation(f"{self.field} order", 4) if self.hsv_jitter else None,
         )
 
 

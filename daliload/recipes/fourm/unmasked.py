@@ -65,6 +65,7 @@ class FourMTokenizer(FourMPreset):
     modalities: str | Sequence[str] = PRESET
     size: int = PRESET
     color_jitter: bool = PRESET
+    hsv_jitter: bool = PRESET
     add_sizes: bool = PRESET
     tokenizer: Any = PRESET
 
@@ -72,7 +73,7 @@ class FourMTokenizer(FourMPreset):
         check_count("size", self.size)
         check_flags(add_sizes=self.add_sizes, color_jitter=self.color_jitter)
         changes = dict(self.modality_info or {})
-        changes["rgb"] = {"color_jitter": self.color_jitter, **changes.get("rgb", {})}
+        changes["rgb"] = {"color_jitter": self.color_jitter, "hsv_jitter": self.hsv_jitter, **changes.get("rgb", {})}
         modalities = make_modalities(_names(self.modalities), "fourm_tokenizer", changes, self.size)
         for modality in modalities:
             if modality.type not in (None, "img"):

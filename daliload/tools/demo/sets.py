@@ -13,7 +13,7 @@ from daliload.recipes.fourm.alphas import read_alphas
 from daliload.recipes.presets import preset, preset_settings
 from daliload.recipes.tokenizer import load_tokenizer
 from daliload.sources.source import Source
-from daliload.tools.demo import fourm, text
+from daliload.tools.demo import conversations, fourm, text
 from daliload.tools.demo.scenes import SHAPES, Scene
 
 
@@ -55,9 +55,9 @@ def make_demo(name: str, folder: Path, samples: int, workers: int | None = None)
     if not tokenizer.exists():
         text.train_tokenizer(tokenizer)
     members: dict[str, Callable[[int], dict[str, Any]]] = {
-        "classification": _labelled,
-        "image_text": _captioned,
-        "loca": _captioned,
+        **dict.fromkeys(("classification", "deit", "deit3", "naflex"), _labelled),
+        **dict.fromkeys(("image_text", "loca", "dino", "mae", "simmim", "ijepa"), _captioned),
+        "vlm": conversations.conversation,
         "fourm7": partial(_of_scene, fourm.seven),
         "fourm21": partial(_of_scene, fourm.twenty_one),
         "fourm_transfer": partial(_of_scene, fourm.seven),
@@ -74,6 +74,10 @@ def make_demo(name: str, folder: Path, samples: int, workers: int | None = None)
     }
     pack({split: range(samples)}, process, folder, num_workers=workers, **options)
     settings = {"tokenizer": str(tokenizer)} if preset_settings(name).get("tokenizer") else {}
+    if name == "vlm":
+        settings["processor"] = str(folder / "processor")
+        if not (folder / "processor").exists():
+            conversations.write_processor(tokenizer, folder / "processor")
     return DemoSet(name, folder / split, settings | _settings(name), name in ("fourm21", "fourm_tokenizer"))
 
 
@@ -88,5 +92,7 @@ def _settings(name: str) -> dict[str, Any]:
         "bert_pretraining": {"max_length": 48},
         "bert_classification": {"max_length": 32},
         "image_text": {"max_length": 24},
+        "naflex": {"max_patches": 100},
+        "vlm": {"max_length": 128},
     }
     return others.get(name, {})

@@ -4,15 +4,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 
 from daliload.base.arrays import leaves, nested
+from daliload.loader.gathering import map_tensors
 from daliload.recipes.bert import IGNORED, BertPretraining
+from daliload.recipes.dino import Dino
 from daliload.recipes.fourm import FourM, FourMTransfer
+from daliload.recipes.ijepa import IJepa
+from daliload.recipes.images import Classification
 from daliload.recipes.layoutlmv3 import SCALE, LayoutLMv3
 from daliload.recipes.loca import Loca
+from daliload.recipes.masked_images import Mae, SimMim
+from daliload.recipes.naflex import NaFlex
+from daliload.recipes.vlm import Vlm
 from daliload.tools.preview import fourm
+from daliload.tools.preview.conversations import LEGEND, conversation_cards
+from daliload.tools.preview.patches import dino_card, ijepa_card, masked_card, naflex_pictures
 from daliload.tools.preview.sheet import (
     BLUE,
     FAINT,
@@ -27,17 +35,40 @@ from daliload.tools.preview.sheet import (
     outline,
     picture,
     token_colors,
+    words,
 )
 
 Sample = dict[str, Any]
+_BY_ROW: dict[type, Any] = {Mae: masked_card, SimMim: masked_card, IJepa: ijepa_card, Dino: dino_card}
 
 
 def draw_batch(
     batch: Mapping[str, Any], recipe: Any, whole: Mapping[str, Any] | None = None, classes: Sequence[str] = ()
 ) -> Image.Image:
     """`batch` comes from a loader `with_info`. `whole` is the same batch from the `unmasked` recipe."""
+    batch, whole = _in_numpy(batch), _in_numpy(whole or batch)
+    legend: Words = []
+    if isinstance(recipe, Vlm):
+        cards, legend = conversation_cards(batch, recipe), LEGEND
+    elif draw := next((draw for kind, draw in _BY_ROW.items() if isinstance(recipe, kind)), None):
+        cards = [draw(batch, row, recipe) for row in range(len(batch["__key__"]))]
+    else:
+        cards, legend = _sample_cards(batch, whole, recipe, classes)
+    for card, key, filler in zip(cards, batch["__key__"], batch["__filler__"], strict=True):
+        key = key if isinstance(key, str) else ", ".join(key)
+        card.lines.insert(0, ("key", words(f"{key} (a stand-in)" if filler else key, FAINT)))
+    return lay_out(cards, legend)
+
+
+def _in_numpy(batch: Mapping[str, Any]) -> dict[str, Any]:
+    return map_tensors(lambda value: (value.float() if value.is_floating_point() else value).cpu().numpy(), batch)
+
+
+def _sample_cards(
+    batch: Mapping[str, Any], whole: Mapping[str, Any], recipe: Any, classes: Sequence[str]
+) -> tuple[list[Card], Words]:
     cards, legend = [], []
-    for sample, full in zip(_samples(batch), _samples(whole or batch), strict=True):
+    for sample, full in zip(_samples(batch), _samples(whole), strict=True):
         if isinstance(recipe, FourM | FourMTransfer):
             card, legend = fourm.fourm_card(sample, full, recipe), fourm.LEGEND
         elif isinstance(recipe, LayoutLMv3):
@@ -61,19 +92,18 @@ def draw_batch(
             )
         else:
             card = _plain(sample, recipe, classes)
-        key = f"{sample['__key__']} (a stand-in)" if sample["__filler__"] else sample["__key__"]
-        card.lines.insert(0, ("key", [(key, FAINT)]))
         cards.append(card)
-    return lay_out(cards, legend)
+    return cards, legend
 
 
 def _samples(batch: Mapping[str, Any]) -> list[Sample]:
+    """Without the values that have no row for each sample."""
     count, columns = len(batch["__key__"]), {}
     for path, value in leaves(batch):
-        if isinstance(value, torch.Tensor):
-            value = (value.float() if value.is_floating_point() else value).cpu().numpy()
-            value = value if len(value) == count else value.reshape(count, *value.shape[2:])  # LOCA's device axis
-        columns[path] = value
+        if (isinstance(value, list) or np.ndim(value)) and len(value) == count:
+            columns[path] = value
+        elif isinstance(value, np.ndarray) and value.ndim > 1 and value.shape[0] * value.shape[1] == count:
+            columns[path] = value.reshape(count, *value.shape[2:])  # LOCA's device axis
     return [nested({path: column[row] for path, column in columns.items()}) for row in range(count)]
 
 
@@ -82,7 +112,14 @@ def _plain(sample: Sample, recipe: Any, classes: Sequence[str]) -> Card:
     card = Card()
     for path, value in leaves(sample):
         name = "/".join(path)
-        if name in recipe.views:
+        if isinstance(recipe, NaFlex) and name.startswith(("pixel_", "patch", "spatial_")):
+            card.pictures = naflex_pictures(sample, recipe)
+        elif name in recipe.views and recipe.views[name].pieces:
+            card.say(name, f"pieces {list(value.shape)}")
+        elif name == "target" and isinstance(recipe, Classification):
+            likely = np.argsort(-value)[:2].tolist()
+            card.say(name, ", ".join(f"{label}: {value[label]:.2f}" for label in likely if value[label] > value.min()))
+        elif name in recipe.views:
             card.pictures.append((name, picture(value, recipe.views[name])))
         elif name == "input_ids" and "attention_mask" in sample and hasattr(recipe, "text_tokenizer"):
             card.say("text", recipe.text_tokenizer.decode(value[sample["attention_mask"] > 0].tolist(), False))

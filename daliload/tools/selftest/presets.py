@@ -11,6 +11,8 @@ from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.tensors import apply_array_function
 from daliload.pipeline.validation import gpu_operators
 from daliload.pixels.views import View
+from daliload.recipes.base import Recipe
+from daliload.recipes.dino import Dino
 from daliload.recipes.fourm.dense import standardize_depth
 from daliload.tools.demo import DemoSet
 
@@ -27,14 +29,22 @@ def compare_preset(demo: DemoSet, device: str) -> float:
     for place, resize in (("cpu", "fused"), (device, "dali")):
         decoder = Decoder(cpu_resize=resize)
         with Loader(
-            demo.source(), recipe, batch_size=8, device=place, num_workers=0, decoder=decoder, rank=0, world_size=1
+            demo.source(),
+            recipe,
+            batch_size=8,
+            device=place,
+            num_workers=0,
+            decoder=decoder,
+            rank=0,
+            world_size=1,
+            drop_last=False,
         ) as loader:
             batches.append({"/".join(path): value for path, value in leaves(next(iter(loader)))})
     gpu_operators(recipe.views)
     worst, tolerance = 0.0, CPU_TOLERANCE if device == "cpu" else GPU_TOLERANCE
     for key, expected in batches[0].items():
         found = batches[1][key]
-        if isinstance(expected, list):
+        if not isinstance(expected, torch.Tensor):
             same = expected == found
         elif (found.device.type, found.dtype, found.shape) != (
             torch.device(device).type,
@@ -42,14 +52,24 @@ def compare_preset(demo: DemoSet, device: str) -> float:
             expected.shape,
         ):
             same = False
-        elif key in recipe.views:
-            worst = max(worst, _levels(expected, found.cpu(), recipe.views[key]))
+        elif view := _view_of(recipe, key):
+            worst = max(worst, _levels(expected, found.cpu(), view))
             same = worst <= tolerance and bool(found.isfinite().all())
         else:
-            same = torch.equal(expected, found.cpu())
+            # A GPU may round what a recipe's `finish` computes otherwise.
+            same = (
+                torch.allclose(expected, found.cpu(), atol=1e-6)
+                if found.is_floating_point()
+                else torch.equal(expected, found.cpu())
+            )
         if not same:
             raise RuntimeError(f"{key} differs between the CPU and DALI's operators on {device} ({worst:.2f} levels).")
     return worst
+
+
+def _view_of(recipe: Recipe, key: str) -> View | None:
+    """DINO's `finish` joins its views, which are normalised alike."""
+    return recipe.views.get("global/0" if isinstance(recipe, Dino) and key.endswith("_crops") else key)
 
 
 def _levels(expected: Any, found: Any, view: View) -> float:

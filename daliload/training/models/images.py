@@ -18,6 +18,21 @@ def as_float(pixels: torch.Tensor) -> torch.Tensor:
     return pixels / 127.5 - 1 if pixels.dtype == torch.uint8 else pixels.float()
 
 
+def class_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+    labels = batch["label"]
+    if not labels.is_cuda and not 0 <= labels.min() <= labels.max() < logits.shape[1]:
+        raise ValueError(f"The labels reach from {labels.min()} to {labels.max()}. Set model.classes above them all.")
+    if "target" in batch and batch["target"].shape != logits.shape:
+        raise ValueError("Give model.classes the value of recipe.num_classes.")
+    return functional.cross_entropy(logits, batch.get("target", labels))
+
+
+def contrastive_loss(images: torch.Tensor, texts: torch.Tensor) -> torch.Tensor:
+    logits = 10 * functional.normalize(images) @ functional.normalize(texts).T
+    own = torch.arange(len(logits), device=logits.device)
+    return (functional.cross_entropy(logits, own) + functional.cross_entropy(logits.T, own)) / 2
+
+
 class PatchEncoder(nn.Sequential):
     """[B,C,H,W] to a feature map [B,width,H/16,W/16]."""
 
@@ -39,12 +54,7 @@ class Classifier(nn.Module):
         self.encoder, self.head = PatchEncoder(width), nn.Linear(width, classes)
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        labels = batch["label"]
-        if not labels.is_cuda and not 0 <= labels.min() <= labels.max() < self.head.out_features:
-            raise ValueError(
-                f"The labels reach from {labels.min()} to {labels.max()}. Set model.classes above them all."
-            )
-        return functional.cross_entropy(self.head(self.encoder(as_float(batch["image"])).amax((2, 3))), labels)
+        return class_loss(self.head(self.encoder(as_float(batch["image"])).amax((2, 3))), batch)
 
 
 class Contrastive(nn.Module):
@@ -58,9 +68,7 @@ class Contrastive(nn.Module):
     def forward(self, batch: Batch) -> torch.Tensor:
         images = self.projection(self.encoder(as_float(batch["image"])).mean((2, 3)))
         texts = (self.words(batch["input_ids"]) * batch["attention_mask"][..., None]).sum(1)
-        logits = 10 * functional.normalize(images) @ functional.normalize(texts).T
-        own = torch.arange(len(logits), device=logits.device)
-        return (functional.cross_entropy(logits, own) + functional.cross_entropy(logits.T, own)) / 2
+        return contrastive_loss(images, texts)
 
 
 class Autoencoder(nn.Module):

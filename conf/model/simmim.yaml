@@ -1,0 +1,2 @@
+_target_: daliload.training.models.self_supervised.MaskedAutoencoder
+width: 32

@@ -1,0 +1,2 @@
+_target_: daliload.training.models.sequences.Chatter
+width: 32

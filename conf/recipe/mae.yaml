@@ -1,0 +1,14 @@
+_target_: daliload.recipes.masked_images.Mae
+patch_size: 16
+size: 224
+crop: random # center, or none for the whole image
+scale: [0.2, 1.0]
+ratio: [0.75, 1.3333333333333333]
+flip: 0.5
+center_fraction: 0.875
+interpolation: bicubic
+mean: [0.485, 0.456, 0.406]
+std: [0.229, 0.224, 0.225]
+dtype: float32 # float16, bfloat16, or uint8, which is not normalised
+channels_last: false
+exif_transpose: false

@@ -1,0 +1,79 @@
+"""Checks a recipe's `Crops`, and writes them into the parameter table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from daliload.base.arrays import Array
+from daliload.pixels.color import COLOR_STEPS, color_values
+from daliload.pixels.table import BOX, FLIP, LENGTH, SIZE, SKIP, WINDOW, Columns
+from daliload.pixels.views import FILTER_RADII, Crops, View
+
+_SLACK = 1e-4  # pixels by which rounding may take a box over its image's edge
+
+
+def check_crops(crops: Crops, view: View, images: int, *, several: bool) -> None:
+    """Also makes arrays of its geometry. `several`: whether the field's `images` are any number for each sample."""
+    if not view.pieces and (several or crops.image is not None or crops.size is not None):
+        raise ValueError("only a view with `pieces` can show several images of a sample, or take `image` and `size`")
+    if crops.image is not None:
+        crops.image = np.asarray(crops.image)
+        if crops.image.ndim != 1 or crops.image.dtype.kind not in "iu" or not np.isin(crops.image, range(images)).all():
+            raise ValueError(f"`image` must be an integer array [crops], of numbers below the field's {images} images")
+    crops.box, count = np.asarray(crops.box), images if crops.image is None else len(crops.image)
+    if crops.box.shape != (count, 4) or crops.box.dtype.kind not in "iuf" or not np.isfinite(crops.box).all():
+        raise ValueError(f"the box must be an array of numbers [{count}, 4], not {list(crops.box.shape)}")
+    shown = np.broadcast_to(np.asarray(crops.present, bool), count)
+    if (shown & (crops.box[:, 2:].min(axis=1) < _SLACK)).any():
+        raise ValueError("a box is empty")
+    if len(crops.steps) > len(view.steps):
+        raise ValueError(f"`steps` has {len(crops.steps)} entries, and the view has {len(view.steps)} steps")
+    if crops.hidden is not None and np.shape(crops.hidden) != (count, view.grid, view.grid):
+        raise ValueError(f"`hidden` must be [batch, grid, grid], and the view's grid is {view.grid}")
+    if view.pieces:
+        sizes, unit = np.asarray(view.shape if crops.size is None else crops.size), view.pieces.side * view.pieces.merge
+        if sizes.dtype.kind not in "iu" or sizes.shape not in ((2,), (count, 2)):
+            raise ValueError(f"`size` must be an integer array [{count}, 2]")
+        crops.size = np.where(shown[:, None], sizes, unit)
+        if (crops.size % unit).any() or (crops.size < 1).any():
+            raise ValueError(f"each side of `size` must be a multiple of {unit}, the side of the view's pieces x merge")
+
+
+def window_of(crops: Crops, view: View, sizes: Array) -> Array:
+    """int [crops, 4]: the pixels that resizing may read, of images of these sizes and of the padding around them."""
+    if crops.box.dtype.kind != "f":
+        return crops.box.astype(np.int64, copy=False)
+    start, extent = crops.box[:, :2], crops.box[:, 2:]
+    reach = FILTER_RADII[view.interpolation] * np.maximum(
+        extent / (view.shape if crops.size is None else crops.size), 1
+    )
+    low = np.minimum(np.floor(start + _SLACK), np.floor(start - reach).clip(0))
+    high = np.maximum(np.ceil(start + extent - _SLACK), np.minimum(np.ceil(start + extent + reach), sizes))
+    return np.concatenate([low, np.maximum(high - low, 1)], axis=1).astype(np.int64)
+
+
+def write_crops(table: Array, columns: Columns, name: str, crops: Crops, window: Array, corner: Array) -> None:
+    """Into blank lines, one for each crop. `corner` is that of each decoded region."""
+    view, own = columns.views[name], table[:, columns.starts[name] :]
+    for start, box in ((WINDOW, window), (BOX, crops.box)):
+        own[:, start : start + 2], own[:, start + 2 : start + 4] = box[:, :2] - corner, box[:, 2:]
+        if not np.all(crops.present):
+            own[~np.broadcast_to(np.asarray(crops.present, bool), len(own)), start : start + 4] = 0, 0, 1, 1
+    own[:, FLIP] = np.asarray(crops.flip, bool)
+    if view.pieces and crops.size is not None:
+        own[:, SIZE : SIZE + 2], own[:, SKIP] = crops.size, 0
+        own[:, LENGTH] = (crops.size // view.pieces.side).prod(axis=1)
+    colors = color_values(crops.color, len(table), max(view.shape)) if crops.color else {}
+    if undeclared := [step for step in colors if step not in view.color]:
+        raise ValueError(f"The view {name!r} uses the colour step {undeclared[0]!r}. Add it to the view's `color`.")
+    chosen: list[Mapping[str, Any] | None] = []
+    for kind, steps in COLOR_STEPS.items():
+        if kind in view.color:
+            chosen += colors.get(kind, [None] * len(steps))
+    chosen += [*crops.steps, *[None] * (len(view.steps) - len(crops.steps))]
+    if crops.hidden is not None:
+        chosen.append({"hidden": np.asarray(crops.hidden, bool)})
+    for step, values in zip(columns.steps[name], chosen, strict=False):
+        if values:
+            step.write(table, values)

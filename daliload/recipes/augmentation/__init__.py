@@ -1,0 +1,1 @@
+"""Augmentations: each has some pixel steps, and draws their parameters."""
