@@ -26,6 +26,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--samples", type=int, default=1920, help="in the data sets")
     parser.add_argument("--tokenizer", help="4M's tokenizer.json; without it, the demo's")
     parser.add_argument("--fourm7", help="the bracket pattern of your own 4M-7 shards")
+    parser.add_argument("--processor", default=data.SMOLVLM, help="for vlm: the Hub name or folder of a SmolVLM")
     parser.add_argument("--data", type=Path, help="keeps the data sets for later runs; they take about 2 GB")
     parser.add_argument(
         "--out", type=Path, default=Path("results"), help="for results.json, results.md and results.png"
@@ -49,7 +50,9 @@ def make_bench(options: argparse.Namespace, root: Path, machine: dict) -> data.B
     photos = data.photos_in(options.photos or root / "photos")[: options.samples]
     (folder := root / digest(photos, options.samples)[:8]).mkdir(parents=True, exist_ok=True)
     tokenizer = options.tokenizer or str(folder / "tokenizer.json")
-    return data.Bench(folder, photos, options.samples, device, machine["cores"], tokenizer, options.fourm7)
+    return data.Bench(
+        folder, photos, options.samples, device, machine["cores"], tokenizer, options.fourm7, options.processor
+    )
 
 
 def run(options: argparse.Namespace, root: Path) -> int:

@@ -18,6 +18,7 @@ from daliload.tools.demo.scenes import Scene
 
 BATCH = 64
 SHARDS = 4
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _LARGE, _TILE = (4000, 3000), (1000, 750)
 
 
@@ -30,6 +31,7 @@ class Bench:
     cores: int
     tokenizer: str
     fourm7: str | None  # the user's own 4M-7 shards
+    processor: str = SMOLVLM
 
     def path(self, name: str) -> str:
         return str(self.folder / name)
@@ -70,6 +72,20 @@ def _photo(bench: Bench, number: int) -> Path:
 
 def _labelled(bench: Bench, number: int) -> dict[str, Any]:
     return {"jpg": _photo(bench, number), "cls": number % 1000, "txt": caption(number)}
+
+
+def messages(number: int) -> list[dict[str, Any]]:
+    """About one image: one to three exchanges, of about 100 words in all."""
+    rng, found = np.random.default_rng(number), []
+    for _ in range(rng.integers(1, 4)):
+        for role, count in (("user", rng.integers(5, 15)), ("assistant", rng.integers(1, 80))):
+            found.append({"role": role, "content": [{"type": "text", "text": " ".join(words(rng, count))}]})
+    found[0]["content"].insert(0, {"type": "image"})
+    return found
+
+
+def _conversation(bench: Bench, number: int) -> dict[str, Any]:
+    return {"jpg": _photo(bench, number), "json": {"messages": messages(number)}}
 
 
 def large_photo(bench: Bench, number: int) -> bytes:
@@ -169,6 +185,7 @@ def prepare(bench: Bench, name: str) -> None:
         return
     members, share = {
         "labelled": (_labelled, 1),
+        "conversations": (_conversation, 1),
         "large": (_large, 15),
         "fourm7": (partial(_fourm, fourm.seven), 1),
         "fourm21": (partial(_fourm, fourm.twenty_one), 4),

@@ -62,7 +62,7 @@ def parameter_milliseconds() -> tuple[int, int, float]:
         define(Columns(views), parameters, daliload.Decoder(), gpu=True)
     table = Columns(views).blank(_BATCH)
     with Pipeline(_BATCH, 1, None, prefetch_queue_depth=1) as pipeline:
-        inputs = [fn.external_source(name=name, no_copy=True) for name in parameters.values(table)]
+        inputs = [fn.external_source(name=name) for name in parameters.values(table)]
         pipeline.set_outputs(*inputs)
     pipeline.build()
     times = []

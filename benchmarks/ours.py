@@ -5,6 +5,7 @@ from typing import Any
 
 import daliload
 from benchmarks.data import BATCH, Bench
+from benchmarks.peers.processors import smolvlm
 from daliload.order.blend import Blend
 from daliload.order.passes import Passes
 from daliload.order.schedule import Schedule, Step
@@ -53,6 +54,13 @@ def preset(
         else bench.path(data)
     )
     return _sizes(_loader(bench, source, daliload.preset(name, **overrides), **options or {}))
+
+
+def conversations(bench: Bench, tiles: bool) -> Iterator[int]:
+    """With about as many conversations in a batch as the peer has."""
+    recipe = daliload.preset("vlm", processor=smolvlm(bench, tiles), max_length=4096 if tiles else 1024)
+    loader = _loader(bench, bench.path("conversations"), recipe, batch_size=1, with_info=True)
+    return (len(batch["__key__"][0]) for batch in loader)
 
 
 def _fourm_loader(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks import ours
 from benchmarks.data import Bench
-from benchmarks.peers import fourm, images, text
+from benchmarks.peers import augmenting, fourm, images, processors, text
 from daliload import Decoder
 
 
@@ -56,6 +56,17 @@ def _fourm(name: str, without: tuple[str, ...] = ()) -> list[Contender]:
     return [Contender("daliload", partial(ours.fourm, name=name, without=without)), original]
 
 
+def _conversations(tiles: bool) -> Work:
+    imports = ("transformers.models.auto.processing_auto", "transformers.models.idefics3.processing_idefics3", *_VISION)
+    return Work(
+        "conversations",
+        [
+            Contender("daliload", partial(ours.conversations, tiles=tiles), imports),
+            Contender("SmolVLM's processor", partial(processors.conversations, tiles=tiles), imports),
+        ],
+    )
+
+
 WORKS = {
     "classification": Work(
         "labelled",
@@ -91,6 +102,38 @@ WORKS = {
             _floor("labelled"),
         ],
     ),
+    "deit": Work(
+        "labelled",
+        [
+            _preset("deit", "labelled"),
+            Contender("timm", augmenting.timm_deit, ("timm.data", *_VISION)),
+            Contender("DALI's own RandAugment", augmenting.dali_rand_augment),
+        ],
+    ),
+    "dino": Work(
+        "labelled",
+        [
+            _preset("dino", "labelled"),
+            Contender("torchvision v2, on Pillow", partial(augmenting.dino, pillow=True), _VISION),
+            Contender("torchvision v2, on tensors", partial(augmenting.dino, pillow=False), _VISION),
+        ],
+    ),
+    "mae": Work("labelled", [_preset("mae", "labelled"), Contender("torchvision v2", augmenting.mae, _VISION)]),
+    "simmim": Work("labelled", [_preset("simmim", "labelled")]),
+    "ijepa": Work("labelled", [_preset("ijepa", "labelled")]),
+    "naflex": Work(
+        "labelled",
+        [
+            _preset("naflex", "labelled", crop="none"),
+            Contender(
+                "SigLIP 2's processor",
+                processors.siglip2,
+                ("transformers.models.siglip2.image_processing_siglip2", *_VISION),
+            ),
+        ],
+    ),
+    "vlm": _conversations(tiles=True),
+    "vlm without tiles": _conversations(tiles=False),
     "fourm7": Work(
         "fourm7",
         [

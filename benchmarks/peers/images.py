@@ -16,7 +16,7 @@ from benchmarks.data import BATCH, Bench
 from benchmarks.peers.loading import MEAN, STD, normalised, on_device, shuffled_tars, through_workers
 from daliload.tools.measure import endless
 
-_DALI_CROP = {"random_area": [0.08, 1], "random_aspect_ratio": [3 / 4, 4 / 3], "adjust_orientation": False}
+DALI_CROP = {"random_area": [0.08, 1], "random_aspect_ratio": [3 / 4, 4 / 3], "adjust_orientation": False}
 
 
 def _crop_and_flip(size: int = 224, scale: tuple[float, float] = (0.08, 1)) -> Any:
@@ -25,7 +25,7 @@ def _crop_and_flip(size: int = 224, scale: tuple[float, float] = (0.08, 1)) -> A
     return v2.Compose([v2.RandomResizedCrop(size, scale), v2.RandomHorizontalFlip()])
 
 
-def _decoded(content: bytes) -> torch.Tensor:
+def decoded(content: bytes) -> torch.Tensor:
     from torchvision.io import decode_image
 
     return decode_image(torch.frombuffer(bytearray(content), dtype=torch.uint8), "RGB")
@@ -51,7 +51,7 @@ def torchvision(bench: Bench, data: str = "labelled", captions: bool = False) ->
         tokenizer.enable_truncation(77)
         tokenizer.enable_padding(length=77)
         label = lambda sample: torch.tensor(tokenizer.encode(sample["txt"].decode()).ids)  # noqa: E731
-    samples = shuffled_tars(bench.tars(data)).map(lambda sample: (transform(_decoded(sample["jpg"])), label(sample)))
+    samples = shuffled_tars(bench.tars(data)).map(lambda sample: (transform(decoded(sample["jpg"])), label(sample)))
     return through_workers(bench, samples, lambda batch: normalised(batch[0]))
 
 
@@ -61,34 +61,36 @@ def multi_crop(bench: Bench) -> Iterator[int]:
 
     color = v2.Compose([v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8), v2.RandomGrayscale(0.2)])
     crops = [_crop_and_flip(224, (0.3, 1))] * 2 + [_crop_and_flip(96, (0.05, 0.3))] * 9
-    images = shuffled_tars(bench.tars("labelled")).map(lambda sample: _decoded(sample["jpg"]))
+    images = shuffled_tars(bench.tars("labelled")).map(lambda sample: decoded(sample["jpg"]))
     views = images.map(lambda image: [color(crop(image)) for crop in crops])
     return through_workers(bench, views, lambda batch: list(map(normalised, batch)))
 
 
-def _dali(bench: Bench, data: str, graph: Callable[[Any, Any, str], Any]) -> Iterator[int]:
+def through_dali(bench: Bench, data: str, graph: Callable[[Any, Any, str], Any], **options: Any) -> Iterator[int]:
     """`graph(fn, encoded images, the decoder's device)` gives the output."""
-    from nvidia.dali import Pipeline, fn
+    from nvidia.dali import fn, pipeline_def
     from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-    gpu = bench.device != "cpu"
-    with Pipeline(BATCH, bench.cores, 0 if gpu else None) as pipeline:
-        encoded = fn.readers.webdataset(
-            paths=bench.tars(data), ext=["jpg;0.png"], random_shuffle=True, initial_fill=200
-        )
-        pipeline.set_outputs(graph(fn, encoded, "mixed" if gpu else "cpu"))
-    return (BATCH for _ in DALIGenericIterator(pipeline, ["image"]))
+    gpu, tars = bench.device != "cpu", bench.tars(data)
+    device = "mixed" if gpu else "cpu"
+
+    @pipeline_def(batch_size=BATCH, num_threads=bench.cores, device_id=0 if gpu else None, **options)
+    def pipeline() -> Any:
+        encoded = fn.readers.webdataset(paths=tars, ext=["jpg;0.png"], random_shuffle=True, initial_fill=200)
+        return graph(fn, encoded, device)
+
+    return (BATCH for _ in DALIGenericIterator(pipeline(), ["image"]))
 
 
 def dali(bench: Bench) -> Iterator[int]:
     """NVIDIA's own ImageNet pipeline."""
 
     def graph(fn: Any, encoded: Any, device: str) -> Any:
-        images = fn.resize(fn.decoders.image_random_crop(encoded, device=device, **_DALI_CROP), size=[224, 224])
+        images = fn.resize(fn.decoders.image_random_crop(encoded, device=device, **DALI_CROP), size=[224, 224])
         mean, std = ([255 * value for value in values] for values in (MEAN, STD))
         return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=fn.random.coin_flip())
 
-    return _dali(bench, "labelled", graph)
+    return through_dali(bench, "labelled", graph)
 
 
 def bare_decoding(bench: Bench, data: str, cropped: bool) -> Iterator[int]:
@@ -96,10 +98,10 @@ def bare_decoding(bench: Bench, data: str, cropped: bool) -> Iterator[int]:
 
     def graph(fn: Any, encoded: Any, device: str) -> Any:
         if cropped and device == "cpu":
-            return fn.decoders.image_random_crop(encoded, **_DALI_CROP)[0, 0]
+            return fn.decoders.image_random_crop(encoded, **DALI_CROP)[0, 0]
         return fn.decoders.image(encoded, device=device, adjust_orientation=False)[0, 0]
 
-    return _dali(bench, data, graph)
+    return through_dali(bench, data, graph)
 
 
 def turbo_loader(bench: Bench, tar: str, batch_size: int = BATCH, **options: Any) -> Any:
@@ -174,7 +176,7 @@ def energon(bench: Bench) -> Iterator[int]:
     @e.stateless
     def cook(sample: dict[str, Any]) -> Any:
         return e.ImageClassificationSample(
-            **e.basic_sample_keys(sample), image=transform(_decoded(sample["jpg"])), label=int(sample["cls"])
+            **e.basic_sample_keys(sample), image=transform(decoded(sample["jpg"])), label=int(sample["cls"])
         )
 
     class Encoder(e.DefaultTaskEncoder):

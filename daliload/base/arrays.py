@@ -5,9 +5,10 @@ from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeVar, cast
 
-import numba
 import numpy as np
 import numpy.typing as npt
+
+from daliload.base.compiler import numba
 
 Array = npt.NDArray[Any]
 Address = tuple[str, ...]

@@ -49,11 +49,13 @@ def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False, 
     if not isinstance(recipe, Recipe):
         hint = f"daliload.preset({recipe!r})" if isinstance(recipe, str) else "daliload.preset(NAME)"
         raise ValueError(f"recipe must be a daliload.Recipe, such as {hint}, not {recipe!r}.")
+    surveyor = SourceSurveyor(source)
     if isinstance(recipe, Adaptive):
-        recipe = recipe.adapted(SourceSurveyor(source))
+        recipe = recipe.adapted(surveyor)
     _check_recipe(recipe)
     shown = {view.field for view in recipe.views.values()}
     dataset = open_dataset(source, recipe.fields, CONVENTIONS, strict=strict, shown=shown)
+    dataset.renumbered |= surveyor.renumbered
     dataset.count(scan_all=scan_all)
     if dataset.seen_notes() or not dataset.remote:
         examine(dataset)

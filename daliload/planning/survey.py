@@ -19,6 +19,7 @@ from daliload.sources.source import Source
 class SourceSurveyor:
     def __init__(self, source: Source) -> None:
         self._source = source
+        self.renumbered = False  # whether another split has moved the numbers of the classes
 
     def survey(self) -> Survey:
         dataset = open_dataset(self._source, {}, CONVENTIONS, strict=False)
@@ -39,7 +40,10 @@ class SourceSurveyor:
         if self._source.classes:
             return list(self._source.classes)
         dataset = _open(self._source, field)
-        return numbered(dataset, _names(dataset), lambda source: _names(_open(source, field)))
+        own = sorted(_names(dataset))
+        classes = numbered(dataset, own, lambda source: _names(_open(source, field)))
+        self.renumbered = classes[: len(own)] != own
+        return classes
 
     def _first_values(self, name: str) -> list[Any]:
         dataset = _open(self._source, Field(name, required=False))

@@ -202,11 +202,6 @@ class Samples:
             stored_only.pop(field, None)
         return Crops(np.column_stack([np.zeros_like(sizes), sizes]))
 
-    def all_images(self, field: str, *, exif_transpose: bool = False) -> tuple[Images, Array]:
-        """The images that `all_sizes` describes, checked and ready for the decoder; and its `bounds`."""
-        inspect = partial(inspect_images, indices=False, upright=exif_transpose, max_pixels=self._source.max_pixels)
-        return self._all(field, inspect, for_sizes=False)
-
     def records(self, field: str) -> list[Any]:
         """Parsed JSON, from a column or a member. Of an object such as KEY.json, the value under the field's name."""
 

@@ -148,3 +148,10 @@ def test_fifty_alternating_epochs_leave_memory_files_and_threads_flat(demo):
     assert later_memory - memory < 100 * 2**20  # These epochs hand out 1.3 GiB.
     assert later_files <= files + 4  # A read may be under way.
     assert later_threads <= threads + 2
+
+
+def test_a_script_may_replace_print_before_it_uses_the_loader():
+    script = (
+        "import builtins, functools; builtins.print = functools.partial(print); from daliload import Source; print(1)"
+    )
+    assert run_python("-c", script) == "1\n"

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
-from numba import types
 
 from daliload.base.arrays import Array, Ragged, kernel
+from daliload.base.compiler import numba
 from daliload.base.errors import DataError
 
 
@@ -37,6 +37,7 @@ class Encoding(IntEnum):
 
 GZIPPED = 0x80
 IN_FILE = 0x40  # in an index: the cell holds the path of a file that is the member
+types = numba.types
 _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
 _open: Any = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
 _pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))

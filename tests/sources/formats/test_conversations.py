@@ -29,8 +29,6 @@ class Talks(daliload.Recipe):
 
     def plan(self, samples, random):
         sizes = samples.all_sizes("images", exif_transpose=self.upright)
-        images, bounds = samples.all_images("images", exif_transpose=self.upright)
-        assert (images.sizes.tolist(), bounds.tolist()) == (sizes.values.tolist(), sizes.bounds.tolist())
         assert list(map(len, samples.parts("images"))) == sizes.lengths.tolist()
         assert samples.has("images").tolist() == (sizes.lengths > 0).tolist()
         return {"sizes": [own.tolist() for own in sizes.rows()], "talk": samples.records("talk")}
