@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import repeat
 from pathlib import Path
@@ -74,6 +75,12 @@ class _Store(BaseHTTPRequestHandler):
         pass
 
 
+def _distinct(photos: list[bytes], number: int) -> bytes:
+    """A photo with a comment of its own, so that neither Parquet nor the loader can tell that it has met it before."""
+    content = photos[number % len(photos)]
+    return content[:2] + b"\xff\xfe\x00\x0c%010d" % number + content[2:]
+
+
 def tables(root: Path, photos: list[bytes], checkout: Path, megabytes: int) -> None:
     """The data is written in pieces, so that the benchmark itself takes little memory."""
     size, lines = megabytes * 10**6, "".join(f"{number % 7},{caption(number)}\n" for number in range(20_000))
@@ -81,11 +88,7 @@ def tables(root: Path, photos: list[bytes], checkout: Path, megabytes: int) -> N
         file.write("label,sentence\n")
         file.writelines(repeat(lines, size // len(lines) + 1))
 
-    def image(number: int) -> bytes:
-        """A comment keeps Parquet from storing each photo once, in a dictionary."""
-        content = photos[number % len(photos)]
-        return content[:2] + b"\xff\xfe\x00\x0c%010d" % number + content[2:]
-
+    image = partial(_distinct, photos)
     numbers = range(size * len(photos) // sum(map(len, photos)) + 1)
     schema = pyarrow.schema({"image": pyarrow.binary(), "label": pyarrow.int64()})
     with pyarrow.parquet.ParquetWriter(root / "large.parquet", schema) as writer:
@@ -108,10 +111,10 @@ def tables(root: Path, photos: list[bytes], checkout: Path, megabytes: int) -> N
 
 def undecodable(root: Path, photos: list[bytes], checkouts: dict[str, Path]) -> None:
     def example(number: int, rate: float) -> tuple[int, dict[str, Any]]:
-        content = photos[number % len(photos)]
+        content = _distinct(photos, number)
         if np.random.default_rng(number).random() < rate:
             table = content.rindex(b"\xff\xc4") + 5
-            content = content[:table] + b"\xff" * 16 + content[table + 16 :] + b"%d" % number
+            content = content[:table] + b"\xff" * 16 + content[table + 16 :]
         return number, {"jpg": content, "cls": 0}
 
     for name, rate in (("sound", 0), ("damaged", 0.01)):

@@ -17,6 +17,7 @@ from daliload.sources.content.soundness import fails_in_pillow, has_unusable_tab
 _Images = Mapping[Input, list[Array]]
 _FEW = 0.1  # the share of a batch that may be decoded twice
 _REMEMBERED = 1_000_000
+_START = 2048  # bytes, which with its size tell an image from others
 
 
 class Culprits:
@@ -27,17 +28,14 @@ class Culprits:
         self._setup = setup
         self._checksums: dict[int, set[int]] = {}  # of the images that have failed, by their size
         self._verdicts: dict[bytes, bool] = {}  # whether the decoder fails on a suspect
+        self._cleared: set[int] = set()  # the images that were no suspects
 
     def foreseen(self, table: Array, encoded: _Images) -> Failures:
         found: Failures = {}
         for wanted, images in encoded.items():
-            jpegs = list(map(is_jpeg, images))
-            few = jpegs.count(False) <= max(1, _FEW * len(images))
+            few = sum(not is_jpeg(image) for image in images) <= max(1, _FEW * len(images))
             for row, image in enumerate(images):
-                if jpegs[row]:
-                    suspect = has_unusable_tables(image)
-                else:
-                    suspect = has_wrong_checksum(image) or (few and fails_in_pillow(image))
+                suspect = self._is_suspect(image, may_decode=few)
                 known = len(image) in self._checksums and zlib.crc32(image.data) in self._checksums[len(image)]
                 if (suspect or known) and self._fails(table[row], wanted, image, anywhere=suspect):
                     found.setdefault(row, (wanted.field, CAUSE))
@@ -53,6 +51,18 @@ class Culprits:
             for row in (row for row, (field, _) in found.items() if field == wanted.field):
                 self._remember(images[row], self._name(table[row], wanted, images[row], anywhere=False), fails=True)
         return found
+
+    def _is_suspect(self, image: Array, *, may_decode: bool) -> bool:
+        """An image that is taken for a cleared one by mistake only fails the pipeline, and is found then."""
+        if (mark := hash((len(image), image[:_START].tobytes()))) in self._cleared:
+            return False
+        if is_jpeg(image):
+            suspect = has_unusable_tables(image)
+        else:
+            suspect = has_wrong_checksum(image) or (may_decode and fails_in_pillow(image))
+        if not suspect and len(self._cleared) < _REMEMBERED:
+            self._cleared.add(mark)
+        return suspect
 
     def _fails(self, parameters: Array, wanted: Input, image: Array, *, anywhere: bool) -> bool:
         name = self._name(parameters, wanted, image, anywhere=anywhere and is_jpeg(image))
