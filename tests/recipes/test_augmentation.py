@@ -89,7 +89,7 @@ def test_three_augment_is_exactly_one_of_pillows_operations(options):
             ImageOps.solarize(image),
             image.filter(ImageFilter.GaussianBlur(radius)),
         )
-        assert error(pixels, choices[kind]) < 0.4
+        assert error(pixels, choices[kind]) < 0.85  # Pillow rounds after each of six passes.
 
 
 @BACK_ENDS
