@@ -18,6 +18,7 @@ from daliload.recipes.augmentation.jitter import ColorJitter
 from daliload.recipes.crops import check_range, patch_grid, random_resized_crop
 from daliload.recipes.fields import Field
 from daliload.recipes.images import ImagePreset
+from daliload.recipes.joining import concatenated
 from daliload.recipes.presets import PRESET
 from daliload.recipes.samples import Samples
 
@@ -134,15 +135,13 @@ class Dino(ImagePreset):
         return np.stack(masks, axis=1)
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        import torch  # Only the training process has it.
-
         masks, counts = batch.pop("masks").transpose(0, 1).flatten(0, 1), batch.pop(_COUNTS)
         # The count is known on the host, so a GPU need not be waited for, as `nonzero` would.
-        indices = (~masks).flatten().to(torch.uint8).argsort(stable=True)[: sum(counts)]
+        indices = (~masks).flatten().byte().argsort(stable=True)[: sum(counts)]
         most = int((self.grid**2 * self._strata[1:]).astype(int).sum()) * (len(counts) // self.group_size)
         kinds = {kind: list(batch.pop(kind).values()) for kind in ("global", "local") if kind in batch}
         return {
-            **{f"collated_{kind}_crops": torch.cat(crops) for kind, crops in kinds.items()},
+            **{f"collated_{kind}_crops": concatenated(crops) for kind, crops in kinds.items()},
             "collated_masks": masks,
             "mask_indices_list": indices,
             "masks_weight": 1 / masks.sum(dim=1)[indices // masks.shape[1]],

@@ -37,42 +37,60 @@ class Convolve(PixelStep):
 
 @subkernel
 def _inside(i: int, size: int, reflect: bool) -> int:
+    if 0 <= i < size:
+        return i
     if not reflect:
         return min(max(i, 0), size - 1)
+    if -size < i < 2 * size - 1:
+        return -i if i < 0 else 2 * size - 2 - i
     period = max(2 * size - 2, 1)
     i = abs(i) % period
     return min(i, period - i)
 
 
 @subkernel
-def _add_pair(out: Array, first: Array, second: Array, weight: float) -> None:
-    for i in range(len(out)):
-        out[i] += weight * (first[i] + second[i])
+def _add_pairs(out: Array, to: int, source: Array, places: Array, weights: Array, first: int, count: int) -> None:
+    """Add four pairs of taps, from number `first` on, to `count` outputs. `places` [taps, 2] says where each starts."""
+    u = np.uint64  # Unsigned indices spare Numba the test for negative ones, which keeps it from using vectors.
+    a0, a1, a2, a3 = u(places[first, 0]), u(places[first + 1, 0]), u(places[first + 2, 0]), u(places[first + 3, 0])
+    b0, b1, b2, b3 = u(places[first, 1]), u(places[first + 1, 1]), u(places[first + 2, 1]), u(places[first + 3, 1])
+    w0, w1, w2, w3 = weights[first], weights[first + 1], weights[first + 2], weights[first + 3]
+    for x in range(u(count)):
+        near = w0 * (source[a0 + x] + source[b0 + x]) + w1 * (source[a1 + x] + source[b1 + x])
+        far = w2 * (source[a2 + x] + source[b2 + x]) + w3 * (source[a3 + x] + source[b3 + x])
+        out[u(to) + x] += near + far
+
+
+@subkernel
+def _scale(out: Array, to: int, source: Array, at: int, weight: float, count: int) -> None:
+    for x in range(np.uint64(count)):
+        out[np.uint64(to) + x] = weight * source[np.uint64(at) + x]
 
 
 @subkernel
 def convolve(planes: Array, weights: Array, reflect: bool) -> None:
-    height, width, radius = planes.shape[1], planes.shape[2], len(weights) - 1
-    paired = weights.copy()
-    paired[0] /= 2  # The centre is added twice.
-    # Rows with their borders lie end to end, so that each tap is one long loop.
-    span = width + 2 * radius
-    padded, across = np.empty(height * span + 2 * radius, np.float32), np.empty(height * span, np.float32)
+    height, width, radius = planes.shape[1], planes.shape[2], (len(weights) + 2) // 4 * 4
+    outer, flat = np.zeros(radius, np.float32), planes.reshape(planes.size)
+    for k in range(1, len(weights)):
+        outer[k - 1] = weights[k]
+    span, places = width + 2 * radius, np.empty((radius, 2), np.int64)
+    padded = np.empty(height * span, np.float32)
     for c in range(3):
-        padded[height * span :] = 0
         for y in range(height):
-            row, target = planes[c, y], padded[y * span + radius :]
-            for x in range(width):
-                target[x] = row[x]
+            start = y * span + radius
+            for k in range(radius):
+                places[k, 0] = (c * height + _inside(y - k - 1, height, reflect)) * width
+                places[k, 1] = (c * height + _inside(y + k + 1, height, reflect)) * width
+            _scale(padded, start, flat, (c * height + y) * width, weights[0], width)
+            for first in range(0, radius, 4):
+                _add_pairs(padded, start, flat, places, outer, first, width)
             for k in range(1, radius + 1):
-                padded[y * span + radius - k] = row[_inside(-k, width, reflect)]
-                target[width - 1 + k] = row[_inside(width - 1 + k, width, reflect)]
-        across[:] = 0
-        for k in range(radius + 1):
-            _add_pair(across, padded[radius - k :], padded[radius + k :], paired[k])
+                padded[start - k] = padded[start + _inside(-k, width, reflect)]
+                padded[start + width - 1 + k] = padded[start + _inside(width - 1 + k, width, reflect)]
         for y in range(height):
-            row = planes[c, y]
-            row[:] = 0
-            for k in range(radius + 1):
-                above, below = _inside(y - k, height, reflect) * span, _inside(y + k, height, reflect) * span
-                _add_pair(row, across[above:], across[below:], paired[k])
+            start = y * span + radius
+            for k in range(radius):
+                places[k, 0], places[k, 1] = start - k - 1, start + k + 1
+            _scale(flat, (c * height + y) * width, padded, start, weights[0], width)
+            for first in range(0, radius, 4):
+                _add_pairs(flat, (c * height + y) * width, padded, places, outer, first, width)
