@@ -5,16 +5,92 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged, kernel, subkernel
 
 _PROBES = 64  # rows that have room in the first limit and lack it in another, before the search gives up
+_PAIRS = 16  # that are tried as a row's last two items
+_FULL = 0.995
 
 
 def pack_rows(lengths: Array, capacity: Array) -> Ragged:
-    """Each row's items, ascending, and the rows by their first. `lengths` is int64 [items, limits]; each item fits."""
+    """Each row's items, ascending, and the rows by their first. `lengths` is int64 [items, limits]; each item fits.
+
+    Best-fit-decreasing, unless packing its emptier rows anew, or all of them, saves a row.
+    """
     order = (-lengths[:, 0]).argsort(kind="stable")
-    bins = np.empty(len(order), np.int64)
-    bins[order] = _best_fit(np.ascontiguousarray(lengths[order]), capacity)
+    lengths = np.ascontiguousarray(lengths[order])
+    best = first = _best_fit(lengths, capacity)
+    used = np.bincount(first, lengths[:, 0])
+    if len(used) > np.ceil(used.sum() / (_FULL * capacity[0])):
+        tries = (_repacked(lengths, capacity, first, loose) for loose in (used < _FULL * capacity[0], used >= 0))
+        best = min(first, *tries, key=lambda bins: np.count_nonzero(np.bincount(bins)))
+    bins = np.empty_like(best)
+    bins[order] = best
     _, firsts, rows = np.unique(bins, return_index=True, return_inverse=True)
     rows = firsts.argsort().argsort()[rows]
     return Ragged(rows.argsort(kind="stable"), np.append(0, np.bincount(rows).cumsum()))
+
+
+def _repacked(lengths: Array, capacity: Array, bins: Array, loose: Array) -> Array:
+    """`bins`, with new rows for the items of the `loose` ones. The lengths descend."""
+    items, bins = loose[bins].nonzero()[0][::-1], bins.copy()
+    rows = _most_items(lengths[items, 0], capacity[0])
+    bins[items] = len(bins) + rows
+    totals = np.column_stack([np.bincount(rows, own) for own in lengths[items].T])
+    items = items[(totals[rows] > capacity).any(axis=1)][::-1]  # That has minded the first limit alone.
+    bins[items] = 2 * len(bins) + _best_fit(lengths[items], capacity)
+    return bins
+
+
+@kernel
+def _most_items(lengths: Array, capacity: int) -> Array:
+    """Each row takes the shortest item, and as many more as it can hold, chosen so as to fill it. The lengths ascend.
+
+    This suits lengths that are much alike, where best fit leaves nearly an item's room in every row.
+    """
+    count = len(lengths)
+    # Items count from 1 here, between two that are never taken. A taken one points towards its next free neighbour.
+    sizes, bins = np.zeros(count + 2, np.int64), np.empty(count + 2, np.int64)
+    up, down, last = np.arange(count + 2), np.arange(count + 2), np.zeros(capacity + 1, np.int64)
+    sizes[count + 1] = capacity + 1
+    for item in range(1, count + 1):
+        sizes[item], last[lengths[item - 1]] = lengths[item - 1], item
+    for size in range(capacity):  # `last` is the last item of at most each size
+        last[size + 1] = max(last[size], last[size + 1])
+    row = 0
+    while _free(up, 1) <= count:
+        seats, room, item = 0, capacity, _free(up, 1)
+        while sizes[item] <= room:
+            seats, room, item = seats + 1, room - sizes[item], _free(up, item + 1)
+        room = capacity
+        for left in range(seats, 0, -1):
+            item = _free(up, 1) if left == seats else _free(down, last[room // left])
+            if left == 2 and seats > 2:
+                item = _first_of_pair(sizes, up, down, last, room, item)
+            bins[item], up[item], down[item] = row, item + 1, item - 1
+            room -= sizes[item]
+        row += 1
+    return bins[1:-1]
+
+
+@subkernel
+def _free(towards: Array, item: int) -> int:
+    while towards[item] != item:
+        towards[item] = towards[towards[item]]
+        item = towards[item]
+    return item
+
+
+@subkernel
+def _first_of_pair(sizes: Array, up: Array, down: Array, last: Array, room: int, best: int) -> int:
+    """The item that leaves the least room with its best partner. `best` is the longest of at most half the room."""
+    other = _free(down, last[room - sizes[best]])
+    most, item = sizes[best] + sizes[other], _free(up, last[room // 2] + 1)
+    for _ in range(_PAIRS):
+        if most == room or sizes[item] > room:
+            break
+        other = _free(down, last[room - sizes[item]])
+        if other and sizes[item] + sizes[other] > most:
+            best, most = item, sizes[item] + sizes[other]
+        item = _free(up, last[sizes[item]] + 1)
+    return best
 
 
 @kernel

@@ -1,10 +1,11 @@
 """Sequence packing: the selection that puts several of a shard's samples in each row."""
 
+import gc
 import inspect
 import logging
 from collections import Counter
-from collections.abc import Sized
-from contextlib import suppress
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from daliload.sources.storage.storage import digest
 
 _log = logging.getLogger("daliload")
 _CHUNK = 1024
+_UNLIMITED = 2**31
 _USED, _BAD, _TOO_LONG, _WARNED = "used", "bad", "too long", "warned: "
 _WELL_PACKED = 0.95
 _FEW_ROWS = 30  # in a shard, whose last one is then a noticeable loss
@@ -40,7 +42,7 @@ def packing_of(dataset: Dataset, recipe: Recipe, kept: Selection | None) -> Sele
     selection = Selection(dataset, settings, packer, "Packing", within=kept, in_parallel=not few)
     if selection.samples == selection.total(_BAD)[0]:
         raise DataError(
-            f"No sample of {dataset.label(0)} and the other shards can be packed into a row of {capacity.tolist()}. "
+            f"No sample of {dataset.label(0)} and the other shards can be packed into a row of {_shown(capacity)}. "
             + " ".join(f"One is {kind}: {found}." for kind in (_BAD, _TOO_LONG) if (found := selection.total(kind)[1]))
         )
     headline, *warnings = packing_report(selection, recipe)
@@ -57,9 +59,7 @@ def packing_report(selection: Selection, recipe: Recipe) -> list[str]:
     lines = [f"Packed {selection.samples:,} samples into {rows:,} rows, which are {fill:.1%} full."]
     count, example = selection.total(_TOO_LONG)
     if count:
-        lines.append(
-            f"Left out {count:,} samples that are longer than a row of {capacity.tolist()}, such as {example}."
-        )
+        lines.append(f"Left out {count:,} samples that are longer than a row of {_shown(capacity)}, such as {example}.")
     for name in sorted({name for own in selection.summaries for name in own.counts if name.startswith(_WARNED)}):
         lines.append("{:,} samples are like {}.".format(*selection.total(name)))
     shards = int(np.count_nonzero(selection.counts))
@@ -68,7 +68,16 @@ def packing_report(selection: Selection, recipe: Recipe) -> list[str]:
             f"The rows are only {fill:.0%} full. A row holds samples of one shard, and a shard has only "
             f"{rows / shards:.1f} rows. Write larger shards, as `daliload pack shard_size=` does."
         )
+    elif fill < _WELL_PACKED and rows >= _FEW_ROWS and rows < selection.samples:
+        lines.append(
+            f"The rows are only {fill:.0%} full, with {selection.samples / rows:.1f} samples each. "
+            f"Larger limits than {_shown(capacity)} would pack better."
+        )
     return lines
+
+
+def _shown(amounts: Array) -> str:
+    return f"[{', '.join('any' if amount >= _UNLIMITED else str(amount) for amount in amounts)}]"
 
 
 def _capacity(recipe: Recipe) -> Array:
@@ -90,6 +99,18 @@ def _lengths_key(recipe: Recipe) -> object:
                 compiled = vars(kind)["lengths"].__code__
                 code.append(repr((compiled.co_code, [c for c in compiled.co_consts if not inspect.iscode(c)])))
     return signature(recipe), code
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A chunk's parsed records live long enough to set off full collections, which find nothing."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class _Measured(NamedTuple):
@@ -120,6 +141,7 @@ class _Packer:
         rows = pack_rows(lengths[fits], self._capacity)
         return Table.of(Ragged(numbers[fits][rows.values], rows.bounds), stored, dict(counts), examples)
 
+    @_uncollected()
     def _measure(self, shard: int, numbers: Array) -> _Measured:
         found = _Measured(np.full((len(numbers), len(self._capacity)), -1), Counter(), {})
         sound = np.arange(len(numbers))

@@ -71,8 +71,10 @@ def all_keys(found):
     return sorted(int(key) for row in found for key in row)
 
 
-@given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 3)), max_size=60), st.integers(3, 200))
-def test_rows_are_those_of_best_fit_decreasing(items, most):
+@given(
+    st.lists(st.tuples(st.integers(0, 200) | st.integers(40, 60), st.integers(0, 3)), max_size=60), st.integers(3, 200)
+)
+def test_rows_hold_their_limits_and_are_no_more_than_best_fit_decreasings(items, most):
     lengths = np.array(items, np.int64).reshape(-1, 2)
     found = pack_rows(lengths, np.array([200, most])).rows()
     assert sorted(item for row in found for item in row) == list(range(len(items)))
@@ -82,7 +84,17 @@ def test_rows_are_those_of_best_fit_decreasing(items, most):
         for length in sorted(lengths[:, 0], reverse=True):
             best = min((room for room in rooms if room >= length), default=None)
             rooms.append((200 if best is None else rooms.pop(rooms.index(best))) - length)
-        assert sorted(200 - lengths[row, 0].sum() for row in found) == sorted(rooms)
+        assert len(found) <= len(rooms)
+
+
+@pytest.mark.parametrize(("capacity", "images", "fill"), [(4096, 9, 0.955), (8192, 99, 0.99), (8192, 11, 0.9)])
+def test_lengths_that_are_much_alike_fill_their_rows(capacity, images, fill):
+    """Best-fit-decreasing fills 90% and 96% without a limit on images."""
+    lengths = np.random.default_rng(0).integers((850, 1), (1301, 3), (5000, 2))
+    found = pack_rows(lengths, np.array([capacity, images]))
+    assert sorted(found.values) == list(range(5000))
+    assert all((lengths[row].sum(axis=0) <= (capacity, images)).all() for row in found.rows())
+    assert lengths[:, 0].sum() / (capacity * len(found.lengths)) > fill
 
 
 @pytest.mark.parametrize("lanes", [1, 2])
