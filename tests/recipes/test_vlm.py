@@ -131,6 +131,12 @@ def test_only_answers_and_their_end_tokens_carry_loss(family, end):
     assert (batch["labels"][batch["input_ids"] == 0] == -100).all()
 
 
+@pytest.mark.parametrize("answer", ["<think>\nHm.\n</think>\n\nA fox.", "\n\nA fox.\n", "<think></think>"])
+def test_an_answer_carries_loss_from_its_first_character(answer):
+    labels = tokens([exchange("What?", answer)], vlm("qwen2"), "labels")["a"]
+    assert processor("qwen2").tokenizer.decode([label for label in labels if label != -100]) == answer + "</s>"
+
+
 @pytest.mark.parametrize("family", ["smolvlm", "qwen2", "llava"])
 def test_text_that_spells_a_special_token_stays_text(family):
     spelt, recipe = " ".join(SPECIALS), pickle.loads(pickle.dumps(vlm(family)))

@@ -17,6 +17,7 @@ from daliload.base.arrays import Array
 from daliload.recipes.signature import tokenizer_digest
 from daliload.recipes.tokenizer import load_tokenizer, special_id
 from daliload.recipes.vlm.conversations import ASSISTANT, USER, Turn
+from daliload.recipes.vlm.counting import TokenCounter
 from daliload.recipes.vlm.families import Family
 
 _log = logging.getLogger("daliload")
@@ -32,6 +33,7 @@ class _Form(NamedTuple):
 
     literals: list[str]
     holes: list[int]  # the text between each two literals
+    answers: list[tuple[int, int, int, int]]  # the literal that each begins in and where, and so for its end
     opened: bool  # whether the template has its own start token
 
 
@@ -48,6 +50,7 @@ class Chat:
         self.tokenizer = load_tokenizer(processor.tokenizer)
         self._guarded = Tokenizer.from_str(self.tokenizer.to_str())
         self._name_aliases(family)
+        self._counter = TokenCounter(self._guarded)
         wrapped = self.tokenizer.encode(self._image_token).ids
         self.image_id = special_id(self.tokenizer, self._image_token)
         self._before, self._after = wrapped[: wrapped.index(self.image_id)], wrapped[wrapped.index(self.image_id) + 1 :]
@@ -93,6 +96,7 @@ class Chat:
             raise ValueError("The processor's chat template changes or drops its texts. Give it one that does not.")
         rest = text.content[text.answers[0][1] :].lstrip()
         self._end = next((alias for alias in self._aliases.values() if rest.startswith(alias)), "")
+        self._forms = {}  # They were made without it.
         if not self._end:
             _log.warning(
                 "The chat template has no end token after an answer, so the model cannot learn to stop. "
@@ -102,34 +106,43 @@ class Chat:
 
     def text(self, turns: Sequence[Turn]) -> Text:
         """Raises ValueError if the template refuses the conversation."""
-        texts: list[tuple[int, str]] = []  # each with its turn
+        texts: list[str] = []
         shape = tuple(
-            (turn.role, tuple(None if piece is None else _holed(piece, number, turn, texts) for piece in turn.pieces))
-            for number, turn in enumerate(turns)
+            (turn.role, tuple([None if piece is None else _holed(piece, turn, texts) for piece in turn.pieces]))
+            for turn in turns
         )
         images = sum(turn.pieces.count(None) for turn in turns)
         form = self._forms.get(shape) or self._form(shape, images)
-        pieces, length, spans = [form.literals[0]], len(form.literals[0]), dict[int, tuple[int, int]]()
+        pieces, starts = [form.literals[0]], [0]
         for hole, literal in zip(form.holes, form.literals[1:], strict=True):
-            number, content = texts[hole]
-            end = length + len(content)
-            if turns[number].role == ASSISTANT:
-                ends = self._end and literal.lstrip().startswith(self._end)
-                last = end + literal.index(self._end) + len(self._end) if ends else end
-                spans[number] = spans.get(number, (length,))[0], last
-            pieces += content, literal
-            length = end + len(literal)
-        return Text("".join(pieces), list(spans.values()), form.opened, images)
+            starts.append(starts[-1] + len(pieces[-1]) + len(texts[hole]))
+            pieces += texts[hole], literal
+        answers = [(starts[first] + start, starts[last] + end) for first, start, last, end in form.answers]
+        return Text("".join(pieces), answers, form.opened, images)
 
     def _form(self, shape: Any, images: int) -> _Form:
-        rendered = self._render([Turn(*turn) for turn in shape])
+        turns = [Turn(*turn) for turn in shape]
+        rendered = self._render(turns)
         if (places := rendered.count(self._image_token)) != images:
             raise ValueError(f"the chat template gives a place to {places} of its {images} images")
         parts, start = _HOLE.split(self._aliased(rendered)), self._processor.tokenizer.bos_token
+        literals, holes = parts[::2], list(map(int, parts[1::2]))
+        answers = [span for turn in turns if turn.role == ASSISTANT and (span := self._answer(turn, literals, holes))]
         if len(self._forms) >= _MOST_FORMS:
             self._forms = {}
-        self._forms[shape] = _Form(parts[::2], list(map(int, parts[1::2])), bool(start and rendered.startswith(start)))
+        self._forms[shape] = _Form(literals, holes, answers, bool(start and rendered.startswith(start)))
         return self._forms[shape]
+
+    def _answer(self, turn: Turn, literals: list[str], holes: list[int]) -> tuple[int, int, int, int] | None:
+        """From what it has before its first hole, such as <think>, to its end token. None if the template drops it."""
+        parts = _HOLE.split(self._aliased("".join(filter(None, turn.pieces))))
+        own = set(map(int, parts[1::2]))
+        if not (places := [place for place, hole in enumerate(holes) if hole in own]):
+            return None
+        before, after = literals[places[0]], literals[places[-1] + 1]
+        lead = next(lead for lead in (parts[0], parts[0].lstrip(), "") if before.endswith(lead))
+        end = after.index(self._end) + len(self._end) if after.lstrip().startswith(self._end) else 0
+        return places[0], len(before) - len(lead), places[-1] + 1, end
 
     def _render(self, turns: Sequence[Turn]) -> str:
         def content(piece: str | None) -> dict[str, str]:
@@ -146,8 +159,7 @@ class Chat:
 
     def count(self, text: Text) -> int:
         """Its tokens, with one for each image."""
-        (found,) = self._guarded.encode_batch_fast([text.content], add_special_tokens=False)
-        return len(found) if text.opened else len(self._before) + len(found) + len(self._after)
+        return self._counter.count(text.content) + (0 if text.opened else len(self._before) + len(self._after))
 
     def tokens(self, text: Text) -> tuple[Array, Array]:
         """The ids, with one for each image, and which of them belong to an answer."""
@@ -166,7 +178,7 @@ class Chat:
         )
 
 
-def _holed(piece: str, number: int, turn: Turn, texts: list[tuple[int, str]]) -> str:
+def _holed(piece: str, turn: Turn, texts: list[str]) -> str:
     """A text with holes in place of all but what a template may look at. Adds what it takes out to `texts`."""
     parts = _THINKING.split(piece) if "think>" in piece else [piece]
     for place in range(0, len(parts), 2):
@@ -175,5 +187,5 @@ def _holed(piece: str, number: int, turn: Turn, texts: list[tuple[int, str]]) ->
         if core or (turn.role == ASSISTANT and place == len(parts) - 1):
             lead = len(part) - len(part.lstrip())
             parts[place] = f"{part[:lead]}\ufdd0{len(texts)}\ufdd1{part[lead + len(core) :]}"
-            texts.append((number, core))
+            texts.append(core)
     return "".join(parts)
