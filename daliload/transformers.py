@@ -5,7 +5,8 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +31,19 @@ def _changed(owner: Any, **values: Any) -> Iterator[None]:
         yield
     finally:
         vars(owner).update(before)
+
+
+@contextmanager
+def _under_own_names(model: Any) -> Iterator[None]:
+    """Qwen-VL, LLaVA and others save their weights under older names, which a resuming Trainer skips with a warning."""
+    if not isinstance(model, _library.PreTrainedModel) or "save_pretrained" in vars(model):
+        yield
+        return
+    model.save_pretrained = partial(model.save_pretrained, save_original_format=False)
+    try:
+        yield
+    finally:
+        del model.save_pretrained
 
 
 class _Batches:
@@ -81,8 +95,8 @@ class _EvaluationBatches(_Batches):
             if self.loader.recipe.row_wise and sizes == {real.shape}:
                 batch, real = map_tensors(lambda tensor: tensor[~fillers], batch), real[real]
             elif "labels" in batch:
-                batch["labels"] = batch["labels"].clone()
-                batch["labels"][fillers] = _IGNORED
+                batch["labels"] = batch["labels"].clone(memory_format=torch.contiguous_format)
+                batch["labels"].view(len(fillers), -1)[fillers] = _IGNORED  # The rows may be joined into one.
         self._rows = len(real)
         self._real = self._joined(real.to(self._accelerator.device, torch.uint8)) > 0
         self.samples += int(self._real.sum())
@@ -118,8 +132,11 @@ class Trainer(_library.Trainer):
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """A checkpoint begins with this, and is complete only once the trainer's own state has followed."""
-        super().save_model(output_dir, _internal_call)
-        if _internal_call and output_dir and isinstance(self.train_dataset, Loader) and self.args.should_save:
+        resumable = _internal_call and isinstance(self.train_dataset, Loader)
+        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+        with _under_own_names(model) if resumable else nullcontext():
+            super().save_model(output_dir, _internal_call)
+        if resumable and output_dir and self.args.should_save:
             with atomic(os.path.join(output_dir, _STATE), durable=True) as file:
                 file.write(json.dumps({"steps": self.state.global_step, **self.train_dataset.state_dict()}).encode())
 
