@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DataError, RejectedError, check_count
@@ -129,7 +130,10 @@ class _Packer:
         numbers = self._kept.table(shard).values if self._kept else np.arange(stored)
         chunks = [numbers[start : start + _CHUNK] for start in range(0, len(numbers), _CHUNK)]
         pieces, counts, examples = [np.empty((0, len(self._capacity)), np.int64)], Counter[str](), dict[str, str]()
-        for found in parallel_map(partial(self._measure, shard), chunks, self._workers if len(chunks) > 4 else 1):
+        measured = parallel_map(partial(self._measure, shard), chunks, self._workers if len(chunks) > 4 else 1)
+        # With few shards, the selection's own bar would stand still for minutes.
+        quiet = None if self._workers > 1 else True
+        for found in tqdm(measured, "Measuring", len(chunks), False, delay=1, disable=quiet, unit_scale=_CHUNK):
             pieces.append(found.lengths)
             counts += found.counts
             examples = found.examples | examples
