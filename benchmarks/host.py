@@ -47,8 +47,8 @@ def _in_turns(rounds: int, calls: dict[str, tuple[Any, ...]]) -> dict[str, float
     return {name: statistics.median(one[name] for one in found) for name in calls}
 
 
-def parameter_milliseconds() -> tuple[int, int, float]:
-    """LOCA's GPU graph: its inputs, its other CPU operators, and the time to compute, feed and run those inputs."""
+def parameter_milliseconds() -> tuple[int, int, float, float]:
+    """LOCA's GPU graph: its inputs, its other CPU operators, and the times to run and to feed those inputs."""
     from nvidia.dali import Pipeline, fn
 
     from daliload.pipeline.graph import define
@@ -70,9 +70,10 @@ def parameter_milliseconds() -> tuple[int, int, float]:
         began, values = time.perf_counter(), parameters.values(table)
         for name, value in values.items():
             pipeline.feed_input(name, value)
+        fed = time.perf_counter()
         pipeline.run()
-        times.append(time.perf_counter() - began)
-    return len(inputs), sum("ExternalSource" not in name for name in on_cpu), 1000 * statistics.median(times)
+        times.append((time.perf_counter() - fed, fed - began))
+    return len(inputs), sum("ExternalSource" not in name for name in on_cpu), *1000 * np.median(times, axis=0)
 
 
 def pixel_errors(bench: data.Bench) -> dict[str, float]:
@@ -109,6 +110,7 @@ def report(bench: data.Bench, baseline: Path | None, rounds: int) -> Iterator[st
         for name, time_ in _in_turns(rounds, calls).items():
             yield f"next() on {name}: {time_:.2f} ms"
         server.shutdown()
-    yield "LOCA's GPU graph: {} inputs and {} other CPU operators, {:.1f} ms".format(*isolated(parameter_milliseconds))
+    line = "LOCA's GPU graph: {} inputs and {} other CPU operators, which run in {:.1f} ms; feeding takes {:.1f} ms"
+    yield line.format(*isolated(parameter_milliseconds))
     for name, levels in isolated(pixel_errors, bench).items():
         yield f"12 megapixels, {name}: {levels:.2f} levels from Pillow"
