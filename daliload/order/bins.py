@@ -54,16 +54,23 @@ def _most_items(lengths: Array, capacity: int) -> Array:
         sizes[item], last[lengths[item - 1]] = lengths[item - 1], item
     for size in range(capacity):  # `last` is the last item of at most each size
         last[size + 1] = max(last[size], last[size + 1])
-    row = 0
+    row, last_seats, top = 0, 0, 0
     while _free(up, 1) <= count:
-        seats, room, item = 0, capacity, _free(up, 1)
+        seats, room, item, longest = 0, capacity, _free(up, 1), 0  # `longest` fits beside the shortest others
         while sizes[item] <= room:
-            seats, room, item = seats + 1, room - sizes[item], _free(up, item + 1)
+            seats, longest, room, item = seats + 1, room, room - sizes[item], _free(up, item + 1)
+        if seats != last_seats:
+            last_seats, top = seats, _last_within_mean(sizes, up, capacity, seats)
         room = capacity
         for left in range(seats, 0, -1):
-            item = _free(up, 1) if left == seats else _free(down, last[room // left])
-            if left == 2 and seats > 2:
-                item = _first_of_pair(sizes, up, down, last, room, item)
+            if left == seats:
+                item = _free(up, 1)
+            elif left == seats - 1 and left > 1:  # Long items are the hardest to place, so each row takes one.
+                item = _free(down, min(top, last[longest])) or _free(up, 1)
+            elif left == 2:
+                item = _first_of_pair(sizes, up, down, last, room, _free(down, last[room // left]))
+            else:
+                item = _free(down, last[room // left])
             bins[item], up[item], down[item] = row, item + 1, item - 1
             room -= sizes[item]
         row += 1
@@ -76,6 +83,15 @@ def _free(towards: Array, item: int) -> int:
         towards[item] = towards[towards[item]]
         item = towards[item]
     return item
+
+
+@subkernel
+def _last_within_mean(sizes: Array, up: Array, capacity: int, seats: int) -> int:
+    """The free items up to this one are, on average, short enough for rows of so many seats."""
+    spare, last, item = 0, 0, _free(up, 1)
+    while item < len(sizes) - 1 and spare + capacity >= seats * sizes[item]:
+        spare, last, item = spare + capacity - seats * sizes[item], item, _free(up, item + 1)
+    return last
 
 
 @subkernel

@@ -87,7 +87,7 @@ def test_rows_hold_their_limits_and_are_no_more_than_best_fit_decreasings(items,
         assert len(found) <= len(rooms)
 
 
-@pytest.mark.parametrize(("capacity", "images", "fill"), [(4096, 9, 0.955), (8192, 99, 0.99), (8192, 11, 0.9)])
+@pytest.mark.parametrize(("capacity", "images", "fill"), [(4096, 9, 0.97), (8192, 99, 0.99), (8192, 11, 0.9)])
 def test_lengths_that_are_much_alike_fill_their_rows(capacity, images, fill):
     """Best-fit-decreasing fills 90% and 96% without a limit on images."""
     lengths = np.random.default_rng(0).integers((850, 1), (1301, 3), (5000, 2))
