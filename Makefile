@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 QUICK := tests/order tests/masking tests/loader/test_drop_in.py tests/loader/test_placement.py tests/test_released_batches.py
 
-.PHONY: demo test test-pythons lint bench clean
+.PHONY: demo test test-pythons lint docs bench clean
 
 demo: .venv/.installed
 	$(BIN)/daliload demo
@@ -27,6 +27,12 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The package's names load on first use, and pdoc sees only those that have been.
+docs: .venv/.installed-dev
+	$(BIN)/python -c 'from daliload import *; from pdoc.__main__ import cli; cli()' --docformat google --no-show-source \
+		--output-directory build/docs daliload daliload.transformers daliload.jax
+	@echo "The API reference is in build/docs/index.html"
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from daliload.sources.source import Source
     from daliload.tools.precomputing import precompute
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Color",
     "Crops",
@@ -73,7 +73,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         for module, names in _HOMES.items():
             if name in names:
-                return getattr(importlib.import_module(f"daliload.{module}"), name)
+                globals()[name] = getattr(importlib.import_module(f"daliload.{module}"), name)
+                return globals()[name]
         if name in ("jax", "transformers"):
             return importlib.import_module(f"daliload.{name}")
         raise AttributeError(f"module 'daliload' has no attribute {name!r}")

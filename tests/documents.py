@@ -23,6 +23,8 @@ def furnish(folder, demos):
     shutil.copytree(make_demo("layoutlmv3", demos, 4, 0).path, folder / "documents")
     shutil.copytree(FIXTURES / "tfrecord", folder / "wiki")
     shutil.copy(demos / "tokenizer.json", folder)
+    shutil.copytree(folder / "cc12m", folder / "runs/demo/fourm7-256")
+    shutil.copy(demos / "tokenizer.json", folder / "runs/demo")
     daliload.pack(
         {"train": range(24), "val": range(8)},
         lambda n: (n, {"jpg": photo(n), "cls": n}),

@@ -12,7 +12,7 @@ from tests.builders import ROOT
 from tests.documents import blocks, furnish, run_examples
 from tests.servers import s3_server
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 # The Ray page runs beside the cluster, in tests/planning.
 WITH_EXAMPLES = [page for page in PAGES if (blocks(page, "python") or blocks(page, "bash")) and page != "docs/ray.md"]
 
@@ -44,7 +44,7 @@ def test_the_docker_entry_point_tests_itself_and_writes_the_benchmarks_results(t
     environment = os.environ | {"RESULTS": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     quick = ["--only", "fourm_tokenizer", "bert_pretraining", "--rounds=1", "--seconds=0.1", "--samples=64"]
     subprocess.run(["bash", ROOT / "benchmarks/entrypoint.sh", *quick], env=environment, cwd=tmp_path, check=True)
-    assert "18 of 18 checks passed" in (tmp_path / "selftest.txt").read_text()
+    assert "26 of 26 checks passed" in (tmp_path / "selftest.txt").read_text()
     works = json.loads((tmp_path / "results.json").read_text())["works"]
     assert all(row["samples_per_second"] > 0 and row["peak_host_bytes"] > 0 for row in works["bert_pretraining"])
     assert works["fourm_tokenizer"][1].keys() & {"not_run", "samples_per_second"}

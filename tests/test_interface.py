@@ -27,7 +27,7 @@ def public_things():
 
 def parameters(thing):
     has_signature = callable(thing) and thing is not daliload.DataError
-    return list(inspect.signature(thing).parameters.values()) if has_signature else []
+    return [p for p in inspect.signature(thing).parameters.values() if p.name[0] != "_"] if has_signature else []
 
 
 def interface():

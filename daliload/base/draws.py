@@ -98,15 +98,11 @@ class Random:
     """The random choices of a batch. Row i depends only on the seed, its position and the purpose.
 
     `purpose` is any name: the same one gives the same numbers, and different ones are independent.
-
-    Args:
-        seed, positions: The loader's seed, and each row's place in the stream.
-        groups: For a recipe with a `group_size`: int [batch, 2], the first position of each row's group, and the row's
-            place in it.
     """
 
-    def __init__(self, seed: int, positions: Array, groups: Array | None = None) -> None:
-        self._seed, self._positions, self._groups = seed, positions, groups
+    def __init__(self, seed: int, positions: Array, _groups: Array | None = None) -> None:
+        self._seed, self._positions = seed, positions
+        self._groups = _groups  # [batch, 2]: the first position of each row's group, and the row's place in it
 
     @property
     def group(self) -> "Random":

@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+import yaml
 from omegaconf import DictConfig
 
-from daliload.cli.overrides import as_override, launch, own_options
+from daliload.cli.overrides import as_override, launch, own_options, uninterpolated
 from daliload.cli.train import train
 from daliload.tools.demo import DemoSet, make_demo
 from daliload.training.checkpoints import NAME
@@ -24,6 +25,17 @@ def overrides_for(demo: DemoSet) -> list[str]:
     return [f"recipe={demo.preset}", f"loader.source={demo.path}", *settings]
 
 
+def _write_preview_config(demo: DemoSet, path: Path) -> None:
+    settings = {key: uninterpolated(value) if isinstance(value, str) else value for key, value in demo.settings.items()}
+    config = {
+        "defaults": ["preview", {"override recipe": demo.preset}, "_self_"],
+        "recipe": settings,
+        "loader": {"source": uninterpolated(str(demo.path))},
+        "storage": {"allow_pickle": demo.pickled},
+    }
+    path.write_text(yaml.safe_dump(config, sort_keys=False))
+
+
 def main(arguments: Sequence[str]) -> int:
     own, rest = own_options(arguments, {"recipe": "fourm7", "dir": "runs/demo", "samples": "256"})
     if not own["samples"].isdigit() or int(own["samples"]) < 16:
@@ -35,12 +47,13 @@ def main(arguments: Sequence[str]) -> int:
     )
     demo = make_demo(own["recipe"], folder, int(own["samples"]))
     run = folder / f"{demo.preset}-run"
+    _write_preview_config(demo, folder / f"{demo.preset}.yaml")
 
     def task(config: DictConfig) -> int:
         (run / NAME).unlink(missing_ok=True)  # The demo shows the loss falling from the start, every time.
         if losses := train(config):
             print(f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. To see a batch:")
-            print(" ", shlex.join(["daliload", "preview", *overrides_for(demo)]))
+            print(" ", shlex.join(["daliload", "preview", "--config-dir", str(folder), "--config-name", demo.preset]))
         return 0
 
     return launch("train", [*overrides_for(demo), f"train.dir={run}", *_TRAINING, *rest], task)

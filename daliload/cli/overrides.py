@@ -30,9 +30,15 @@ _PATHS = (
     "storage.cache_dir",
     "storage.image_root",
     "recipe.tokenizer",
+    "recipe.processor",
 )
 _WITH_VALUE = ("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp", "--cfg", "-c", "--package", "-p")
 _ALONE = ("--multirun", "-m", "--resolve")
+
+
+def uninterpolated(text: str) -> str:
+    """As OmegaConf must be given it, in order to leave it as it is."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def as_override(value: Any) -> str:
@@ -43,7 +49,7 @@ def as_override(value: Any) -> str:
         return "[" + ",".join(map(as_override, value)) + "]"
     if not isinstance(value, str | os.PathLike):
         return "null" if value is None else str(value)
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.fspath(value))
+    text = uninterpolated(os.fspath(value))
     return "'" + re.sub(r"(\\*)('|\Z)", lambda match: 2 * match[1] + "\\'" * len(match[2]), text) + "'"
 
 

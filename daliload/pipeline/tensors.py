@@ -36,7 +36,9 @@ def _shown(pixels: torch.Tensor, view: View, leading: tuple[int, ...]) -> torch.
     """Without the blanks that fill DALI's batch."""
     if not view.pieces:
         return pixels if len(pixels) == leading[0] else pixels[: leading[0]]
-    return pixels[: math.prod(leading)].view(*leading, *view.pieces.shape(view.channel_count, view.layout))
+    square, frames = [view.pieces.side] * 2, [view.pieces.frames] if view.pieces.frames > 1 else []
+    piece = [*square, view.channel_count] if view.layout == "HWC" else [view.channel_count, *frames, *square]
+    return pixels[: math.prod(leading)].view(*leading, *piece)
 
 
 def _finished(pixels: torch.Tensor, view: View) -> torch.Tensor:

@@ -10,7 +10,9 @@ from PIL import Image
 
 from daliload.base.arrays import Array
 from daliload.base.errors import suggestion
+from daliload.pixels.color import COLOR_STEPS
 from daliload.pixels.step import PixelStep
+from daliload.pixels.steps.hide import Hide
 from daliload.pixels.views import Input, View
 
 # A view's columns of the table. The box is resized, from the pixels within the window alone; both are relative to the
@@ -65,6 +67,12 @@ class StepColumns:
         table[:, self.chosen] = (table[:, self.all] != self.blank).any(axis=1)
 
 
+def _all_steps(view: View) -> list[PixelStep]:
+    """Those of `color`, then the view's own, and then the one that hides patches."""
+    colors = [step for name, steps in COLOR_STEPS.items() if name in view.color for step in steps]
+    return [*colors, *view.steps, *([Hide(view.grid, view.shape)] if view.grid else [])]
+
+
 class Columns:
     """The layout of a batch's one parameter table: each input's decoded region, then each view's parameters.
 
@@ -82,7 +90,7 @@ class Columns:
         for name, view in views.items():
             self.starts[name], self.steps[name] = self.width, []
             self.width += _STEPS
-            for step in view.all_steps:
+            for step in _all_steps(view):
                 self.steps[name].append(StepColumns(step, self.width))
                 self.width = self.steps[name][-1].all.stop
             self.spans[name] = slice(self.starts[name], self.width)

@@ -11,7 +11,6 @@ from daliload.base.arrays import Array
 from daliload.base.errors import check_choice, check_count, check_flags
 from daliload.pixels.color import COLOR_STEPS, Color
 from daliload.pixels.step import PixelStep
-from daliload.pixels.steps.hide import Hide
 
 # How far each filter reaches, in pixels of the coarser image.
 FILTER_RADII = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 3}
@@ -54,12 +53,6 @@ class Pieces:
             check_count(name, getattr(self, name))
         if self.per_row not in (None, "most"):
             check_count("per_row", self.per_row)
-
-    def shape(self, channels: int, layout: str) -> tuple[int, ...]:
-        """That of one piece."""
-        if layout == "HWC":
-            return self.side, self.side, channels
-        return (channels, self.side, self.side) if self.frames == 1 else (channels, self.frames, self.side, self.side)
 
 
 @dataclass(frozen=True)
@@ -181,12 +174,6 @@ class View:
             raise ValueError(f"pieces must be a daliload.Pieces, not {self.pieces!r}.")
         if self.grid or self.channels_last or (self.pieces.frames > 1 and self.layout == "HWC"):
             raise ValueError('A view with pieces can have neither grid nor channels_last, nor frames with "HWC".')
-
-    @property
-    def all_steps(self) -> tuple[PixelStep, ...]:
-        """Those of `color`, then `steps`, and then the one that hides patches."""
-        colors = [step for name, steps in COLOR_STEPS.items() if name in self.color for step in steps]
-        return (*colors, *self.steps, *([Hide(self.grid, self.shape)] if self.grid else []))
 
     @property
     def shape(self) -> tuple[int, int]:

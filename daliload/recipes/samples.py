@@ -57,13 +57,13 @@ class Samples:
     """
 
     def __init__(
-        self, rows: Rows, views: Collection[View], reading: Reading | None = None, seats: Array | None = None
+        self, rows: Rows, views: Collection[View], _reading: Reading | None = None, _seats: Array | None = None
     ) -> None:
-        self._seats = np.arange(len(rows)) if seats is None else seats
+        self._seats = np.arange(len(rows)) if _seats is None else _seats
         self._rows, self._source = rows, rows.dataset.source
         self._inputs = {view.field: Input.of(view) for view in views}
         self._channels = {view.field: view.channel for view in views}
-        self._reading = reading or Reading()
+        self._reading = _reading or Reading()
 
     def __len__(self) -> int:
         return len(self._rows)

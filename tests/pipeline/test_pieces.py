@@ -38,8 +38,8 @@ def write(path, damaged=None):
 
 def expected(number, view):
     """[pieces, ...] of a sample."""
-    pieces, found = view.pieces, [torch.empty(0, *view.pieces.shape(3, view.layout))]
-    for image in IMAGES[number]:
+    pieces, found = view.pieces, []
+    for image in IMAGES[number] or IMAGES[0]:
         pixels = torch.tensor(np.array(image.resize([side // 8 * 8 for side in image.size], Image.LANCZOS))) / 255
         block = pieces.side * pieces.merge
         blocks = [own for band in pixels.split(block) for own in band.split(block, 1)]
@@ -48,7 +48,7 @@ def expected(number, view):
         )
         cut = cut if view.layout == "HWC" else cut.permute(0, 3, 1, 2)
         found.append(torch.stack([cut] * pieces.frames, 2) if pieces.frames > 1 else cut)
-    return torch.cat(found) ** (2 ** len(view.steps))
+    return torch.cat(found)[: None if IMAGES[number] else 0] ** (2 ** len(view.steps))
 
 
 def check(batch, view):

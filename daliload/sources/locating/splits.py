@@ -133,8 +133,8 @@ def choose(groups: Mapping[str, Sequence[str]], wanted: str | None, where: str) 
 def several_splits(where: str, splits: Collection[str]) -> DataError:
     first = next((split for split in splits if is_training(split)), "train" if UNNAMED in splits else min(splits))
     return DataError(
-        f"{where} holds the splits {listed(splits)}. Choose one: Source(path, split={first!r}), or "
-        f'storage.split={first} on the command line. split="{ALL}" merges them, and classes=[...] names folders '
+        f"{where} holds the splits {listed(splits)}. Choose one: Source(path, split={first!r}). "
+        f'split="{ALL}" merges them, and classes=[...] names folders '
         "that are classes."
     )
 
