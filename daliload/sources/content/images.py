@@ -128,6 +128,8 @@ def _prepare(content: bytes, header: list[int], indices: bool, upright: bool, li
     _check_pixels(size, limit)
     if kind == h.JPEG:
         return size[::-1] if jpeg_orientation(content, header[h.EXIF]) > 4 else size, content
+    if not indices:
+        return size, content
     if header[h.BITS] == 16:
         raise ValueError("it is a 16-bit PNG, and a label map must have 8 bits or a palette")
     return size, _with_identity_palette(content, header[h.PALETTE]) if header[h.PALETTE] else content

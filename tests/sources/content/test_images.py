@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 import daliload
 from daliload.recipes.crops import whole_image
-from tests.builders import encoded, photo, read, write_samples
+from tests.builders import encoded, photo, read, small, write_samples
 
 BASE = photo(0)
 
@@ -108,3 +108,10 @@ def test_palette_indices_stay_indices(tmp_path, kind, options):
     image = BASE.quantize(16)
     pixels, _ = decoded(tmp_path, encoded(image, kind, **options), channels="index", interpolation="nearest")
     assert np.array_equal(pixels[..., 0], image)
+
+
+def test_exif_transpose_leaves_a_png_without_an_orientation_as_it_is():
+    images = photo(0).convert("P"), Image.fromarray(np.full((20, 20), 30000, np.uint16))
+    items = [{"image": encoded(image, "PNG"), "label": 0} for image in images]
+    plain, upright = (read(items, small(exif_transpose=on), on_error="raise")["image"] for on in (False, True))
+    assert plain.equal(upright)
