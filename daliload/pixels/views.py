@@ -22,10 +22,11 @@ class Input(NamedTuple):
     field: str
     channels: str
     exif_transpose: bool
+    on_white: bool = False
 
     @classmethod
     def of(cls, view: "View") -> "Input":
-        return cls(view.field, view.channels, view.exif_transpose)
+        return cls(view.field, view.channels, view.exif_transpose, view.on_white and view.channels != "index")
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class View:
         steps: `PixelStep`s, which run in this order, after those of `color`.
         padding: The stored level of what lies outside the image, such as 255 for a label that the loss ignores.
         pieces: For any number of images in a row, each at its own size.
+        on_white: Put an image with transparency on white, as transformers' processors do. Otherwise alpha is dropped.
     """
 
     field: str = "image"
@@ -100,6 +102,7 @@ class View:
     steps: Sequence[PixelStep] = ()
     padding: int = 0
     pieces: Pieces | None = None
+    on_white: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", tuple(self.steps))
@@ -108,6 +111,7 @@ class View:
         check_choice("channels", self.channels, ("rgb", "gray", "depth", "index"))
         check_choice("dtype", self.dtype, ("float32", "float16", "bfloat16", "uint8"))
         check_choice("layout", self.layout, ("CHW", "HWC"))
+        check_flags(on_white=self.on_white)
         check_flags(antialias=self.antialias, channels_last=self.channels_last, exif_transpose=self.exif_transpose)
         sides = self.size if isinstance(self.size, list | tuple) and len(self.size) == 2 else (self.size, self.size)
         for side in sides:

@@ -72,7 +72,9 @@ def _check_recipe(recipe: Recipe) -> None:
             raise ValueError(f"A view shows {view.field!r}, which is not among the fields {listed(recipe.fields)}.")
         alike = [other for other in recipe.views.values() if other.field == view.field]
         if len(set(map(Input.of, alike))) > 1:
-            raise ValueError(f"The views of {view.field!r} differ in channels or exif_transpose. Use two fields.")
+            raise ValueError(
+                f"The views of {view.field!r} differ in channels, exif_transpose or on_white. Use two fields."
+            )
         if view.pieces and len(alike) > 1:
             raise ValueError(f"The view {name!r} has pieces, so no other can show {view.field!r}. Use two fields.")
         if recipe.capacity is not None and not view.pieces:

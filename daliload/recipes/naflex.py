@@ -50,6 +50,7 @@ class NaFlex(Preset):
         check_fraction("flip", self.flip)
         self.patches_key = "patches" if self.format == "timm" else "pixel_values"
         shared = {name: getattr(self, name) for name in ("interpolation", "mean", "std", "dtype", "exif_transpose")}
+        shared["on_white"] = self.format == "transformers"  # timm drops alpha
         self.views = {
             self.patches_key: View(layout="HWC", pieces=Pieces(self.patch_size, per_row=self.max_patches), **shared)
         }

@@ -271,7 +271,9 @@ class Samples:
 
     def _inspected(self, wanted: Input, members: Members) -> Images:
         indices, limit = wanted.channels == "index", self._source.max_pixels
-        return inspect_images(members, indices=indices, upright=wanted.exif_transpose, max_pixels=limit)
+        return inspect_images(
+            members, indices=indices, upright=wanted.exif_transpose, max_pixels=limit, on_white=wanted.on_white
+        )
 
     def _all(self, field: str, inspect: Callable[[Members], Images], *, for_sizes: bool) -> tuple[Images, Array]:
         started, limit = time.perf_counter(), self._source.max_member_bytes

@@ -1,6 +1,7 @@
 """Packed conversations, beside transformers' processors and models."""
 
 import copy
+import io
 import json
 import pickle
 from itertools import pairwise
@@ -10,6 +11,7 @@ import pyarrow.parquet
 import pytest
 import torch
 import transformers
+from PIL import Image
 
 import daliload
 from tests.builders import encoded, load, photo, put, warnings, write_samples
@@ -246,3 +248,13 @@ def test_an_unknown_processor_and_a_template_that_changes_texts_are_refused(tmp_
         vlm(processor=shouting)
     with pytest.raises(ValueError, match="cannot be loaded"):
         vlm(processor=tmp_path)
+
+
+@pytest.mark.parametrize(("mode", "format"), [("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("RGBA", "WEBP")])
+def test_transparency_is_white_as_for_the_processor(mode, format):
+    image = photo(0).convert("RGBA")
+    image.paste((0, 0, 0, 0), (0, 0, 30, 20))
+    content = encoded(image.convert(mode), format)
+    (batch,) = batches([exchange("a", "b", [content])], vlm("qwen2"), batch_size=1)
+    expected = processor("qwen2").image_processor(Image.open(io.BytesIO(content)), return_tensors="pt")["pixel_values"]
+    assert (batch["pixel_values"] - expected).abs().mean() < 0.01

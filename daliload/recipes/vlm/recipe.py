@@ -74,7 +74,7 @@ class Vlm(Preset):
         words = CONVERSATION if self.prompt is None else CAPTION
         self.fields = {"images": Field.images(), "conversation": words, "id": Field.key("id")}
         shared = {"dtype": self.dtype, "exif_transpose": self.exif_transpose, **pixel_settings(processor)}
-        self.views = {"pixel_values": View("images", pieces=self.family.pieces, **shared)}
+        self.views = {"pixel_values": View("images", on_white=True, pieces=self.family.pieces, **shared)}
 
     def lengths_key(self) -> Any:
         return self._chat.key, vars(self.family), self.too_long, self.prompt, self.exif_transpose

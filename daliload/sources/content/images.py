@@ -31,6 +31,7 @@ _LONGEST_SIDE = 1 << 23
 _CUT = {h.CUT_JPEG: "the JPEG is cut off: it has no end marker", h.CUT_PNG: "the PNG is cut off: it has no end chunk"}
 # How much of a file's start is read, until its header is found. A camera's EXIF and colour profile take up to 200 kB.
 _STARTS = (1 << 11, 1 << 15, 1 << 18, 1 << 62)
+_PNG_ALPHA = 4  # a bit of the colour type
 _RAMP = np.arange(256, dtype=np.uint8).repeat(3).tobytes()
 
 
@@ -40,15 +41,20 @@ class Images(NamedTuple):
     faults: dict[int, str]
 
 
-def inspect_images(members: Members, *, indices: bool, upright: bool, max_pixels: int) -> Images:
-    """`indices` makes a palette image decode to its indices. `upright` gives the sizes after EXIF rotation."""
+def inspect_images(
+    members: Members, *, indices: bool, upright: bool, max_pixels: int, on_white: bool = False
+) -> Images:
+    """`indices` makes a palette image decode to its indices. `upright` gives the sizes after EXIF rotation.
+
+    `on_white` puts an image with transparency on a white background.
+    """
     headers = _headers(members)
     kinds, sizes = headers[:, h.KIND], headers[:, h.HEIGHT : h.WIDTH + 1].copy()
     special = ((kinds != h.JPEG) & (kinds != h.PNG)) | (sizes.prod(axis=1, dtype=float) > max_pixels)
     special |= sizes.max(axis=1) > _LONGEST_SIDE
     if upright:
         special |= (headers[:, h.EXIF] > 0) & (kinds == h.JPEG)
-    if upright or indices:
+    if upright or indices or on_white:
         special |= kinds == h.PNG  # Its EXIF may follow the pixels.
     faults, rewritten = {}, {}
     for row in special.nonzero()[0].tolist():
@@ -59,7 +65,7 @@ def inspect_images(members: Members, *, indices: bool, upright: bool, max_pixels
         if header[h.KIND] == h.PNG:
             header[:] = h.read_headers(found, member.size)[0]
         try:
-            sizes[row], usable = _prepare(content, header.tolist(), indices, upright, max_pixels)
+            sizes[row], usable = _prepare(content, header.tolist(), indices, upright, on_white, max_pixels)
         except ValueError as error:
             faults[row] = str(error)
         else:
@@ -119,12 +125,15 @@ def _headers(members: Members) -> Array:
     return headers
 
 
-def _prepare(content: bytes, header: list[int], indices: bool, upright: bool, limit: int) -> tuple[list[int], bytes]:
+def _prepare(
+    content: bytes, header: list[int], indices: bool, upright: bool, on_white: bool, limit: int
+) -> tuple[list[int], bytes]:
     kind, size = header[h.KIND], header[h.HEIGHT : h.WIDTH + 1]
     if kind in _CUT:
         raise ValueError(_CUT[kind])
-    if kind == h.OTHER or (kind == h.PNG and upright and header[h.EXIF]):
-        return _through_pillow(content, indices, upright, limit)
+    transparent = on_white and kind == h.PNG and (content[25] & _PNG_ALPHA or b"tRNS" in content)
+    if kind == h.OTHER or transparent or (kind == h.PNG and upright and header[h.EXIF]):
+        return _through_pillow(content, indices, upright, on_white, limit)
     _check_pixels(size, limit)
     if kind == h.JPEG:
         return size[::-1] if jpeg_orientation(content, header[h.EXIF]) > 4 else size, content
@@ -160,13 +169,17 @@ def _with_identity_palette(content: bytes, at: int) -> bytes:
     return content[: at + 4] + chunk + zlib.crc32(chunk).to_bytes(4) + content[at + 12 + length :]
 
 
-def _through_pillow(content: bytes, indices: bool, upright: bool, limit: int) -> tuple[list[int], bytes]:
+def _through_pillow(
+    content: bytes, indices: bool, upright: bool, on_white: bool, limit: int
+) -> tuple[list[int], bytes]:
     """Pass a still WebP on, and turn anything else that Pillow reads into a PNG."""
     with _opened(content) as stored:
         _check_pixels([stored.height, stored.width], limit)
-        if stored.format == "WEBP" and not (getattr(stored, "is_animated", 0) or (upright and stored.getexif())):
+        changed = (on_white and stored.has_transparency_data) or getattr(stored, "is_animated", False)
+        if stored.format == "WEBP" and not (changed or (upright and stored.getexif())):
             return [stored.height, stored.width], content
-        image = _storable(ImageOps.exif_transpose(stored) if upright else stored, indices)
+        image = ImageOps.exif_transpose(stored) if upright else stored
+        image = _storable(_on_white(image) if on_white else image, indices)
         image.save(out := io.BytesIO(), "PNG", compress_level=0)
         return [image.height, image.width], out.getvalue()
 
@@ -189,6 +202,12 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
         raise
     except Exception as error:  # Each of Pillow's plugins has errors of its own.
         raise ValueError(f"the image cannot be decoded ({error})") from None
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data or image.mode.startswith("I"):
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
 
 
 def _storable(image: Image.Image, indices: bool) -> Image.Image:
