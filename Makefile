@@ -9,7 +9,7 @@ demo: .venv/.installed
 	$(BIN)/daliload demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # A quick part of the tests on each newer Python that is installed. Its environment takes several GB, and is not kept.
 test-pythons:

@@ -170,10 +170,14 @@ class Producer:
             group_size=(group := self._planner.group_size),
         )
         if group > 1 and (settings.batch_size % group or schedule.global_batch % (settings.lanes * group)):
-            raise ValueError(
-                f"This recipe works on groups of {group} rows. Make batch_size a multiple of {group}, and the batch of "
-                f"all ranks (now {schedule.global_batch}) a multiple of lanes x {group} = {settings.lanes * group}."
-            )
+            fix = f"Make batch_size a multiple of {group}"
+            if settings.lanes > 1:
+                fix += (
+                    f", and the batch of all ranks (now {schedule.global_batch}) a multiple of {settings.lanes * group}"
+                )
+            if "group_size" in getattr(self.recipe, "__dataclass_fields__", ()):
+                fix += ", or lower the recipe's group_size"
+            raise ValueError(f"This recipe works on groups of {group} rows. {fix}.")
         if not schedule.steps_from(0):
             raise ValueError(
                 f"An epoch has {self.epoch_size} samples, fewer than one global batch of {settings.batch_size} x "

@@ -20,8 +20,8 @@ def address_of(step: PixelStep) -> int:
         return int(_compiled(getattr(step.kernel, "py_func", step.kernel), step.paired).address)
     except (NumbaError, TypeError) as error:
         raise ValueError(
-            f"Numba cannot compile the kernel of {type(step).__name__}. It must be a @staticmethod, and may be left "
-            f"out. The cause: {error}"
+            f"Numba cannot compile the kernel of {type(step).__name__}. It must be a @staticmethod that changes "
+            f"`planes` in place and returns nothing, and it may be left out. The cause: {error}"
         ) from error
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from nvidia.dali import fn
 from nvidia.dali import types as dali
+from nvidia.dali.data_node import DataNode
 
 from daliload.base.arrays import Array
 from daliload.pipeline.internals import merge, random_operators, split
@@ -49,6 +50,8 @@ def apply_steps(
         inputs = Inputs(parameters, columns, name, own)
         given, untouched = (image, None) if inputs.chosen is None else split(image, inputs.chosen)
         changed = own.step.operators(given, inputs)
+        if not isinstance(changed, DataNode):
+            raise ValueError(f"{type(own.step).__name__}.operators must return the changed image, not {changed!r:.80}.")
         if drawing := random_operators(changed, given):
             raise ValueError(
                 f"The step {type(own.step).__name__} uses DALI's {drawing[0]}, whose draws a resumed run could not "

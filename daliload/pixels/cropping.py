@@ -27,6 +27,8 @@ def check_crops(crops: Crops, view: View, images: int, *, several: bool) -> None
     shown = np.broadcast_to(np.asarray(crops.present, bool), count)
     if (shown & (crops.box[:, 2:].min(axis=1) < _SLACK)).any():
         raise ValueError("a box is empty")
+    if isinstance(crops.steps, Mapping) or not all(isinstance(own, Mapping | None) for own in crops.steps):
+        raise ValueError("`steps` must be a list, with a dict of parameters for each of the view's steps")
     if len(crops.steps) > len(view.steps):
         raise ValueError(f"`steps` has {len(crops.steps)} entries, and the view has {len(view.steps)} steps")
     if crops.hidden is not None and np.shape(crops.hidden) != (count, view.grid, view.grid):

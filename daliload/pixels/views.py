@@ -1,6 +1,6 @@
 """Pixel work, described as data: what a recipe declares once, and what it chooses for each batch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -105,6 +105,8 @@ class View:
     on_white: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.steps, Iterable):
+            raise ValueError(f"steps must be a list, as in steps=[{self.steps!r}].")
         object.__setattr__(self, "steps", tuple(self.steps))
         object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))
         check_choice("interpolation", self.interpolation, tuple(FILTER_RADII))

@@ -18,6 +18,7 @@ from daliload.planning.packing import packing_of
 from daliload.planning.survey import SourceSurveyor
 from daliload.recipes.base import Adaptive, Recipe
 from daliload.recipes.fields import CONVENTIONS
+from daliload.recipes.images import Classification
 from daliload.sources.filters import filter_of
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.rows import Rows
@@ -46,6 +47,8 @@ def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False, 
     source, recipe = as_source(part.source), part.recipe or recipe
     if timeout and not source.timeout:
         source = replace(source, timeout=timeout)
+    if isinstance(recipe, type) and issubclass(recipe, Recipe):
+        raise ValueError(f"recipe must be an instance, and this is a class. Pass {recipe.__name__}().")
     if not isinstance(recipe, Recipe):
         hint = f"daliload.preset({recipe!r})" if isinstance(recipe, str) else "daliload.preset(NAME)"
         raise ValueError(f"recipe must be a daliload.Recipe, such as {hint}, not {recipe!r}.")
@@ -59,6 +62,8 @@ def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False, 
     dataset.count(scan_all=scan_all)
     if dataset.seen_notes() or not dataset.remote:
         examine(dataset)
+    if isinstance(recipe, Classification):
+        recipe.check_classes(dataset.labels.classes)
     kept = filter_of(dataset)
     return Opened(dataset, recipe, kept if recipe.capacity is None else packing_of(dataset, recipe, kept))
 

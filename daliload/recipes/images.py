@@ -176,6 +176,16 @@ class Classification(Augmented):
             batch[_SHARE] = self._mixing.shares(batch["image"].steps[-1])
         return batch
 
+    def check_classes(self, names: Sequence[str]) -> None:
+        """Otherwise a whole class would be skipped as bad samples."""
+        if not (names and self.num_classes and (self._mixing or self.label_smoothing)):
+            return
+        message = f"The data has {len(names)} classes ({listed(names, 5)}), and num_classes={self.num_classes}."
+        if len(names) > self.num_classes:
+            raise ValueError(f"{message} Pass num_classes={len(names)} to the recipe.")
+        if len(names) < self.num_classes:
+            _log.warning("%s That is the length of each `target`.", message)
+
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         if _SHARE in batch:
             partners = batch["target"].unflatten(0, (-1, 2)).flip(1).flatten(0, 1)

@@ -66,7 +66,7 @@ def _check_fields(dataset: Dataset, seen: Sequence[Notes]) -> None:
                 f"No sample of {dataset.label(0)} or the other shards has the field {name!r}"
                 + (f" (under any of the names {listed(field.spellings, 8)})" if field.spellings != (name,) else "")
                 + f". They have: {listed(stored, 40)}. Check the source, choose the recipe that fits it "
-                "(image_text takes captions, and loca images alone), or rename a field with "
+                "(image_text takes captions, and dino images alone), or rename a field with "
                 "Source(..., modality_name_map={stored: wanted}). "
                 + " ".join([*hints, _NO_LABEL if field.role == "label" else "", dataset.left_out_data()]).strip()
             )

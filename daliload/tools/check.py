@@ -148,7 +148,7 @@ def _damaged(wanted: Input, images: Images) -> dict[int, str]:
     """Decodes whole images, since a crop need not reach the damage."""
     if not len(images.sizes):
         return {}
-    view = View(wanted.field, channels=wanted.channels, exif_transpose=wanted.exif_transpose, interpolation="nearest")
+    view = View(**wanted._asdict(), interpolation="nearest")
     columns, encoded = Columns({"whole": view}), images.members.read().rows()
     table = columns.blank(len(encoded))
     table[:, columns.regions[wanted] + 2 : columns.regions[wanted] + 4] = images.sizes

@@ -71,12 +71,24 @@ def test_dalis_random_operators_are_refused():
         ([{"gama": 2}], "Did you mean 'gamma'"),
         ([{"gamma": np.ones(3)}], "for each of 4 crops"),
         ([{"gamma": np.nan}], "must be finite"),
+        ({"gamma": 2}, "must be a list"),
         ([{}, {}], "the view has 1 steps"),
     ],
 )
 def test_wrong_parameters_are_named(steps, message):
     with pytest.raises(ValueError, match=message):
         rendered(IMAGES, View(size=24, steps=[Gamma()]), Crops(WHOLE, steps=steps), {})
+
+
+def test_a_step_outside_a_list_or_without_a_result_is_named():
+    class Forgetful(PixelStep):
+        def operators(self, image, inputs):
+            image * 2
+
+    with pytest.raises(ValueError, match=r"steps=\[Gamma\(\)\]"):
+        View(steps=Gamma())
+    with pytest.raises(ValueError, match=r"Forgetful\.operators must return"):
+        rendered(IMAGES, View(size=24, steps=[Forgetful()]), Crops(WHOLE), {})
 
 
 def test_equal_steps_make_equal_views_and_a_late_one_cannot_come_first():

@@ -16,7 +16,7 @@ from daliload.recipes.augmentation.erasing import Erasing
 from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import OPERATIONS, RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
-from tests.builders import photo, read, small, warnings
+from tests.builders import load, photo, put, read, small, warnings
 from tests.pipeline.back_ends import BACK_ENDS, rendered
 
 SIDE, FILL = 96, (124, 116, 104)
@@ -179,6 +179,14 @@ def test_a_pairs_pixels_and_targets_are_mixed_by_the_same_share(shards, options,
         assert blended or ((taken | (mixed == own).all(0)).all() and abs(taken.float().mean() - share) < 1e-5)
         kinds.add(blended)
     assert kinds == {True, False}
+
+
+def test_named_classes_are_held_against_num_classes_at_the_start(tmp_path, caplog):
+    folders = put(tmp_path, ["a/0.jpg", "b/0.jpg", "c/0.jpg", "c/1.jpg"])
+    with pytest.raises(ValueError, match="Pass num_classes=3"):
+        load(folders, small(mixup=1, num_classes=2))
+    load(folders, small(mixup=1, num_classes=1000))
+    assert "has 3 classes" in warnings(caplog)
 
 
 def test_a_label_beyond_num_classes_is_a_bad_sample(shards):
