@@ -99,8 +99,8 @@ class Vlm(Preset):
         }
         lengths: list[list[int]] = [[] for _ in batch["input_ids"]]
         grids: list[list[Any]] = [[] for _ in lengths]
-        for row, own in zip(samples.rows.tolist(), found, strict=True):
-            lengths[row].append(own.length)
+        for row, own, tokens in zip(samples.rows.tolist(), found, ids, strict=True):
+            lengths[row].append(len(tokens))
             grids[row] += [(1, *(side // self.family.pieces.side for side in outputs[0])) for outputs in own.outputs]
         for row, own_lengths in zip(batch["position_ids"], lengths, strict=True):
             if padding := self.max_length - sum(own_lengths):  # which counts as one more sample
