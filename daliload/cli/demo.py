@@ -29,6 +29,7 @@ def _write_preview_config(demo: DemoSet, path: Path) -> None:
     settings = {key: uninterpolated(value) if isinstance(value, str) else value for key, value in demo.settings.items()}
     config = {
         "defaults": ["preview", {"override recipe": demo.preset}, "_self_"],
+        "out": uninterpolated(str(path.with_suffix(".png"))),
         "recipe": settings,
         "loader": {"source": uninterpolated(str(demo.path))},
         "storage": {"allow_pickle": demo.pickled},
@@ -52,7 +53,8 @@ def main(arguments: Sequence[str]) -> int:
     def task(config: DictConfig) -> int:
         (run / NAME).unlink(missing_ok=True)  # The demo shows the loss falling from the start, every time.
         if losses := train(config):
-            print(f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. To see a batch:")
+            course = f"went from {losses[0]:.3f} to" if len(losses) > 1 else "is"
+            print(f"The loss {course} {losses[-1]:.3f}. To see a batch:")
             print(" ", shlex.join(["daliload", "preview", "--config-dir", str(folder), "--config-name", demo.preset]))
         return 0
 

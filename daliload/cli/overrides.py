@@ -1,6 +1,7 @@
 """From a command line to its Hydra config."""
 
 import ast
+import difflib
 import os
 import re
 import sys
@@ -34,6 +35,8 @@ _PATHS = (
 )
 _WITH_VALUE = ("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp", "--cfg", "-c", "--package", "-p")
 _ALONE = ("--multirun", "-m", "--resolve")
+# An operator of a filter, which Hydra's grammar takes only in quotes. The first branch steps over quoted texts.
+_BARE_OPERATOR = re.compile(r"""'[^']*'|"[^"]*"|(?<=,)\s*([<>=!]=|[<>])\s*(?=,)""")
 
 
 def uninterpolated(text: str) -> str:
@@ -62,9 +65,10 @@ def quoted(argument: str) -> str:
         is_list = name.endswith(".source") and re.fullmatch(r"\[.*\]", value) and not re.match(r"\[[^\[\]]*\].", value)
         items = [item.strip(" '\"") for item in re.findall(r"(?:\{[^{}]*\}|\[[^\[\]]*\]|[^,])+", value[1:-1])]
         return f"{key}={as_override(items if is_list else value)}"
-    if name == "storage.where":  # as Python spells it
-        with suppress(ValueError, SyntaxError):
+    if name == "storage.where":
+        with suppress(ValueError, SyntaxError):  # as Python spells it
             return f"{key}={as_override(ast.literal_eval(value))}"
+        argument = f"{key}={_BARE_OPERATOR.sub(lambda found: repr(found[1]) if found[1] else found[0], value)}"
     try:
         OverridesParser.create().parse_overrides([argument])
     except HydraException:
@@ -134,13 +138,15 @@ def _hydra_errors(command: str, arguments: Sequence[str]) -> Iterator[None]:
         if isinstance(cause, MissingMandatoryValue):
             raise _missing(cause) from None
         if isinstance(cause, TypeError | ImportError | InstantiationException):
-            raise ValueError(f"{str(error).splitlines()[0].rstrip(':')}: {str(cause).splitlines()[0]}") from None
+            raise ValueError(_not_built(error, cause)) from None
         raise cause from None
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if name.startswith("submitit"):
             require("hydra_plugins.hydra_submitit_launcher", "slurm", "Hydra's submitit launcher")
         advice = suggestion(name, error.options) if error.options else "Check --config-dir."
+        if group in ("recipe", "model") and "." in name:
+            advice = f"For a class of your own, write {group}=custom {group}._target_={name}"
         raise ValueError(f"There is no {group or 'config'} {name!r}. {advice}") from None
     except MissingMandatoryValue as error:
         raise _missing(error) from None
@@ -148,6 +154,16 @@ def _hydra_errors(command: str, arguments: Sequence[str]) -> Iterator[None]:
         if unknown := re.match(r"Could not override '([^']*)'", str(error)):
             raise ValueError(f"There is no option {unknown[1]!r}. {_advice(unknown[1], command, arguments)}") from None
         raise ValueError(" ".join(str(error).split())) from None
+
+
+def _not_built(error: BaseException, cause: BaseException) -> str:
+    if target := re.match(r"Error locating target '([^']*)'", str(error)):
+        while cause.__cause__:
+            cause = cause.__cause__
+        module, _, name = target[1].rpartition(".")
+        reason = f"{module} has no {name!r}" if module in sys.modules else str(cause).splitlines()[0].rstrip(".")
+        return f"{target[1]!r} cannot be imported: {reason}. Name it as MODULE.NAME, from this folder or PYTHONPATH."
+    return f"{str(error).splitlines()[0].rstrip(':')}: {str(cause).splitlines()[0]}"
 
 
 def _missing(error: MissingMandatoryValue) -> ValueError:
@@ -163,11 +179,11 @@ def _advice(name: str, command: str, arguments: Sequence[str]) -> str:
         tree = {**tree, **read_yaml(CONF / "config.yaml"), **chosen}
     keys = [key for key in _keys(tree) if key != "defaults" and "._" not in key]
     same = [key for key in keys if key.rpartition(".")[2] == name.rpartition(".")[2]]
-    if same:
-        return f"Did you mean {same[0]!r}?"
-    if name.startswith(("model.", "optimizer.")):
-        return f"{suggestion(name, keys)} To add a key, write +{name}=..."
-    return suggestion(name, keys)
+    near = sorted(same) or difflib.get_close_matches(name, keys, n=1)
+    guess = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"`daliload {command} --help` lists the keys."
+    if name.startswith("recipe.") and recipe == "custom":
+        return f"To pass it to your recipe, write +{name}=..."
+    return f"{guess} To add a key, write +{name}=..." if name.startswith(("model.", "optimizer.")) else guess
 
 
 def _keys(tree: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

@@ -53,7 +53,7 @@ def _recipe_for(loose: Loose) -> list[str]:
     return (
         ["recipe=image_text", "recipe.tokenizer=google-bert/bert-base-uncased"]
         if names & {"txt", "caption", "captions", "texts"}
-        else ["recipe=loca"]
+        else ["recipe=mae"]
     )
 
 

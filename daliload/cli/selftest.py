@@ -51,7 +51,8 @@ def main(arguments: Sequence[str]) -> int:
         )
         passed = [found for name, check in checks.items() if (found := _attempt(name, check)) is not None]
     place = "GPU" if device == "cuda" else "CPU; nothing ran on a GPU"
-    print(f"{sum(passed)} of {len(passed)} checks passed on the {place}.")
+    skipped = f" Skipped: {len(checks) - len(passed)}." if len(passed) < len(checks) else ""
+    print(f"{sum(passed)} of {len(passed)} checks passed on the {place}.{skipped}")
     return 0 if all(passed) else 1
 
 

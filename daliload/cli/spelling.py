@@ -65,7 +65,7 @@ def _argument(value: str) -> str:
     try:
         parsed = ast.literal_eval(value)
     except (ValueError, SyntaxError):
-        return value
+        return shlex.quote(value)
     if isinstance(parsed, str):
         return shlex.quote(parsed)
     return shlex.quote(_flow(parsed))

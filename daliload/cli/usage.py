@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from daliload.base.config import CONF, names_in, read_yaml
 
-_SOURCE = "recipe=fourm7 recipe.tokenizer=tokenizer.json loader.source='data/[rgb,caption]/shard-{000..099}.tar'"
+_SOURCE = "recipe=mae loader.source='train/shard-{000..099}.tar' loader.batch_size=32"
 # What each does, and an example.
 COMMANDS = {
     "demo": ("Draw a small data set and train on it. Needs no download.", "demo recipe=loca"),
@@ -22,7 +22,7 @@ COMMANDS = {
     "selftest": ("Check the installation, and compare the GPU's batches with the CPU's.", "selftest"),
 }
 _OWN_OPTIONS = {
-    "demo": "recipe: fourm7 # the models for BERT and LayoutLMv3 need the hf extra\n"
+    "demo": "recipe: fourm7 # BERT and LayoutLMv3 need the hf extra, and vlm the vlm extra\n"
     "dir: runs/demo # holds data and checkpoint\nsamples: 256\n# and any key of train",
     "selftest": "recipe: null # one preset; null: all",
 }
@@ -56,6 +56,8 @@ def command_help(command: str, arguments: Sequence[str]) -> str:
                 parts.append(f"recipe: # {title}\n" + textwrap.indent(_options(f"recipe/{name}"), "  "))
     if command not in ("pack", "precompute"):
         parts.append(f"recipe=NAME picks one of: {', '.join(names_in('recipe'))}.")
+    if command in ("train", "check", "preview", "bench"):
+        parts.append("For a recipe of your own: recipe=custom recipe._target_=MODULE.CLASS +recipe.NAME=VALUE")
     return "\n\n".join(parts)
 
 

@@ -45,6 +45,18 @@ def test_lists_brackets_and_quotes_in_a_source(given, expected):
     assert composed(f"loader.source={given}").loader.source == expected
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        """[("score", ">=", 5), ("text", "!=", "a,<,b")]""",
+        """[[score,">=",5],[text,'!=','a,<,b']]""",
+        """[[score,>=,5],[text, != ,"a,<,b"]]""",
+    ],
+)
+def test_a_filters_operators_need_no_quotes_and_its_texts_stay(given):
+    assert composed(f"storage.where={given}").storage.where == [["score", ">=", 5], ["text", "!=", "a,<,b"]]
+
+
 def test_help_imports_nothing_heavy():
     script = f"""
 import sys
@@ -64,6 +76,12 @@ print("heavy:", sorted({{"torch", "numba", "numpy", "nvidia", "hydra"}} & set(sy
         ("trian", "Did you mean 'train'"),
         ("train loader.batchsize=3", "Did you mean 'loader.batch_size'"),
         ("train batch_size=3", "Did you mean 'loader.batch_size'"),
+        ("train source=SHARDS", "Did you mean 'loader.source' or 'val.source'"),
+        ("check zzz=1", r"'zzz'\. `daliload check --help` lists"),
+        ("check recipe=mine.Faded", "recipe=custom recipe._target_=mine.Faded"),
+        ("check recipe=custom recipe.fast=true", r"write \+recipe.fast="),
+        ("check loader.source=SHARDS recipe=custom recipe._target_=json.Faded", "json has no 'Faded'"),
+        ("check loader.source=SHARDS recipe=custom recipe._target_=nowhere.Faded", "No module named 'nowhere'"),
         ("train --batch-size 3", "KEY=VALUE.*loader.batch_size"),
         ("train recipe=fourm", "Did you mean 'fourm7'"),
         ("check recipe=loca recipe.blurr=false", "Did you mean 'recipe.blur'"),
@@ -253,4 +271,4 @@ def test_a_wheel_carries_its_configs_and_runs_the_demo_from_any_folder(tmp_path)
         env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
     )
     assert f"{tmp_path}/site/daliload/conf" in output
-    assert "The loss went from" in output
+    assert "The loss is" in output

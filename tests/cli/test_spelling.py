@@ -1,6 +1,7 @@
 """On the command line, a message names a setting as it is typed there."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,7 @@ from tests.builders import labelled, write_tar
         ("Pass Source(..., companions=['.png', '_a b']).", """Pass storage.companions='[.png,"_a b"]'."""),
         ("Source(..., modality_name_map={'alt': 'caption'})", "storage.modality_name_map='{alt:caption}'"),
         ("Source(..., where=[('status', '==', 'ok')])", """storage.where='[[status,"==",ok]]'"""),
+        ("Source(..., modality_name_map={stored: wanted})", "storage.modality_name_map='{stored: wanted}'"),
         ("over max_pixels=1,000, see `keys`", "over storage.max_pixels=1,000, see storage.keys"),
         ("/data/split=1/batch_size.tar, sample 'x batch_size=3', `daliload pack shard_size=`", None),
         ("batch_size/a.tar and cache_dir.tar and loader.batch_size=3", None),
@@ -44,3 +46,4 @@ def test_the_demos_closing_hint_is_short_and_works(cli, name, folder):
     (hint,) = (line for line in output.splitlines() if line.startswith("  daliload "))
     assert (status, len(hint) < 80) == (0, True)
     assert cli(*shlex.split(hint)[1:])[0] == 0
+    assert Path(folder, f"{name}.png").exists()
