@@ -179,8 +179,9 @@ class Producer:
                 fix += ", or lower the recipe's group_size"
             raise ValueError(f"This recipe works on groups of {group} rows. {fix}.")
         if not schedule.steps_from(0):
+            unit = "samples" if self.recipe.capacity is None else "packed rows"
             raise ValueError(
-                f"An epoch has {self.epoch_size} samples, fewer than one global batch of {settings.batch_size} x "
+                f"An epoch has {self.epoch_size} {unit}, fewer than one global batch of {settings.batch_size} x "
                 f"{world_size} ranks. Lower batch_size, raise epoch_size, or pass drop_last=False."
             )
         if settings.reader == "dali" and not settings.drop_last and self.epoch_size % schedule.global_batch:

@@ -43,7 +43,7 @@ class Skips:
         # A lost shard may fill the first steps, so it is held against the whole data set and not against those.
         if (lost := sum(bad.lost_with_it for bad in self._lost.values())) > _FREE_FAILURES + self._rate * self._samples:
             raise self._too_many(lost, self._samples, self._lost.values())
-        count, read, lost_rows = self.count + plan.skipped, self._read + plan.size, self._lost_rows + plan.lost
+        count, read, lost_rows = self.count + plan.skipped, self._read + plan.tried, self._lost_rows + plan.lost
         if count - lost_rows > _FREE_FAILURES + self._rate * read:
             raise self._too_many(count, read, self._seen.values())
         self.count, self._read, self._lost_rows = count, read, lost_rows

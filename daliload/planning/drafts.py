@@ -42,6 +42,12 @@ class Draft:
     lost: Array = field(default_factory=lambda: np.empty(0, np.int64))  # those whose own sample a shard has lost
     bad: list[BadSample] = field(default_factory=list)
 
+    @property
+    def tried(self) -> int:
+        """How many samples its rows should have had. A stand-in counts as the row that it replaces."""
+        kept = np.bincount(self.seats.rows)
+        return int(np.where(self.attempts, np.maximum(kept, self.skipped), kept + self.skipped).sum())
+
     def owners(self, crops: Crops, field: str) -> Array:
         """The sample that each crop shows."""
         return _owners(crops, field, self.reading)

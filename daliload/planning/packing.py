@@ -43,7 +43,7 @@ def packing_of(dataset: Dataset, recipe: Recipe, kept: Selection | None) -> Sele
     selection = Selection(dataset, settings, packer, "Packing", within=kept, in_parallel=not few)
     if selection.samples == selection.total(_BAD)[0]:
         raise DataError(
-            f"No sample of {dataset.label(0)} and the other shards can be packed into a row of {_shown(capacity)}. "
+            f"No sample of {dataset.label(0)} and the other shards can be packed into a row of {_shown(recipe)}. "
             + " ".join(f"One is {kind}: {found}." for kind in (_BAD, _TOO_LONG) if (found := selection.total(kind)[1]))
         )
     headline, *warnings = packing_report(selection, recipe)
@@ -60,7 +60,10 @@ def packing_report(selection: Selection, recipe: Recipe) -> list[str]:
     lines = [f"Packed {selection.samples:,} samples into {rows:,} rows, which are {fill:.1%} full."]
     count, example = selection.total(_TOO_LONG)
     if count:
-        lines.append(f"Left out {count:,} samples that are longer than a row of {_shown(capacity)}, such as {example}.")
+        lines.append(
+            f"Left out {count:,} samples that are longer than a row of {_shown(recipe)}, such as {example}. "
+            "To train on them, raise that limit."
+        )
     for name in sorted({name for own in selection.summaries for name in own.counts if name.startswith(_WARNED)}):
         lines.append("{:,} samples are like {}.".format(*selection.total(name)))
     shards = int(np.count_nonzero(selection.counts))
@@ -72,13 +75,18 @@ def packing_report(selection: Selection, recipe: Recipe) -> list[str]:
     elif fill < _WELL_PACKED and rows >= _FEW_ROWS and rows < selection.samples:
         lines.append(
             f"The rows are only {fill:.0%} full, with {selection.samples / rows:.1f} samples each. "
-            f"Larger limits than {_shown(capacity)} would pack better."
+            f"Larger limits than {_shown(recipe)} would pack better."
         )
     return lines
 
 
-def _shown(amounts: Array) -> str:
-    return f"[{', '.join('any' if amount >= _UNLIMITED else str(amount) for amount in amounts)}]"
+def _shown(recipe: Recipe, amounts: Array | None = None) -> str:
+    """A row's limits, or a sample's `amounts` of them. A capacity that is a named tuple lends them its names."""
+    capacity = _capacity(recipe)
+    amounts, limited = capacity if amounts is None else amounts, np.flatnonzero(capacity < _UNLIMITED)
+    if names := getattr(recipe.capacity, "_fields", None):
+        return " and ".join(f"{names[limit]}={amounts[limit]}" for limit in limited)
+    return str(amounts[limited].tolist())
 
 
 def _capacity(recipe: Recipe) -> Array:
@@ -161,7 +169,7 @@ class _Packer:
                 continue
             found.lengths[sound] = lengths
             if len(long := np.flatnonzero((lengths > self._capacity).any(axis=1))):
-                cause = f"it needs {lengths[long[0]].tolist()}"
+                cause = f"it needs {_shown(self._recipe, lengths[long[0]])}"
                 _tally(found, _TOO_LONG, len(long), rows.bad(int(long[0]), "*", cause))
             for remark in {remark.cause: remark for remark in reading.remarks}.values():
                 _tally(found, _WARNED + remark.cause, reading.doubts[remark.cause], remark)

@@ -87,6 +87,7 @@ class Planner:
         plan = _build_plan(values, drafts, self.columns, len(positions), room)
         plan.attempts, plan.fillers = attempts.tolist(), (padding | (attempts > 0)).tolist()
         plan.skipped = sum(int(draft.skipped[~padding[rows]].sum()) for rows, draft in drafts)
+        plan.tried = sum(draft.tried for _, draft in drafts)
         plan.lost = sum(int(draft.lost[~padding[rows]].sum()) for rows, draft in drafts)
         plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
         return plan

@@ -68,6 +68,7 @@ class Plan:
     fillers: list[bool] = field(default_factory=list)  # for each row, whether it is a stand-in or padding
     bad: list[BadSample] = field(default_factory=list)
     remarks: list[BadSample] = field(default_factory=list)  # samples that are used, but look wrong
+    tried: int = 0  # `size`, and the bad samples that were dropped from packed rows
     skipped: int = 0
     lost: int = 0  # those of the skipped that a damaged shard no longer has
     read_seconds: float = 0.0

@@ -127,8 +127,9 @@ def test_check_lists_every_bad_sample_and_damaged_shard(cli, tmp_path, workers):
 
 @pytest.mark.parametrize("name", names_in("recipe"))
 def test_every_demo_set_passes_check_and_previews(cli, demo, name):
-    status, output = cli("check", *overrides_for(demo(name)), "json=-", "loader.num_workers=0")
-    assert (status, json.loads(output)["ok"], json.loads(output)["sources"][0]["samples"]) == (0, True, 32)
+    status, _ = cli("check", *overrides_for(demo(name)), "json=report.json", "loader.num_workers=0")
+    report = json.loads(Path("report.json").read_text())
+    assert (status, report["ok"], report["sources"][0]["samples"]) == (0, True, 32)
     assert (
         cli(
             "preview",
@@ -272,3 +273,9 @@ def test_a_wheel_carries_its_configs_and_runs_the_demo_from_any_folder(tmp_path)
     )
     assert f"{tmp_path}/site/daliload/conf" in output
     assert "The loss is" in output
+
+
+def test_check_prints_json_and_deit_trains_on_its_own_number_of_classes(cli, demo):
+    assert json.loads(cli("check", *overrides_for(demo("mae")), "json=-", "loader.num_workers=0")[1])["ok"]
+    settings = ["recipe.num_classes=4", "recipe.size=32", "loader.batch_size=4", "train.steps=1"]
+    assert cli("train", *overrides_for(demo("deit")), *settings)[0] == 0

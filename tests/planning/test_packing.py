@@ -146,6 +146,14 @@ def test_a_bad_sample_costs_only_itself_and_check_lists_it(tmp_path, caplog):
     assert "% full" in str(report)
 
 
+def test_bad_samples_are_held_against_all_samples_of_the_rows(tmp_path):
+    broken = {f"{n:04d}.ids.npy": b"x" for n in range(0, 300, 2)}
+    source = write_shards(tmp_path, [300], lambda numbers: members(numbers) | broken)
+    assert all_keys(rows(source, batch_size=64, max_error_rate=0.5)) == list(range(1, 300, 2))
+    with pytest.raises(daliload.DataError, match=r"150 of 3\d\d samples are bad"):
+        rows(source, batch_size=64)
+
+
 def test_small_shards_are_warned_of_and_rows_that_hold_nothing_refused(tmp_path, caplog):
     source = write_shards(tmp_path, [8] * 10, members)
     load(source, Sentences())

@@ -218,7 +218,7 @@ def test_a_long_conversation_loses_its_last_turns_or_is_left_out(caplog):
         ]
         assert short[key] == [ids for ids in options if len(ids) <= 150][-1]
     assert f"{len(cut)} samples are like" in warnings(caplog)
-    assert f"Left out {12 - len(short)} samples" in warnings(caplog)
+    assert f"Left out {12 - len(short)} samples that are longer than a row of max_length=150," in warnings(caplog)
     assert tokens(RECORDS, vlm(max_length=150, too_long="leave_out")) == {
         key: ids for key, ids in whole.items() if len(ids) <= 150
     }

@@ -27,7 +27,9 @@ def read_turns(record: Any, images: int) -> list[Turn]:
     if question and not places and not marks_images:
         question.pieces[:0] = [None] * images
     elif places != images:
-        raise ValueError(f"it has places for {places} images, and the sample has {images}")
+        raise ValueError(
+            f"it has places for {places} images, and the sample has {images}; a place is an <image> mark or image piece"
+        )
     if not any(turn.role == ASSISTANT for turn in turns):
         raise ValueError("it has no answer")
     return turns

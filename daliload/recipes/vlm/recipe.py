@@ -28,6 +28,12 @@ _UNLIMITED = 2**31
 _LONGEST_TOKEN = 256  # characters; a text that is longer for each token of a row is not even tokenized
 
 
+class _Limits(NamedTuple):
+    max_length: int
+    max_images: int
+    samples: int
+
+
 class _Conversation(NamedTuple):
     """As much of one as is used."""
 
@@ -70,7 +76,7 @@ class Vlm(Preset):
         self.pad_id = next(token for token in fillers if token not in (None, self.image_id))
         self._image_ids: dict[tuple[Size, ...], Array] = {}
         self._most_images = self.max_images or _UNLIMITED
-        self.capacity = self.max_length, self._most_images, _UNLIMITED if self.packing else 1
+        self.capacity = _Limits(self.max_length, self._most_images, _UNLIMITED if self.packing else 1)
         words = CONVERSATION if self.prompt is None else CAPTION
         self.fields = {"images": Field.images(), "conversation": words, "id": Field.key("id")}
         shared = {"dtype": self.dtype, "exif_transpose": self.exif_transpose, **pixel_settings(processor)}

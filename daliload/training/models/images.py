@@ -22,8 +22,6 @@ def class_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
     labels = batch["label"]
     if not labels.is_cuda and not 0 <= labels.min() <= labels.max() < logits.shape[1]:
         raise ValueError(f"The labels reach from {labels.min()} to {labels.max()}. Set model.classes above them all.")
-    if "target" in batch and batch["target"].shape != logits.shape:
-        raise ValueError("Give model.classes the value of recipe.num_classes.")
     return functional.cross_entropy(logits, batch.get("target", labels))
 
 
@@ -49,8 +47,9 @@ class PatchEncoder(nn.Sequential):
 
 
 class Classifier(nn.Module):
-    def __init__(self, classes: int, width: int) -> None:
+    def __init__(self, classes: int, width: int, recipe: Any = None) -> None:
         super().__init__()
+        classes = getattr(recipe, "num_classes", None) or classes
         self.encoder, self.head = PatchEncoder(width), nn.Linear(width, classes)
 
     def forward(self, batch: Batch) -> torch.Tensor:
