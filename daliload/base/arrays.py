@@ -34,6 +34,10 @@ def subkernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(error_model="numpy", **options)(function))
 
 
+def _bounds(rows: Sequence[Any]) -> Array:
+    return np.fromiter(chain([0], map(len, rows)), np.int64, len(rows) + 1).cumsum()
+
+
 class Ragged(NamedTuple):
     """Rows of different lengths: row i is `values[bounds[i]:bounds[i + 1]]`."""
 
@@ -48,17 +52,17 @@ class Ragged(NamedTuple):
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int]], dtype: npt.DTypeLike = np.int64) -> "Ragged":
-        bounds = np.cumsum([0, *map(len, rows)])
+        bounds = _bounds(rows)
         return cls(np.fromiter(chain.from_iterable(rows), dtype, bounds[-1]), bounds)
 
     @classmethod
     def of_arrays(cls, rows: Sequence[Array]) -> "Ragged":
         """Of int64."""
-        return cls(np.concatenate(rows, dtype=np.int64, casting="unsafe"), np.cumsum([0, *map(len, rows)]))
+        return cls(np.concatenate(rows, dtype=np.int64, casting="unsafe"), _bounds(rows))
 
     @classmethod
     def of_bytes(cls, rows: Sequence[Any]) -> "Ragged":
-        return cls(np.frombuffer(bytearray().join(rows), np.uint8), np.cumsum([0, *map(len, rows)]))
+        return cls(np.frombuffer(bytearray().join(rows), np.uint8), _bounds(rows))
 
     @property
     def lengths(self) -> Array:

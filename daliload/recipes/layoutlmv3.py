@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from tokenizers import pre_tokenizers
 
-from daliload.base.arrays import Array, Ragged
+from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import check_count, check_flags, check_fraction
 from daliload.masking.patches import hide_blocks
@@ -120,11 +120,11 @@ class LayoutLMv3(ImagePreset):
 
     def _encode(self, tables: list[tuple[list[str], Array]], sizes: Array) -> tuple[Array, Array, Array]:
         """The ids [B,L], their boxes [B,L,4], and each row's length."""
-        room, known = self.max_length - 2, self._words.pieces(word for words, _ in tables for word in words)
+        room = self.max_length - 2
         ids = np.full((len(tables), self.max_length), self.pad_id)
         boxes, lengths = np.zeros((*ids.shape, 4), np.int64), np.empty(len(tables), np.int64)
         for row, (words, corners) in enumerate(tables):
-            pieces = Ragged.of([known[word] for word in words])
+            pieces = self._words.each(words)
             count = min(len(pieces.values), room)
             if self.boxes_in_pixels:
                 corners = SCALE * corners / sizes[row, [1, 0, 1, 0]]

@@ -73,8 +73,7 @@ class Detections(Modality):
         else:
             sort_by = {"dist_to_orig": (boxes[:, :2] ** 2).sum(axis=1), "area": -areas, "score": -scores}[self.order]
         chosen = chosen[np.lexsort((sort_by[chosen], owners[chosen]))]
-        classes = [instances[number].class_name for number in chosen.tolist()]
-        names = Ragged.of(list(map(vocabulary.words.pieces(classes).__getitem__, classes)))
+        names = vocabulary.words.each([instances[number].class_name for number in chosen.tolist()])
         ids = np.insert(names.values, names.bounds[:-1].repeat(4), vocabulary.of_boxes(boxes[chosen]).reshape(-1))
         firsts = owners[chosen].searchsorted(np.arange(len(kept) + 1))
         return Tokens(Ragged(ids, names.bounds[firsts] + 4 * firsts))

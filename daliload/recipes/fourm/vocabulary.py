@@ -21,6 +21,7 @@ class Vocabulary:
         self.sentinels = np.array(list(takewhile(lambda token: token is not None, found)), np.int64)
         self.values = np.empty((4, 0), np.int64)  # values[k, n] is the id of `vK=N`
         self.words = Words(self.tokenizer)
+        self._keywords: dict[str, list[int]] = {}
 
     def require_sentinels(self, max_tokens: int) -> None:
         """Every other token may open a hidden run, and one more sentinel closes the target."""
@@ -33,7 +34,10 @@ class Vocabulary:
             self.values = ids_of(self.tokenizer, names, f"the value tokens that {modality} needs").reshape(4, BINS)
 
     def word(self, text: str) -> list[int]:
-        return self.words.pieces([text])[text]
+        """The ids of a keyword, such as "polygon"."""
+        if text not in self._keywords:
+            self._keywords[text] = self.words.each([text]).values.tolist()
+        return self._keywords[text]
 
     def of_values(self, kind: Any, numbers: Any) -> Array:
         """The ids of `vK=N`, with each N rounded and clipped to its range."""
