@@ -111,15 +111,14 @@ def _read(
     data: Array,
     head: int,
     tail: int,
-) -> tuple[Array, Array, Array]:
-    """The values and bounds of a `Ragged` of members, and the rows that fell short.
+    values: Array,
+    bounds: Array,
+) -> Array:
+    """Fill the values of a `Ragged` with members. Returns the rows that fell short.
 
     Of a member longer than `head + tail`, just its first `head` and last `tail` bytes are read.
     """
-    bounds, short = np.zeros(len(files) + 1, np.int64), np.zeros(len(files), np.bool_)
-    for row in range(len(files)):
-        bounds[row + 1] = bounds[row] + min(sizes[row], head + tail)
-    values = np.empty(bounds[-1], np.uint8)
+    short = np.zeros(len(files), np.bool_)
     current, descriptor, status = -1, -1, np.empty(33, np.int64)
     for row in np.argsort(files):
         target, offset, size = values[bounds[row] : bounds[row + 1]], offsets[row], sizes[row]
@@ -141,7 +140,7 @@ def _read(
                 short[row] = not _fill(descriptor, target, offset)
     if descriptor >= 0:
         _close(descriptor)
-    return values, bounds, short.nonzero()[0]
+    return short.nonzero()[0]
 
 
 class Files:
@@ -243,15 +242,17 @@ class Members:
 
     def read_ends(self, head: int, tail: int) -> Ragged:
         """Each member's first `head` and last `tail` bytes, end to end; all of it, if it has no more."""
-        *contents, short = _read(
-            *self.files.packed, self.files.stamps, self.file, self.offset, self.size, self.data, head, tail
-        )
-        out = Ragged(*contents)
+        out, short = self._read_once(head, tail)
         for number in dict.fromkeys(self.file[short].tolist()) if len(short) else ():
             rows = short[self.file[short] == number]
             for row, content in zip(rows, self.take(rows)._read_again(head, tail).rows(), strict=True):
                 out.values[out.bounds[row] : out.bounds[row + 1]] = content
         return out
+
+    def _read_once(self, head: int, tail: int) -> tuple[Ragged, Array]:
+        # Allocated here, since NumPy asks for huge pages and a kernel does not.
+        files, out = self.files, Ragged.empty(np.minimum(self.size, head + tail), np.uint8)
+        return out, _read(*files.packed, files.stamps, self.file, self.offset, self.size, self.data, head, tail, *out)
 
     def _read_again(self, head: int, tail: int) -> Ragged:
         """For members of one file."""
@@ -260,10 +261,9 @@ class Members:
         # Several tries, since another process may evict a cached file between its return and the read.
         for _ in range(8):
             path, stamp = self.files.again(number, end)
-            one = Files([path], None, [stamp])
-            *contents, short = _read(*one.packed, one.stamps, first, self.offset, self.size, self.data, head, tail)
+            out, short = replace(self, files=Files([path], None, [stamp]), file=first)._read_once(head, tail)
             if not len(short):
-                return Ragged(*contents)
+                return out
         try:
             with open(path, "rb") as file:
                 size = file.seek(0, os.SEEK_END)
