@@ -16,4 +16,4 @@ flip: null # 0.5 for the random augmenter, else 0
 aligned_captions: true
 dtype: float32 # float16, bfloat16, or uint8, which is not normalised
 channels_last: false
-exif_transpose: false
+exif_transpose: false # since stored boxes, tokens and crops refer to the stored pixels

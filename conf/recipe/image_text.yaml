@@ -17,4 +17,4 @@ mean: [0.485, 0.456, 0.406]
 std: [0.229, 0.224, 0.225]
 dtype: float32 # float16, bfloat16, or uint8, which is not normalised
 channels_last: false
-exif_transpose: false
+exif_transpose: true

@@ -13,4 +13,4 @@ min_aspect: 0.3
 wpa_threshold: 0.98
 dtype: float32 # float16, bfloat16, or uint8, which is not normalised
 channels_last: false
-exif_transpose: false
+exif_transpose: false # since stored boxes, tokens and crops refer to the stored pixels

@@ -20,4 +20,4 @@ layout: CHW # HWC, as the original has it
 devices: null # a leading axis [devices, B / devices], as JAX's pmap takes
 dtype: float32 # float16, bfloat16, or uint8, which is not normalised
 channels_last: false
-exif_transpose: false
+exif_transpose: true

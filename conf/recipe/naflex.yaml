@@ -13,4 +13,4 @@ interpolation: bilinear
 mean: 0.5
 std: 0.5
 dtype: float32 # float16, bfloat16, or uint8, which is not normalised
-exif_transpose: false
+exif_transpose: true

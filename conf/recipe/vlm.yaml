@@ -7,4 +7,4 @@ too_long: drop_turns # drop a longer conversation's last turns; or leave_out
 prompt: null # with one, the data is images with captions, which answer it
 flatten: false # join the rows into one, and add cu_seq_lens for flash attention
 dtype: float32 # float16 or bfloat16
-exif_transpose: false
+exif_transpose: true

@@ -9,6 +9,7 @@ from daliload.base.errors import DataError
 from daliload.loader.settings import Settings
 from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
+from daliload.pipeline.cuda.widening import are_narrow
 from daliload.pipeline.runner import Runner
 from daliload.planning.parts import OpenPart
 from daliload.planning.plans import Plan
@@ -54,6 +55,8 @@ class ReaderSupply(Supply):
         if any((members.file < 0).any() for members in plan.images.values()):
             cause = "an image that is gzipped, left out, or of a format that needs Pillow"
             raise DataError(f'reader="dali" cannot serve {cause}. {_FIX}')
+        if self.setup.gpu and any(are_narrow(members).any() for members in plan.images.values()):
+            raise DataError(f'reader="dali" cannot serve a PNG of 2 or 4 bits on a GPU. {_FIX}')
         return Work(ticket, plan.bundle, plan.table, [], plan)
 
     def verify(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> None:

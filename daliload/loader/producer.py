@@ -193,11 +193,11 @@ class Producer:
         self._check_in_phase(step)
         try:
             self._running = self._running or self._start(step)
-            plan, batch = self._running.stream.get(step)
+            plan, batch = self._running.stream.get(step, self.recipe.finish)
         except BaseException:
             self.close()  # Whatever broke, the next call starts afresh at the same step.
             raise
-        return plan, self.recipe.finish(batch), self._running.stream.waits.seconds
+        return plan, batch, self._running.stream.waits.seconds
 
     def advice(self, stage: str) -> str:
         """The setting to change if the caller waits for this stage."""

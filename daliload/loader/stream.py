@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,15 +12,16 @@ from daliload.loader.read_ahead import AHEAD, ReadAhead
 from daliload.loader.stats import Waits
 from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
-from daliload.pipeline.runner import DEPTH, Runner, release_memory
+from daliload.pipeline.cuda.streams import OwnStream
+from daliload.pipeline.runner import FED, Runner, release_memory
 from daliload.pipeline.tensors import assemble
 from daliload.planning.plans import Plan
 from daliload.planning.prefetch import Prefetcher
 from daliload.planning.workers import Workers
 
-# The plans whose arrays may be in use at once: those in DALI's queue, the one that joins them, those that are read
-# ahead, and the last one that was handed out.
-PLANS_HELD = DEPTH + 1 + AHEAD + 1
+# The plans whose arrays may be in use at once: those that have been fed, those that are read ahead, and the last one
+# that was handed out.
+PLANS_HELD = FED + AHEAD + 1
 
 
 class Stream:
@@ -33,11 +35,12 @@ class Stream:
         self._last: Work | None = None  # A GPU may still be copying from its arrays.
         self._runner: Runner | None = None
         self._next: Step | None = None
-        self._process = os.getpid()
+        self._process, self._own_stream = os.getpid(), OwnStream(supply.setup.device)
         # An epoch's last batches must not wait for the next one's downloads, which go on in the background.
         self._cross_epochs = supply.seeks and not supply.planner.remote
 
-    def get(self, step: Step) -> tuple[Plan, dict[str, Any]]:
+    def get(self, step: Step, finish: Callable[[dict[str, Any]], Any]) -> tuple[Plan, dict[str, Any]]:
+        """The batch is complete, with all that `finish` has queued on a GPU."""
         self.waits.reset()
         if step != self._next:
             self._seek(step)
@@ -47,8 +50,13 @@ class Stream:
         self._supply.verify(self._last.plan, outputs)
         following = self._supply.schedule.after(step)
         self._next = following if self._cross_epochs or following.epoch == step.epoch else None
-        with self.waits.of("decoding"):
-            return self._last.plan, assemble(self._last.plan, outputs, self._supply.setup.columns)
+        # `outputs` outlives this block, so their memory is not reused while it reads them.
+        with self._own_stream.completing():
+            with self.waits.of("decoding"):
+                batch = assemble(self._last.plan, outputs, self._supply.setup.columns)
+            batch = finish(batch)
+        self._own_stream.hand_over(batch)
+        return self._last.plan, batch
 
     def close(self) -> None:
         if os.getpid() != self._process:
@@ -69,7 +77,7 @@ class Stream:
 
     def _advance(self, step: Step) -> dict[str, torch.Tensor] | None:
         """Take one batch out of DALI. None if it dates from before a seek, or has to be decoded again."""
-        while len(self._fed) <= DEPTH:
+        while len(self._fed) < FED:
             self._fed.append(self._works.next())
             self._feed(self._fed[-1])
         if self._prefetcher:  # Its threads start once the workers have been forked.
@@ -79,7 +87,8 @@ class Stream:
         if work.error and not stale:
             raise work.error
         if not self._runner:
-            self._supply.make_room(max(len(waiting.table) for waiting in self._fed))
+            for waiting in self._fed:
+                self._supply.fit(waiting.table)
             self._runner = self._supply.start_pipeline(step)
             for waiting in self._fed:
                 self._feed(waiting)
@@ -109,11 +118,10 @@ class Stream:
                     self._fed[place] = self._supply.blank(work.ticket, error)
 
     def _feed(self, work: Work) -> None:
-        if self._supply.make_room(len(work.table)):
+        if self._supply.fit(work.table):
             self._stop_runner()
         if self._runner:
-            with self.waits.of("decoding"):
-                self._runner.feed(work.bundle, work.table, work.encoded)
+            self._runner.feed(work.bundle, work.table, work.encoded)
 
     def _stop_runner(self) -> None:
         runner, self._runner = self._runner, None

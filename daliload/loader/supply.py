@@ -10,9 +10,10 @@ import torch
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError
 from daliload.order.schedule import Schedule, Step
+from daliload.pipeline.cpu.reduction import read_reduced
+from daliload.pipeline.cuda.widening import read_widened
 from daliload.pipeline.culprits import Culprits
 from daliload.pipeline.probe import Failures
-from daliload.pipeline.reduction import read_reduced
 from daliload.pipeline.runner import Runner, Setup
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Input
@@ -43,18 +44,20 @@ class Supply:
         self.planner, self.schedule, self.setup = planner, schedule, setup
         self._culprits = Culprits(setup)
         self._reader = ThreadPoolExecutor(1, "daliload-reader")
-        self._decoders = ThreadPoolExecutor(setup.num_threads, "daliload-reducer")
+        self._decoders = ThreadPoolExecutor(setup.num_threads, "daliload-decoder")
 
     def start_pipeline(self, step: Step) -> Runner:
         """A pipeline whose first batch is that of `step`."""
         return Runner(self.setup)
 
-    def make_room(self, lines: int) -> bool:
-        """Whether the pipeline has to be built again, since a batch has more images than it takes."""
-        if lines <= self.setup.batch_size:
-            return False
-        self.setup = replace(self.setup, batch_size=2 * lines)
-        return True
+    def fit(self, table: Array) -> bool:
+        """Whether the pipeline has to be built again: for more images than it takes, or the first to be turned."""
+        before = self.setup
+        if len(table) > before.batch_size:
+            self.setup = replace(self.setup, batch_size=2 * len(table))
+        if not before.turns and before.columns.turns(table):
+            self.setup = replace(self.setup, turns=True)
+        return self.setup is not before
 
     def work_for(self, ticket: Ticket, plan: Plan) -> Work:
         """Read a plan's images."""
@@ -110,6 +113,9 @@ class Supply:
         )
 
     def _read(self, ticket: Ticket, plan: Plan) -> Work:
-        table = plan.table.copy()
-        encoded = [read_reduced(self.setup, *images, table, self._decoders) for images in plan.images.items()]
+        if self.setup.gpu:
+            table, encoded = plan.table, [read_widened(members, self._decoders) for members in plan.images.values()]
+        else:
+            table = plan.table.copy()
+            encoded = [read_reduced(self.setup, *images, table, self._decoders) for images in plan.images.items()]
         return Work(ticket, plan.bundle, table, encoded, plan)

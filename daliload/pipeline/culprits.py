@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from daliload.base.arrays import Array
 from daliload.pipeline.probe import CAUSE, Failures, judged_on_cpu, undecodable
 from daliload.pipeline.runner import Setup
+from daliload.pixels.table import PER_INPUT
 from daliload.pixels.views import Input
 from daliload.sources.content.soundness import fails_in_pillow, has_unusable_tables, has_wrong_checksum, is_jpeg
 
@@ -74,7 +75,7 @@ class Culprits:
         """On the CPU, a crop need not reach the damage. A JPEG with unusable tables fails `anywhere`."""
         start, digest = self._setup.columns.regions[wanted], hashlib.blake2b(image.data, digest_size=16)
         if not anywhere and not self._setup.gpu:
-            digest.update(parameters[start : start + 4].tobytes())
+            digest.update(parameters[start : start + PER_INPUT].tobytes())
         return digest.digest()
 
     def _remember(self, image: Array, name: bytes, *, fails: bool) -> None:

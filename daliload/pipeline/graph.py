@@ -8,15 +8,15 @@ from nvidia.dali import fn
 from nvidia.dali import types as dali
 
 from daliload.pipeline.decoder import CPU_SETTINGS, Decoder
-from daliload.pipeline.operators import finished, resized
+from daliload.pipeline.operators import turned
 from daliload.pipeline.parameters import Parameters
+from daliload.pipeline.rendering import Rendering
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Input, View
 from daliload.planning.plans import READER_EXTENSION
 
 # For DALI's own reader: each input's tars, and the index files that steer it through them.
 Readers = Mapping[Input, tuple[Sequence[str], Sequence[str]]]
-_DTYPES = {"float32": dali.FLOAT, "float16": dali.FLOAT16, "bfloat16": dali.FLOAT, "uint8": dali.UINT8}
 _COLORS = {"rgb": dali.RGB, "index": dali.RGB, "gray": dali.GRAY, "depth": dali.GRAY}
 
 
@@ -33,14 +33,23 @@ def _decodes_regions(decoder: Decoder, *, gpu: bool) -> bool:
 
 
 def define(
-    columns: Columns, parameters: Parameters, decoder: Decoder, *, gpu: bool, readers: Readers | None = None
+    columns: Columns,
+    parameters: Parameters,
+    decoder: Decoder,
+    *,
+    gpu: bool,
+    turns: bool,
+    readers: Readers | None = None,
 ) -> dict[str, Any]:
-    """The outputs by name: "bundle", "view N" for each view and, with `readers`, "origin N" for each input."""
+    """The outputs by name: "bundle", "view N" for each view and, with `readers`, "origin N" for each input.
+
+    A view whose last steps run after the graph has "resized N" instead, and "table" has their parameters.
+    """
     bundle = fn.external_source(name="bundle", dtype=dali.UINT8, ndim=1, no_copy=True)
     # The output must own its memory, which the fed array does not.
     outputs = {"bundle": bundle.gpu() if gpu else fn.copy(bundle)}
-    images = {}
-    for number, (wanted, start) in enumerate(columns.regions.items()):
+    images, whole = {}, not _decodes_regions(decoder, gpu=gpu)
+    for number, wanted in enumerate(columns.regions):
         if readers:
             tars, indexes = readers[wanted]
             # Reading a memory map of a shard that shrinks is a bus error.
@@ -48,33 +57,30 @@ def define(
             outputs[f"origin {number}"] = fn.pad(fn.get_property(encoded, key="source_info"))
         else:
             encoded = fn.external_source(name=f"encoded {number}", dtype=dali.UINT8, ndim=1, no_copy=True)
-        images[wanted] = decode(encoded, parameters, start, wanted, decoder, gpu=gpu)
-    table = None
+        images[wanted] = decode(encoded, parameters, columns, wanted, decoder, gpu=gpu)
+        if turns and wanted.exif_transpose:
+            images[wanted] = turned(images[wanted], parameters, columns, wanted, whole=whole)
     for number, (name, view) in enumerate(columns.views.items()):
-        image = images[Input.of(view)]
-        dtype = _DTYPES[view.dtype] if not view.finish or view.dtype == "uint8" else dali.FLOAT
-        if uses_fused_kernel(view, decoder, gpu=gpu):
-            from daliload.pipeline.fused import fused_view  # Its import loads or compiles the kernel.
-
-            if table is None:
-                table = parameters.columns(0, (columns.width,))
-            outputs[f"view {number}"] = fused_view(image, table, parameters, columns, name, dtype)
-        else:
-            image = resized(image, parameters, columns, name, whole=not _decodes_regions(decoder, gpu=gpu))
-            given = dali.UINT16 if view.channels == "depth" else dali.UINT8
-            outputs[f"view {number}"] = finished(image, given, parameters, columns, name, dtype)
+        rendering = Rendering(parameters, columns, name, gpu=gpu, fused=uses_fused_kernel(view, decoder, gpu=gpu))
+        output = rendering.output(images[Input.of(view)], whole=whole)
+        outputs[f"resized {number}" if rendering.tail else f"view {number}"] = output
+        if rendering.tail:
+            outputs["table"] = parameters.table().gpu()
     return outputs
 
 
-def decode(encoded: Any, parameters: Parameters, start: int, wanted: Input, decoder: Decoder, *, gpu: bool) -> Any:
-    """The region at column `start` of the table, or the whole image."""
+def decode(
+    encoded: Any, parameters: Parameters, columns: Columns, wanted: Input, decoder: Decoder, *, gpu: bool
+) -> Any:
+    """As it is stored: the input's region, or the whole image."""
     settings = {
         "output_type": _COLORS[wanted.channels],
         "dtype": dali.UINT16 if wanted.channels == "depth" else dali.UINT8,
-        "adjust_orientation": wanted.exif_transpose,
+        "adjust_orientation": False,  # DALI's parser need not agree with the one that gave the sizes.
     }
     if _decodes_regions(decoder, gpu=gpu):
-        return fn.decoders.image_slice(encoded, **parameters.box(start), **settings)
+        region = parameters.box(lambda table: columns.stored_regions(table, wanted))
+        return fn.decoders.image_slice(encoded, **region, **settings)
     if gpu:
         settings |= {name: value for name, value in asdict(decoder).items() if name not in CPU_SETTINGS}
     return fn.decoders.image(encoded, device="mixed" if gpu else "cpu", **settings)

@@ -1,17 +1,19 @@
-"""A view in DALI's own operators: what a GPU runs, and the CPU too with `cpu_resize="dali"`."""
+"""A view's geometry in DALI's own operators: what a GPU runs, and the CPU too with `cpu_resize="dali"`."""
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn
+from nvidia.dali import Pipeline, fn
 from nvidia.dali import types as dali
 
 from daliload.base.arrays import Array
+from daliload.pipeline.internals import merge, split
 from daliload.pipeline.parameters import Parameters
-from daliload.pipeline.steps import apply_steps
-from daliload.pixels.table import BOX, FLIP, LENGTH, SIZE, SKIP, WINDOW, Columns
-from daliload.pixels.views import Input, Pieces, View
+from daliload.pixels.orientation import matrices
+from daliload.pixels.table import BOX, FLIP, LENGTH, ORIENTATION, REGION, SIZE, SKIP, WHOLE, WINDOW, Columns
+from daliload.pixels.views import Input, View
 
 _FILTERS = {
     "nearest": dali.INTERP_NN,
@@ -19,29 +21,29 @@ _FILTERS = {
     "bicubic": dali.INTERP_CUBIC,
     "lanczos": dali.INTERP_LANCZOS3,
 }
+# A GPU resizes a batch in rounds. Each takes two launches, and memory for its half-resized images.
+_LEAST_TOGETHER, _MOST_ROUNDS = 32, 4
 
 
 def stored_layout(view: View) -> str:
     return "HWC" if view.channels_last else view.layout
 
 
-def normalisation(view: View) -> tuple[Array, Array]:
-    """Each channel's mean and standard deviation, in the stored levels."""
-    if view.dtype == "uint8":
-        return np.zeros(view.channel_count), np.ones(view.channel_count)
-    white = 65535 if view.channels == "depth" else 255
-    return np.array(view.mean) * white, np.array(view.std) * white
-
-
-def resized(image: Any, parameters: Parameters, columns: Columns, name: str, *, whole: bool) -> Any:
-    """Cropped, resized and flipped, on the image's device. It is `whole`, or else the view's decoded region."""
+def resized(image: Any, parameters: Parameters, columns: Columns, name: str, *, whole: bool) -> tuple[Any, Any]:
+    """Cropped, resized and flipped on the image's device, and its type. It is `whole`, or else its decoded region."""
     view, start = columns.views[name], columns.starts[name]
     if view.channels == "index":
         image = image[:, :, view.channel : view.channel + 1]
     if view.lookup:
         image = fn.lookup_table(image, keys=list(range(256)), values=list(map(float, view.lookup)), dtype=dali.UINT8)
-    window = parameters.box(start + WINDOW, columns.regions[Input.of(view)] if whole else None)
-    image = fn.slice(image, **window, out_of_bounds_policy="pad", fill_values=view.padding)
+
+    def windows(table: Array) -> Array:
+        own, region = table[:, start + WINDOW : start + WINDOW + 4].copy(), columns.regions[Input.of(view)]
+        if whole:
+            own[:, :2] += table[:, region : region + 2]
+        return own
+
+    image = fn.slice(image, **parameters.box(windows), out_of_bounds_policy="pad", fill_values=view.padding)
     # A nearest neighbour can lie on the border of two pixels, and mirroring the box would pick the other one.
     nearest = view.interpolation == "nearest"
 
@@ -57,33 +59,39 @@ def resized(image: Any, parameters: Parameters, columns: Columns, name: str, *, 
         roi_end=parameters.derived(partial(corner, far=True), 1),
         interp_type=_FILTERS[view.interpolation],
         antialias=view.antialias and not nearest,
+        minibatch_size=max(_LEAST_TOGETHER, math.ceil(Pipeline.current().max_batch_size / _MOST_ROUNDS)),
     )
-    return fn.flip(image, horizontal=parameters.columns(start + FLIP, (), np.int32)) if nearest else image
+    deep = view.channels == "depth"
+    if not nearest:
+        return image, dali.UINT16 if deep else dali.UINT8
+    flips, dtype = parameters.columns(start + FLIP, (), np.int32), dali.FLOAT if deep else dali.UINT8
+    return fn.crop_mirror_normalize(image, mirror=flips, output_layout="HWC", dtype=dtype), dtype
 
 
-def finished(
-    image: Any, given: Any, parameters: Parameters, columns: Columns, name: str, dtype: Any, done: int = 0
-) -> Any:
-    """From a resized image of the type `given`, on which `done` of the steps have run, to the view's output."""
-    view, steps = columns.views[name], columns.steps[name][done:]
-    (mean, std), late = normalisation(view), [own for own in steps if own.step.normalized]
-    image = apply_steps(image, given, parameters, columns, name, steps[: len(steps) - len(late)])
-    scaling = {"mean": mean.tolist(), "std": std.tolist()}
-    if late:
-        image = fn.crop_mirror_normalize(image, **scaling, output_layout="HWC", dtype=dali.FLOAT)
-        image, scaling = apply_steps(image, dali.FLOAT, parameters, columns, name, late), {}
-    layout = "HWC" if view.pieces else stored_layout(view)
-    image = fn.crop_mirror_normalize(image, **scaling, output_layout=layout, dtype=dtype)
-    return _cut(image, parameters, columns.starts[name], view, view.pieces) if view.pieces else image
+def turned(image: Any, parameters: Parameters, columns: Columns, wanted: Input, *, whole: bool) -> Any:
+    """Upright. It is `whole`, or else its region. Unlike DALI's flip, its warp takes one launch for all images."""
+    start = columns.regions[wanted]
+    orientation, size = start + ORIENTATION, start + (WHOLE if whole else REGION + 2)
+    chosen = parameters.derived(lambda table: table[:, orientation] > 1, 0, np.int32)
+    matrix = parameters.derived(lambda table: matrices(table[:, size : size + 2], table[:, orientation]), 2)
+    arguments = {"matrix": split(matrix, chosen)[0], "size": split(parameters.columns(size, (2,)), chosen)[0]}
+    stored, others = split(image, chosen)
+    deep = wanted.channels == "depth"  # The warp takes 16 bits only with a sign.
+    stored = fn.reinterpret(stored, dtype=dali.INT16, layout="HWC") if deep else stored
+    upright = fn.warp_affine(stored, **arguments, interp_type=dali.INTERP_NN)
+    return merge(fn.reinterpret(upright, dtype=dali.UINT16, layout="HWC") if deep else upright, others, chosen)
 
 
-def _cut(image: Any, parameters: Parameters, start: int, view: View, pieces: Pieces) -> Any:
-    """[pieces, the values of one]"""
-    side, merge, channels = pieces.side, pieces.merge, view.channel_count
+def cut_into_pieces(image: Any, parameters: Parameters, columns: Columns, name: str) -> Any:
+    """From [height, width, channels] to [pieces, the values of one]."""
+    view, start = columns.views[name], columns.starts[name]
+    pieces = view.pieces
+    assert pieces
+    side, block, channels = pieces.side, pieces.merge, view.channel_count
 
     def axes(table: Array) -> Array:
-        shape = np.tile([0, merge, side, 0, merge, side, channels], (len(table), 1))
-        shape[:, [0, 3]] = table[:, start + SIZE : start + SIZE + 2] // (side * merge)
+        shape = np.tile([0, block, side, 0, block, side, channels], (len(table), 1))
+        shape[:, [0, 3]] = table[:, start + SIZE : start + SIZE + 2] // (side * block)
         return shape
 
     image = fn.reshape(image, shape=parameters.derived(axes, 1, np.int32), layout="")

@@ -21,6 +21,13 @@ class Parameters:
 
     def __init__(self) -> None:
         self._inputs: dict[str, Callable[[Array], Any]] = {}
+        self._table: Any = None
+
+    def table(self) -> Any:
+        """An input of whole lines, which all compiled stages share."""
+        if self._table is None:
+            self._table = self.derived(lambda table: table, 1)
+        return self._table
 
     def derived(self, value: Callable[[Array], Array], ndim: int, dtype: Any = np.float32) -> Any:
         """An input whose batch is `value(table)`, with `ndim` axes for each sample."""
@@ -35,16 +42,11 @@ class Parameters:
         """An input of empty arrays, each of the shape (0, *value(table)[sample])."""
         return self._input(lambda table: [np.empty((0, *own), np.uint8) for own in value(table)], 1 + ndim, dali.UINT8)
 
-    def box(self, start: int, origin: int | None = None) -> dict[str, Any]:
-        """The arguments that cut out the box at a column. It is moved by the corner at column `origin`, if given."""
-
-        def corner(table: Array) -> Array:
-            own = table[:, start : start + 2]
-            return own if origin is None else own + table[:, origin : origin + 2]
-
+    def box(self, boxes: Callable[[Array], Array]) -> dict[str, Any]:
+        """The arguments that cut out `boxes(table)`: top, left, height and width."""
         return {
-            "start": self.derived(corner, 1, np.int32),
-            "shape": self.columns(start + 2, (2,), np.int32),
+            "start": self.derived(lambda table: boxes(table)[:, :2], 1, np.int32),
+            "shape": self.derived(lambda table: boxes(table)[:, 2:], 1, np.int32),
             "axes": [0, 1],
         }
 

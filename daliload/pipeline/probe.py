@@ -63,8 +63,6 @@ def _probe(setup: Setup, wanted: Input) -> tuple[Any, Parameters]:
     parameters = Parameters()
     with setup.pipeline(depth=1) as probe:
         encoded = fn.external_source(name="encoded", dtype=dali.UINT8, ndim=1)
-        probe.set_outputs(
-            decode(encoded, parameters, setup.columns.regions[wanted], wanted, setup.decoder, gpu=setup.gpu)
-        )
+        probe.set_outputs(decode(encoded, parameters, setup.columns, wanted, setup.decoder, gpu=setup.gpu))
     probe.build()
     return probe, parameters

@@ -1,12 +1,18 @@
-"""A running DALI pipeline behind its `DALIGenericIterator`."""
+"""A running DALI pipeline behind its `DALIGenericIterator`, and the thread that feeds it."""
 
+import threading
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from nvidia.dali import Pipeline, backend
 
 from daliload.base.arrays import Array
+from daliload.pipeline.cuda.streams import OwnStream
+from daliload.pipeline.cuda.tail import Tails
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.graph import Readers, define
 from daliload.pipeline.internals import JoiningIterator, shut_down
@@ -14,6 +20,8 @@ from daliload.pipeline.parameters import Parameters
 from daliload.pixels.table import Columns
 
 DEPTH = 2  # the batches that DALI works on ahead
+FED = DEPTH + 2  # Beside those, one is asked for, and the next is completed while the model trains.
+Outputs = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,7 @@ class Setup:
     device: torch.device
     num_threads: int
     decoder: Decoder
+    turns: bool = False  # whether the graph turns images upright, which costs the host something for every image
 
     @property
     def gpu(self) -> bool:
@@ -35,34 +44,70 @@ class Setup:
 
 
 class Runner:
-    """Feed it DEPTH batches, and then one more before each `run`. After an error it cannot be used again.
+    """Feed it FED batches, and then one more after each `run`. After an error it cannot be used again.
 
-    DALI reads the fed arrays in place, so they must outlive their batch, or this object.
+    DALI reads the fed arrays in place, so they must stay as they are until the batch after theirs has been taken.
     """
 
     def __init__(self, setup: Setup, readers: Readers | None = None) -> None:
+        self._tails = Tails(setup.columns) if setup.gpu else None
         self._pipeline, self._reads = setup.pipeline(), bool(readers)
         self._parameters = Parameters()
         with self._pipeline:
-            outputs = define(setup.columns, self._parameters, setup.decoder, gpu=setup.gpu, readers=readers)
+            options = {"gpu": setup.gpu, "turns": setup.turns}
+            outputs = define(setup.columns, self._parameters, setup.decoder, readers=readers, **options)
             self._pipeline.set_outputs(*outputs.values())
         self._pipeline.build()
         ragged = [f"view {number}" for number, view in enumerate(setup.columns.views.values()) if view.pieces]
         self._iterator = JoiningIterator(self._pipeline, list(outputs), ragged)
+        self._stream, self._thread = OwnStream(setup.device), ThreadPoolExecutor(1, "daliload-feeder")
+        self._feeder = self._thread.submit(threading.get_ident).result()
+        self._jobs: deque[Future[Outputs | None]] = deque()
+        self._held: deque[Any] = deque(maxlen=DEPTH + 2)  # the arrays that DALI may be reading
+        self._ended = False
 
     def feed(self, bundle: Array, table: Array, encoded: Sequence[list[Array]]) -> None:
-        self._pipeline.feed_input("bundle", bundle)
-        for name, value in self._parameters.values(table).items():
-            self._pipeline.feed_input(name, value)
-        for number, images in enumerate(() if self._reads else encoded):
-            self._pipeline.feed_input(f"encoded {number}", images)
+        self._jobs.append(self._thread.submit(self._feed_and_take, bundle, table, encoded))
 
-    def run(self) -> dict[str, torch.Tensor]:
-        return next(self._iterator)[0]
+    def run(self) -> Outputs:
+        """The oldest batch's, which are complete."""
+        while (outputs := self._jobs.popleft().result()) is None:
+            pass
+        return outputs
 
     def close(self) -> None:
-        """Wait for DALI's threads, after which the fed arrays may go."""
-        shut_down(self._pipeline)
+        """Wait for DALI's threads."""
+        self._ended = True
+        if threading.get_ident() == self._feeder:  # The collector may close a loader on any thread.
+            self._thread.submit(shut_down, self._pipeline).add_done_callback(lambda _: self._held.clear())
+            self._thread.shutdown(wait=False)
+        else:
+            self._thread.shutdown(cancel_futures=True)
+            shut_down(self._pipeline)
+            self._jobs.clear()
+
+    def _feed_and_take(self, bundle: Array, table: Array, encoded: Sequence[list[Array]]) -> Outputs | None:
+        """None until DALI's queue is full."""
+        if self._ended:
+            return None
+        try:
+            self._held.append((bundle, encoded))
+            self._pipeline.feed_input("bundle", bundle)
+            for name, value in self._parameters.values(table).items():
+                self._pipeline.feed_input(name, value)
+            for number, images in enumerate(() if self._reads else encoded):
+                self._pipeline.feed_input(f"encoded {number}", images)
+            return self._take() if len(self._held) > DEPTH else None
+        except BaseException:
+            self._ended = True
+            raise
+
+    def _take(self) -> Outputs:
+        with self._stream.completing():
+            outputs: Outputs = next(self._iterator)[0]
+            if self._tails:
+                self._tails.run(outputs)
+        return {name: output for name, output in outputs.items() if not name.startswith(("resized", "table"))}
 
 
 def release_memory(setup: Setup) -> None:

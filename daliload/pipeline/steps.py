@@ -1,4 +1,4 @@
-"""Runs pixel steps in DALI's operators."""
+"""Runs users' steps in DALI's operators."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -42,8 +42,8 @@ class Inputs:
 
 def apply_steps(
     image: Any, dtype: Any, parameters: Parameters, columns: Columns, name: str, steps: Sequence[StepColumns]
-) -> Any:
-    """`image` is [height, width, channels] of `dtype`."""
+) -> tuple[Any, Any]:
+    """`image` is [height, width, channels] of `dtype`. Returns the changed one, and its type."""
     for own in steps:
         wanted = dali.UINT8 if own.step.whole_levels else dali.FLOAT
         image, dtype = image if dtype == wanted else fn.cast(image, dtype=wanted), wanted
@@ -59,4 +59,4 @@ def apply_steps(
             )
         changed = fn.reshape(changed, layout="HWC")
         image = changed if inputs.chosen is None else merge(changed, untouched, inputs.chosen)
-    return image
+    return image, dtype

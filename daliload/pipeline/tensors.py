@@ -9,7 +9,7 @@ import torch
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from daliload.base.arrays import Address, nested
-from daliload.base.errors import require
+from daliload.pipeline.cuda.streams import cupy_on_torchs_stream
 from daliload.pipeline.operators import stored_layout
 from daliload.pixels.table import Columns
 from daliload.pixels.views import View
@@ -25,11 +25,20 @@ def assemble(plan: Plan, outputs: Mapping[str, torch.Tensor], columns: Columns) 
             to_dlpack(flat[slot.start : slot.end].view(getattr(torch, slot.dtype)).view(slot.shape))
         )
     for number, (name, view) in enumerate(columns.views.items()):
-        pixels = _finished(_shown(outputs[f"view {number}"], view, plan.leading[name]), view)
+        planes = outputs.get(f"planes {number}")
+        stored = outputs[f"view {number}"] if planes is None else _stored(planes, view)
+        pixels = _finished(_shown(stored, view, plan.leading[name]), view)
         if (absent := found.get((ABSENT, name))) is not None:
             pixels.masked_fill_(absent.view(-1, *[1] * (pixels.ndim - 1)), 0)
         found[tuple(name.split("/"))] = pixels
     return nested({address: found[address] for address in plan.order})
+
+
+def _stored(planes: torch.Tensor, view: View) -> torch.Tensor:
+    """The float32 planes of a GPU's kernels, in the form in which DALI's graph gives a view."""
+    if view.dtype == "uint8":
+        planes = planes.round_().clamp_(0, 255).to(torch.uint8)
+    return planes.permute(0, 2, 3, 1).contiguous() if stored_layout(view) == "HWC" else planes
 
 
 def _shown(pixels: torch.Tensor, view: View, leading: tuple[int, ...]) -> torch.Tensor:
@@ -53,24 +62,10 @@ def _finished(pixels: torch.Tensor, view: View) -> torch.Tensor:
     return pixels
 
 
-def gpu_extra() -> str:
-    """The extra whose CuPy is built for the same CUDA as torch. They load the same libraries."""
-    major = int((torch.version.cuda or "12").partition(".")[0])
-    return "gpu-cuda13" if major >= 13 else "gpu"
-
-
 def apply_array_function(function: Any, tensor: torch.Tensor) -> torch.Tensor:
     """`function(array, xp)` with NumPy on the CPU and CuPy on a GPU, without a copy."""
     if not tensor.is_cuda:
         return torch.from_numpy(function(tensor.numpy(), np))
-    cupy = require("cupy", gpu_extra(), "On a GPU, this recipe")
-    # On torch's own stream, CuPy's kernels run after DALI's output is ready and before the model reads their result.
-    own = torch.cuda.current_stream(tensor.device)
-    recent = hasattr(own, "__cuda_stream__")  # Older releases of torch lack the protocol.
-    with (
-        cupy.cuda.Device(tensor.device.index),
-        torch.cuda.device(tensor.device),
-        cupy.cuda.Stream.from_external(own) if recent else cupy.cuda.ExternalStream(own.cuda_stream),
-    ):
+    with cupy_on_torchs_stream(tensor.device) as cupy:
         # The copy moves the result into torch's memory pool, and lets CuPy reuse its own at once.
         return torch.from_dlpack(function(cupy.from_dlpack(tensor), cupy)).clone()

@@ -19,7 +19,7 @@ def dali_version() -> str:
 def gpu_operators(views: Mapping[str, View], readers: Readers | None = None) -> list[tuple[str, str]]:
     """Define and serialise the GPU graph, and list each operator with its device. Raises if one cannot run there."""
     with Pipeline(2, 1, None) as pipeline:
-        outputs = define(Columns(views), Parameters(), Decoder(), gpu=True, readers=readers)
+        outputs = define(Columns(views), Parameters(), Decoder(), gpu=True, turns=True, readers=readers)
         pipeline.set_outputs(*outputs.values())
     pipeline.serialize()
     for name, output in outputs.items():

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Protocol
 from daliload.base.arrays import Array
 
 LUMA = (0.299, 0.587, 0.114)
-TRUNCATION = -0.499  # DALI's casts round, and with this added they truncate, as Pillow does.
 Values = Mapping[str, Array]
 
 
@@ -63,3 +62,9 @@ class PixelStep(ABC):
 
     def __hash__(self) -> int:
         return hash(type(self))
+
+
+class KernelStep(PixelStep):
+    """A built-in step. It needs no operators, since its `kernel` is written as `team` says, and runs on a GPU too."""
+
+    operators: ClassVar[Any] = None

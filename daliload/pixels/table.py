@@ -11,10 +11,14 @@ from PIL import Image
 from daliload.base.arrays import Array
 from daliload.base.errors import suggestion
 from daliload.pixels.color import COLOR_STEPS
+from daliload.pixels.orientation import stored_boxes
 from daliload.pixels.step import PixelStep
 from daliload.pixels.steps.hide import Hide
 from daliload.pixels.views import Input, View
 
+# An input's columns of the table: the region that its views show of the upright image, that image's size, and EXIF's
+# number for the turn that makes it upright.
+REGION, WHOLE, ORIENTATION, PER_INPUT = 0, 4, 6, 7
 # A view's columns of the table. The box is resized, from the pixels within the window alone; both are relative to the
 # decoded region. Of a crop's pieces, LENGTH are kept from number SKIP on, with zeros beyond their end.
 WINDOW, BOX, FLIP, SIZE, SKIP, LENGTH, _STEPS = 0, 4, 8, 9, 11, 12, 13
@@ -70,7 +74,7 @@ class StepColumns:
 def _all_steps(view: View) -> list[PixelStep]:
     """Those of `color`, then the view's own, and then the one that hides patches."""
     colors = [step for name, steps in COLOR_STEPS.items() if name in view.color for step in steps]
-    return [*colors, *view.steps, *([Hide(view.grid, view.shape)] if view.grid else [])]
+    return [*colors, *view.steps, *([Hide(view.grid)] if view.grid else [])]
 
 
 class Columns:
@@ -82,11 +86,11 @@ class Columns:
     def __init__(self, views: Mapping[str, View]) -> None:
         self.views = dict(views)
         inputs = dict.fromkeys(Input.of(view) for view in views.values())
-        self.regions = {wanted: 4 * number for number, wanted in enumerate(inputs)}
+        self.regions = {wanted: PER_INPUT * number for number, wanted in enumerate(inputs)}
         self.starts: dict[str, int] = {}
         self.spans: dict[str, slice] = {}
         self.steps: dict[str, list[StepColumns]] = {}
-        self.width = 4 * len(inputs)
+        self.width = PER_INPUT * len(inputs)
         for name, view in views.items():
             self.starts[name], self.steps[name] = self.width, []
             self.width += _STEPS
@@ -103,10 +107,24 @@ class Columns:
         """float32 [lines, width]: every view shows its image's first pixel, or one piece of zeros."""
         return np.tile(self._blank, (lines, 1))
 
+    def write_regions(self, table: Array, wanted: Input, regions: Array, sizes: Array, orientations: Array) -> None:
+        """`regions` and `sizes` are those of the upright images."""
+        start = self.regions[wanted]
+        table[:, start : start + PER_INPUT] = np.column_stack([regions, sizes, orientations])
+
+    def stored_regions(self, table: Array, wanted: Input) -> Array:
+        """[lines, 4]: the regions in the pixels as they are stored."""
+        own = table[:, self.regions[wanted] :]
+        return stored_boxes(own[:, REGION:WHOLE], own[:, WHOLE:ORIENTATION], own[:, ORIENTATION])
+
+    def turns(self, table: Array) -> bool:
+        """Whether any of a table's images is not stored upright."""
+        return any((table[:, start + ORIENTATION] > 1).any() for start in self.regions.values())
+
     def _blank_line(self) -> Array:
         line = np.zeros(self.width, np.float32)
         for start in self.regions.values():
-            line[start + 2 : start + 4] = 1
+            line[start : start + PER_INPUT] = 0, 0, 1, 1, 1, 1, 1
         for name, view in self.views.items():
             own = line[self.starts[name] :]
             own[WINDOW + 2 : WINDOW + 4] = own[BOX + 2 : BOX + 4] = 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.pixels.cropping import window_of, write_crops
-from daliload.pixels.table import BLANK_IMAGE, LENGTH, Columns
+from daliload.pixels.table import BLANK_IMAGE, LENGTH, PER_INPUT, Columns
 from daliload.pixels.views import Crops, Input, Pieces
 from daliload.planning.drafts import Draft
 from daliload.sources.content.members import Encoding, Files, Members
@@ -63,14 +63,14 @@ def _crop(rows: Array, draft: Draft, columns: Columns, wanted: Input) -> _Croppe
     first = next(iter(crops.values()), None)
     if first is None or not len(first.box):
         return None
-    members, sizes, _ = draft.reading.images[wanted.field]
+    members, sizes, orientations, _ = draft.reading.images[wanted.field]
     if first.image is not None:
-        members, sizes = members.take(first.image), sizes[first.image]
+        members, sizes, orientations = members.take(first.image), sizes[first.image], orientations[first.image]
     shown = {name: np.broadcast_to(np.asarray(found.present, bool), len(sizes)) for name, found in crops.items()}
     windows = {name: window_of(found, columns.views[name], sizes) for name, found in crops.items()}
-    table, start = columns.blank(len(sizes)), columns.regions[wanted]
+    table = columns.blank(len(sizes))
     region, needed = _region(list(windows.values()), list(shown.values()), sizes)
-    table[:, start : start + 4] = region
+    columns.write_regions(table, wanted, region, sizes, orientations)
     for name, found in crops.items():
         write_crops(table, columns, name, found, windows[name], region[:, :2])
     owners = draft.owners(first, wanted.field)
@@ -118,7 +118,7 @@ def _fill(pixels: Pixels, columns: Columns, wanted: Input, placed: list[tuple[Ar
     present = {name: np.zeros(count, bool) for name, view in views.items() if not view.pieces}
     for lines, found in placed:
         table, seats[lines] = found.table[found.needed], found.seats[found.needed]
-        for span in (slice(start, start + 4), *(columns.spans[name] for name in views)):
+        for span in (slice(start, start + PER_INPUT), *(columns.spans[name] for name in views)):
             pixels.table[lines, span] = table[:, span]
         for name in present.keys() & found.shown.keys():
             present[name][lines] = found.shown[name][found.needed]

@@ -4,25 +4,26 @@ import io
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from daliload.base.arrays import Array
+from daliload.pixels.orientation import upright
 
 
-def as_pixels(content: bytes, *, channels: str, upright: bool) -> Array:
-    """What DALI's decoder would give for an image that has been inspected. Labels come in three channels."""
+def as_pixels(content: bytes, orientation: int, *, channels: str) -> Array:
+    """What the pipeline would make for an image that has been inspected. Labels come in three channels."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content)) as stored:
-            image = ImageOps.exif_transpose(stored) if upright else stored
+            image: Image.Image = stored
             if image.mode.startswith("I"):
                 levels = np.array(image).astype(np.uint16)
                 if channels == "depth":
-                    return levels
+                    return upright(levels, orientation)
                 image = Image.fromarray(np.rint(levels / 257).astype(np.uint8))
             pixels = np.array(image.convert("L" if channels in ("gray", "depth") else "RGB"))
     except Exception as error:  # Each of Pillow's plugins has errors of its own.
         raise ValueError(f"the image cannot be decoded ({error})") from None
-    return pixels * np.uint16(257) if channels == "depth" else pixels
+    return upright(pixels * np.uint16(257) if channels == "depth" else pixels, orientation)
 
 
 def as_image(pixels: Array, channels: str) -> bytes:

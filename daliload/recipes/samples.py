@@ -184,8 +184,8 @@ class Samples:
         They are uint8 [height, width, 3]; or, as the field's views say, [height, width] of grey, depth or labels.
         """
         wanted = self._inputs.setdefault(field, Input(field, "rgb", False))
-        decode = partial(as_pixels, channels=wanted.channels, upright=wanted.exif_transpose)
-        pixels = self.map(field, decode, self._inspect(field, parts).members.read().as_bytes())
+        images, decode = self._inspect(field, parts), partial(as_pixels, channels=wanted.channels)
+        pixels = self.map(field, decode, images.members.read().as_bytes(), images.orientations.tolist())
         return (
             [own[..., self._channels.get(field, 0)].copy() for own in pixels] if wanted.channels == "index" else pixels
         )
@@ -196,7 +196,9 @@ class Samples:
             raise ValueError(f"`show` takes a field that has a view, and an image for each sample; not {field!r}.")
         contents = [as_image(np.asarray(own), self._inputs[field].channels) for own in pixels]
         sizes = np.array([np.shape(own)[:2] for own in pixels], np.int64)
-        self._reading.images[field] = Images(Members.in_memory(Ragged.of_bytes(contents)), sizes, {})
+        self._reading.images[field] = Images(
+            Members.in_memory(Ragged.of_bytes(contents)), sizes, np.ones(len(self), np.int64), {}
+        )
         self._reading.shown.add(field)
         for stored_only in (self._reading.absent, self._reading.owners):
             stored_only.pop(field, None)

@@ -24,6 +24,7 @@ from daliload.planning.mixture import Part
 from daliload.planning.packing import packing_report
 from daliload.planning.parts import open_part
 from daliload.recipes.base import Recipe
+from daliload.recipes.crops import whole_image
 from daliload.sources.content.images import Images
 from daliload.sources.content.soundness import is_jpeg, jpeg_damage
 from daliload.sources.formats.dataset import Dataset
@@ -151,7 +152,7 @@ def _damaged(wanted: Input, images: Images) -> dict[int, str]:
     view = View(**wanted._asdict(), interpolation="nearest")
     columns, encoded = Columns({"whole": view}), images.members.read().rows()
     table = columns.blank(len(encoded))
-    table[:, columns.regions[wanted] + 2 : columns.regions[wanted] + 4] = images.sizes
+    columns.write_regions(table, wanted, whole_image(images.sizes), images.sizes, images.orientations)
     setup = Setup(columns=columns, batch_size=len(table), device=torch.device("cpu"), num_threads=1, decoder=Decoder())
     causes = {number: cause for number, (_, cause) in undecodable(setup, table, {wanted: encoded}).items()}
     for number, image in enumerate(encoded):

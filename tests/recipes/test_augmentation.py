@@ -175,8 +175,9 @@ def test_a_pairs_pixels_and_targets_are_mixed_by_the_same_share(shards, options,
     assert torch.allclose(shares, shares[partners], atol=1e-6)
     for mixed, own, other, share in zip(found["image"], plain["image"], plain["image"][partners], shares, strict=True):
         blended = torch.allclose(mixed.float(), own.float().lerp(other.float(), share), atol=4e-3)
-        taken = (mixed == other).all(0)
-        assert blended or ((taken | (mixed == own).all(0)).all() and abs(taken.float().mean() - share) < 1e-5)
+        precision = 4 * torch.finfo(torch.float32).eps + torch.finfo(mixed.dtype).eps
+        taken, kept = (torch.isclose(mixed, one, rtol=precision, atol=precision).all(0) for one in (other, own))
+        assert blended or ((taken | kept).all() and abs(taken.float().mean() - share) < 1e-5)
         kinds.add(blended)
     assert kinds == {True, False}
 

@@ -1,1 +1,1 @@
-"""The built-in pixel steps, one in each file. Those with `whole_levels` follow Pillow's arithmetic."""
+"""The built-in steps. Each is one kernel for both devices, written as `pixels/team.py` says."""

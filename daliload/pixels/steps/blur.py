@@ -1,33 +1,30 @@
 """A Gaussian blur of any width."""
 
-from typing import Any
-
 import numpy as np
-from nvidia.dali import fn
 
-from daliload.base.arrays import Array
-from daliload.pixels.step import PixelStep, StepInputs
+from daliload.base.arrays import Array, subkernel
+from daliload.pixels.step import KernelStep
 from daliload.pixels.steps.convolve import convolve
+from daliload.pixels.team import each
 
-_NO_BLUR = 0.01  # DALI refuses a sigma of 0, and this one leaves all the weight on the centre.
 
-
-class Blur(PixelStep):
-    """With a radius of three sigmas, and borders that reflect about their last pixel."""
+class Blur(KernelStep):
+    """With a radius of three sigmas, and borders that reflect. Sigma is at most the image's longer side."""
 
     parameters = {"sigma": 0.0}
 
-    def operators(self, image: Any, inputs: StepInputs) -> Any:
-        return fn.gaussian_blur(image, sigma=inputs.derived(lambda values: np.maximum(values["sigma"], _NO_BLUR)))
-
     @staticmethod
     def kernel(planes: Array, values: Array) -> None:
-        sigma = values[0]
+        sigma = min(values[0], np.float32(max(planes.shape[1], planes.shape[2])))
         if sigma > 0:
-            weights, total = np.empty(int(np.ceil(3 * sigma)) + 1, np.float32), -1.0
+            weights, total = np.empty(int(np.ceil(3.0 * sigma)) + 1, np.float32), -1.0
             for k in range(len(weights)):
-                weights[k] = np.exp(-0.5 * (k / sigma) ** 2)
-                total += 2 * weights[k]
-            for k in range(len(weights)):
-                weights[k] /= total
+                total += 2.0 * _bell(k, sigma)
+            for k in each(len(weights)):
+                weights[k] = _bell(k, sigma) / total
             convolve(planes, weights, True)
+
+
+@subkernel
+def _bell(distance: int, sigma: float) -> np.float32:
+    return np.float32(np.exp(-0.5 * (distance / sigma) * (distance / sigma)))

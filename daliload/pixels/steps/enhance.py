@@ -3,41 +3,31 @@
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn, math
-from nvidia.dali import types as dali
 
 from daliload.base.arrays import Array, subkernel
-from daliload.pixels.step import LUMA, TRUNCATION, PixelStep, StepInputs
+from daliload.pixels.step import KernelStep
+from daliload.pixels.team import channel, each, team_sum
 
 BRIGHTNESS, SATURATION, CONTRAST = range(3)
 _RED, _GREEN, _BLUE = (np.float32(weight / 65536) for weight in (19595, 38470, 7471))
 
 
-class Enhance(PixelStep):
+class Enhance(KernelStep):
     """A pixel's distance grows by `factor`: from black, from its own grey or from the mean grey, as `kind` says."""
 
     parameters = {"kind": BRIGHTNESS, "factor": 1.0}
     selective = whole_levels = True
 
-    def operators(self, image: Any, inputs: StepInputs) -> Any:
-        def share_of(kind: int) -> Any:
-            return inputs.derived(lambda values: (values["kind"] == kind) * (1 - values["factor"]))
-
-        gray = fn.coord_transform(image, M=list(LUMA), dtype=dali.UINT8)
-        mean = math.floor(fn.reductions.mean(gray) + 0.5)
-        base = gray * share_of(SATURATION) + (mean * share_of(CONTRAST) + TRUNCATION)
-        return fn.cast(image * inputs["factor"] + base, dtype=dali.UINT8)
-
     @staticmethod
     def kernel(planes: Array, values: Array) -> None:
-        flat, kind, factor = planes.reshape(3, planes.shape[1] * planes.shape[2]), values[0], values[1]
-        red, green, blue = flat[0], flat[1], flat[2]
-        total = np.int64(0)
+        red, green, blue = channel(planes, 0), channel(planes, 1), channel(planes, 2)
+        kind, factor, total = values[0], values[1], np.int64(0)
         if kind == CONTRAST:
-            for i in range(len(red)):
+            for i in each(len(red)):
                 total += np.int32(_gray(red[i], green[i], blue[i]))
+            total = team_sum(total)
         mean, own = np.float32(np.floor(total / len(red) + 0.5)), np.float32(kind == SATURATION)
-        for i in range(len(red)):
+        for i in each(len(red)):
             r, g, b = red[i], green[i], blue[i]
             base = mean + own * _gray(r, g, b)
             red[i], green[i], blue[i] = blend(base, r, factor), blend(base, g, factor), blend(base, b, factor)
@@ -49,5 +39,10 @@ def _gray(red: Any, green: Any, blue: Any) -> Any:
 
 
 @subkernel
+def clipped(level: Any) -> Any:
+    return min(max(level, np.float32(0)), np.float32(255))
+
+
+@subkernel
 def blend(base: Any, level: Any, factor: Any) -> Any:
-    return np.floor(min(max(base + factor * (level - base), np.float32(0)), np.float32(255)))
+    return np.floor(clipped(base + factor * (level - base)))

@@ -1,38 +1,30 @@
 """Mixup and CutMix."""
 
-from typing import Any
-
 import numpy as np
-from nvidia.dali import fn
 
 from daliload.base.arrays import Array
-from daliload.pixels.step import PixelStep, StepInputs
-from daliload.pixels.steps.erase import box_arguments
+from daliload.pixels.step import KernelStep
+from daliload.pixels.team import columns, each, flat, rows
 
 
-class Mix(PixelStep):
+class Mix(KernelStep):
     """The partner's image has the weight `share`, and all the weight within `box` (top, left, height, width)."""
 
     parameters = {"partner": 0, "share": 0.0, "box": np.zeros(4, int)}
     normalized = paired = True
 
-    def operators(self, image: Any, inputs: StepInputs) -> Any:
-        other, box = inputs.partner(image), box_arguments(inputs)
-        blended = image + inputs["share"] * (other - image)
-        return fn.erase(blended, fill_value=0.0, **box) + (other - fn.erase(other, fill_value=0.0, **box))
-
     @staticmethod
     def kernel(planes: Array, values: Array, partner: Array) -> None:
-        share = values[1]
+        own, other, share = flat(planes), flat(partner), values[1]
         if share != 0:
-            own, other = planes.reshape(planes.size), partner.reshape(planes.size)
-            for i in range(len(own)):
+            for i in each(len(own)):
                 own[i] += share * (other[i] - own[i])
-        top, left = max(int(values[2]), 0), max(int(values[3]), 0)
-        bottom = min(int(values[2] + values[4]), planes.shape[1])
-        right = min(int(values[3] + values[5]), planes.shape[2])
+        height, width = planes.shape[1], planes.shape[2]
+        top, bottom = max(int(values[2]), 0), min(int(values[2] + values[4]), height)
+        left, right = max(int(values[3]), 0), min(int(values[3] + values[5]), width)
         for c in range(3):
-            for y in range(top, bottom):
-                target, source = planes[c, y, left:right], partner[c, y, left:right]
-                for x in range(len(target)):
+            for y in rows(top, bottom):
+                start = (c * height + y) * width + left
+                target, source = own[start:], other[start:]
+                for x in columns(right - left):
                     target[x] = source[x]

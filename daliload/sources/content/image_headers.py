@@ -5,9 +5,16 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged, kernel
 
 OTHER, JPEG, PNG, CUT_JPEG, CUT_PNG, UNDECIDED = range(6)
-# The columns of a header. EXIF, PALETTE, FRAME and SCAN are offsets, or 0. BITS is a PNG's bit depth.
-KIND, HEIGHT, WIDTH, END, EXIF, PALETTE, BITS, FRAME, SCAN = range(9)
+# The columns of a header. PALETTE, FRAME and SCAN are offsets, or 0. BITS is a PNG's bit depth. MAY_TURN is 0 where
+# the metadata plainly leaves the image as it is stored; about any other, Pillow has to be asked.
+KIND, HEIGHT, WIDTH, END, MAY_TURN, PALETTE, BITS, FRAME, SCAN = range(9)
 TAIL = 12  # bytes: a PNG's end chunk
+PNG_HEADER = 33  # bytes: its signature and first chunk
+_PNG = np.frombuffer(b"\x89PNG\r\n\x1a\n", np.uint8)
+_EXIF, _XMP_ORIENTATION, _XMP_CHUNK, _EXIF_CHUNK, _RAW_EXIF_CHUNK = (
+    np.frombuffer(word, np.uint8)
+    for word in (b"Exif\0\0", b"tiff:Orientation", b"XML:com.adobe.xmp\0", b"exif\0", b"Raw profile type exif")
+)
 
 
 @kernel
@@ -16,6 +23,50 @@ def _number(data: Array, at: int, size: int) -> int:
     for k in range(size):
         number = number << 8 | data[at + k]
     return number
+
+
+@kernel
+def _begins(data: Array, at: int, word: Array) -> bool:
+    same = 0
+    while same < len(word) and at + same < len(data) and data[at + same] == word[same]:
+        same += 1
+    return same == len(word)
+
+
+@kernel
+def _exif_may_turn(tiff: Array) -> bool:
+    if len(tiff) < 8 or _number(tiff, 0, 4) not in (0x49492A00, 0x4D4D002A):
+        return True
+    order = 1 if tiff[0] == 0x4D else -1
+    table = _number(tiff[4:8][::order], 0, 4)
+    if table + 2 > len(tiff):
+        return True
+    for at in range(table + 2, table + 2 + 12 * _number(tiff[table : table + 2][::order], 0, 2), 12):
+        if at + 12 > len(tiff):
+            return True
+        if _number(tiff[at : at + 2][::order], 0, 2) == 0x0112:
+            kind, value = _number(tiff[at + 2 : at + 4][::order], 0, 2), _number(tiff[at + 8 : at + 10][::order], 0, 2)
+            if kind != 3 or value > 1:
+                return True
+    return False
+
+
+@kernel
+def _xmp_may_turn(text: Array) -> bool:
+    for at in range(len(text) - len(_XMP_ORIENTATION) - 2):
+        if text[at] == _XMP_ORIENTATION[0] and _begins(text, at, _XMP_ORIENTATION):
+            after = at + len(_XMP_ORIENTATION)
+            if 0x32 <= text[after + 1] <= 0x38 or 0x32 <= text[after + 2] <= 0x38:  # as in ="6" or >6
+                return True
+    return False
+
+
+@kernel
+def _text_may_turn(chunk: Array) -> bool:
+    """A PNG's text, which may be compressed."""
+    if _begins(chunk, 0, _XMP_CHUNK) and len(chunk) > len(_XMP_CHUNK):
+        return chunk[len(_XMP_CHUNK)] == 1 or _xmp_may_turn(chunk)
+    return _begins(chunk, 0, _EXIF_CHUNK) or _begins(chunk, 0, _RAW_EXIF_CHUNK)
 
 
 @kernel
@@ -39,8 +90,9 @@ def _walk_jpeg(data: Array, tail: Array, length: int, header: Array) -> int:
                 return OTHER
             header[HEIGHT], header[WIDTH] = _number(data, at + 5, 2), _number(data, at + 7, 2)
             header[FRAME] = at
-        elif marker == 0xE1 and segment >= 16 and not header[EXIF] and _number(data, at + 4, 4) == 0x45786966:
-            header[EXIF] = at + 2
+        elif marker == 0xE1 and not scanning:
+            body = data[at + 4 : at + 2 + segment]
+            header[MAY_TURN] |= _exif_may_turn(body[len(_EXIF) :]) if _begins(body, 0, _EXIF) else _xmp_may_turn(body)
         elif marker == 0xDA:
             if not header[HEIGHT] or not header[WIDTH]:
                 return OTHER
@@ -55,18 +107,20 @@ def _walk_jpeg(data: Array, tail: Array, length: int, header: Array) -> int:
 
 @kernel
 def _walk_png(data: Array, tail: Array, length: int, header: Array) -> int:
-    if len(data) < 33:
+    if len(data) < PNG_HEADER:
         return CUT_PNG
     header[WIDTH], header[HEIGHT], header[BITS] = _number(data, 16, 4), _number(data, 20, 4), data[24]
     if _number(data, 12, 4) != 0x49484452 or not header[WIDTH] or not header[HEIGHT]:  # IHDR
         return OTHER
     at = 8
     while at + 12 <= len(data):
-        name = _number(data, at + 4, 4)
+        name, body = _number(data, at + 4, 4), data[at + 8 : at + 8 + _number(data, at, 4)]
         if name == 0x504C5445 and data[25] == 3:  # PLTE
             header[PALETTE] = at
         elif name == 0x65584966:  # eXIf
-            header[EXIF] = at
+            header[MAY_TURN] |= _exif_may_turn(body)
+        elif name & 0xFFFF == 0x5874:  # tEXt, zTXt and iTXt
+            header[MAY_TURN] |= _text_may_turn(body)
         elif name == 0x49444154 and len(data) < length and _number(tail, 4, 4) == 0x49454E44:  # IDAT, and IEND
             header[END] = length
             return PNG
@@ -91,8 +145,19 @@ def read_headers(files: Ragged, lengths: Array) -> Array:
         data, tail = given if whole else given[:-TAIL], given[-TAIL:]
         if len(data) >= 3 and _number(data, 0, 3) == 0xFFD8FF:
             header[KIND] = _walk_jpeg(data, tail, lengths[row], header)
-        elif len(data) >= 8 and _number(data, 0, 4) == 0x89504E47 and _number(data, 4, 4) == 0x0D0A1A0A:
+        elif _begins(data, 0, _PNG):
             header[KIND] = _walk_png(data, tail, lengths[row], header)
         if not whole and (header[KIND] == CUT_JPEG or header[KIND] == CUT_PNG):
             header[KIND] = UNDECIDED
     return headers
+
+
+@kernel
+def png_bits(files: Ragged) -> Array:
+    """int64 [files]: each one's bit depth, or 0 if it is no PNG. Its first PNG_HEADER bytes are enough."""
+    bits = np.zeros(len(files.bounds) - 1, np.int64)
+    for row in range(len(bits)):
+        data = files.values[files.bounds[row] : files.bounds[row + 1]]
+        if len(data) >= PNG_HEADER and _begins(data, 0, _PNG):
+            bits[row] = data[24]
+    return bits

@@ -2,16 +2,18 @@
 
 import io
 import re
-import struct
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
 from daliload.base.arrays import Array
 from daliload.sources.content import image_headers as h
@@ -31,41 +33,44 @@ _LONGEST_SIDE = 1 << 23
 _CUT = {h.CUT_JPEG: "the JPEG is cut off: it has no end marker", h.CUT_PNG: "the PNG is cut off: it has no end chunk"}
 # How much of a file's start is read, until its header is found. A camera's EXIF and colour profile take up to 200 kB.
 _STARTS = (1 << 11, 1 << 15, 1 << 18, 1 << 62)
+_SCAN_HEADER = 16  # bytes, at most
+_AT_ONCE = 16  # whole files
+_PLUGINS = {h.JPEG: JpegImageFile, h.CUT_JPEG: JpegImageFile, h.PNG: PngImageFile, h.CUT_PNG: PngImageFile}
 _PNG_ALPHA = 4  # a bit of the colour type
 _RAMP = np.arange(256, dtype=np.uint8).repeat(3).tobytes()
 
 
 class Images(NamedTuple):
     members: Members
-    sizes: Array  # int64 [rows, 2]: height, width
+    sizes: Array  # int64 [rows, 2]: height, width, once the image has been turned
+    orientations: Array  # int64 [rows]: EXIF's number for that turn; 1 for none
     faults: dict[int, str]
 
 
 def inspect_images(
     members: Members, *, indices: bool, upright: bool, max_pixels: int, on_white: bool = False
 ) -> Images:
-    """`indices` makes a palette image decode to its indices. `upright` gives the sizes after EXIF rotation.
+    """`indices` makes a palette image decode to its indices. `upright` asks for the orientations that Pillow finds.
 
     `on_white` puts an image with transparency on a white background.
     """
-    headers = _headers(members)
+    headers = _headers(members, whole_pngs=upright or indices or on_white)
     kinds, sizes = headers[:, h.KIND], headers[:, h.HEIGHT : h.WIDTH + 1].copy()
     special = ((kinds != h.JPEG) & (kinds != h.PNG)) | (sizes.prod(axis=1, dtype=float) > max_pixels)
     special |= sizes.max(axis=1) > _LONGEST_SIDE
     if upright:
-        special |= (headers[:, h.EXIF] > 0) & (kinds == h.JPEG)
-    if upright or indices or on_white:
-        special |= kinds == h.PNG  # Its EXIF may follow the pixels.
-    faults, rewritten = {}, {}
+        special |= headers[:, h.MAY_TURN] > 0
+    if indices or on_white:
+        special |= kinds == h.PNG
+    orientations, faults, rewritten = np.ones(len(sizes), np.int64), {}, {}
     for row in special.nonzero()[0].tolist():
-        header, member = headers[row], members.take([row])
-        if header[h.KIND] == h.JPEG:  # Only its EXIF is needed.
-            member = replace(member, size=np.minimum(member.size, header[h.EXIF] + (1 << 16) + 2))
-        content = (found := member.read()).values.tobytes()
-        if header[h.KIND] == h.PNG:
-            header[:] = h.read_headers(found, member.size)[0]
+        header, member = headers[row].tolist(), members.take([row])
+        if header[h.KIND] == h.JPEG:  # Only its header is needed.
+            member = replace(member, size=np.minimum(member.size, header[h.SCAN] + _SCAN_HEADER))
+        content = member.read().values.tobytes()
         try:
-            sizes[row], usable = _prepare(content, header.tolist(), indices, upright, on_white, max_pixels)
+            sizes[row], usable = _prepare(content, header, indices, on_white, max_pixels)
+            orientations[row] = _orientation(content, header) if upright else 1
         except ValueError as error:
             faults[row] = str(error)
         else:
@@ -73,20 +78,24 @@ def inspect_images(
                 rewritten[row] = usable
     # Some decoders trip on bytes after the end marker.
     members = replace(members, size=np.where((kinds == h.JPEG) | (kinds == h.PNG), headers[:, h.END], members.size))
-    return Images(members.replaced(rewritten) if rewritten else members, sizes, faults)
+    members = members.replaced(rewritten) if rewritten else members
+    return Images(members, _turned(sizes, orientations), orientations, faults)
 
 
 def stored_sizes(members: Members, *, upright: bool, max_pixels: int) -> Images:
     """The sizes that `inspect_images` finds, from the headers alone. Damage further on is not seen."""
-    sizes, faults = np.ones((len(members.size), 2), np.int64), {}
+    sizes, orientations, faults = np.ones((len(members.size), 2), np.int64), np.ones(len(members.size), np.int64), {}
     rows = np.arange(len(members.size))
     for length in _STARTS:
         starts = replace(members, size=np.minimum(members.size, length)).take(rows).read()
         headers, later = h.read_headers(starts, starts.lengths).tolist(), []
         for row, start, header in zip(rows.tolist(), starts.as_bytes(), headers, strict=True):
             whole = len(start) == members.size[row]
+            if upright and not whole and header[h.KIND] not in (h.JPEG, h.CUT_JPEG):
+                later.append(row)  # Its EXIF may follow the pixels.
+                continue
             try:
-                size = _size_in(start, header, upright=upright, whole=whole)
+                size = _size_in(start, header)
             except ValueError as error:
                 if whole:
                     faults[row] = str(error)
@@ -95,49 +104,69 @@ def stored_sizes(members: Members, *, upright: bool, max_pixels: int) -> Images:
                 continue
             try:
                 _check_pixels(size, max_pixels)
-                sizes[row] = size
+                sizes[row], orientations[row] = size, _orientation(start, header) if upright else 1
             except ValueError as error:
                 faults[row] = str(error)
         rows = np.array(later, np.int64)
-    return Images(members, sizes, faults)
+    return Images(members, _turned(sizes, orientations), orientations, faults)
 
 
-def _size_in(start: bytes, header: list[int], *, upright: bool, whole: bool) -> list[int]:
+def _size_in(start: bytes, header: list[int]) -> list[int]:
     """Raises ValueError if this much of a file does not tell."""
     kind, size = header[h.KIND], header[h.HEIGHT : h.WIDTH + 1]
-    if kind in (h.JPEG, h.CUT_JPEG) and header[h.SCAN]:
-        return size[::-1] if upright and header[h.EXIF] and jpeg_orientation(start, header[h.EXIF]) > 4 else size
-    if kind in (h.PNG, h.CUT_PNG) and all(size) and not (upright and (header[h.EXIF] or not whole)):
+    if (kind in (h.JPEG, h.CUT_JPEG) and header[h.SCAN]) or (kind in (h.PNG, h.CUT_PNG) and all(size)):
         return size
     if kind in _CUT:
         raise ValueError(_CUT[kind])
     with _opened(start) as stored:
-        sideways = upright and stored.getexif().get(0x0112) in range(5, 9) and stored.format != "TIFF"
-        return [stored.width, stored.height] if sideways else [stored.height, stored.width]
+        return [stored.height, stored.width]
 
 
-def _headers(members: Members) -> Array:
-    """The rest of each file is left to the system's read-ahead, so that it is in memory when the decoder asks."""
+def _turned(sizes: Array, orientations: Array) -> Array:
+    """From 5 up, an image is stored sideways."""
+    return np.where(orientations[:, None] > 4, sizes[:, ::-1], sizes)
+
+
+def _orientation(content: bytes, header: list[int]) -> int:
+    """From 1 to 8, as `ImageOps.exif_transpose` reads it. Metadata that Pillow cannot read says nothing."""
+    if header[h.KIND] != h.OTHER and not header[h.MAY_TURN]:
+        return 1
+    try:
+        with _opened(content, _PLUGINS.get(header[h.KIND])) as stored:
+            # Pillow turns a TIFF as it loads it.
+            found = 1 if stored.format == "TIFF" else stored.getexif().get(ExifTags.Base.Orientation)
+    except ValueError:
+        return 1
+    return int(found) if found is not None and found in range(1, 9) else 1
+
+
+def _headers(members: Members, *, whole_pngs: bool) -> Array:
+    """The rest of each file is left to the system's read-ahead, so that it is in memory when the decoder asks.
+
+    A PNG's metadata may follow its pixels, and is seen only with `whole_pngs`.
+    """
     headers = h.read_headers(members.read_ends(_STARTS[0], h.TAIL), members.size)
     for start in _STARTS[1:]:
         if len(rows := (headers[:, h.KIND] == h.UNDECIDED).nonzero()[0]):
             headers[rows] = h.read_headers(members.take(rows).read_ends(start, h.TAIL), members.size[rows])
+    if whole_pngs:
+        pngs = ((headers[:, h.KIND] == h.PNG) & (members.size > _STARTS[0])).nonzero()[0]
+        for first in range(0, len(pngs), _AT_ONCE):
+            rows = pngs[first : first + _AT_ONCE]
+            headers[rows] = h.read_headers(members.take(rows).read(), members.size[rows])
     return headers
 
 
-def _prepare(
-    content: bytes, header: list[int], indices: bool, upright: bool, on_white: bool, limit: int
-) -> tuple[list[int], bytes]:
+def _prepare(content: bytes, header: list[int], indices: bool, on_white: bool, limit: int) -> tuple[list[int], bytes]:
+    """The stored size, and what DALI is to decode."""
     kind, size = header[h.KIND], header[h.HEIGHT : h.WIDTH + 1]
     if kind in _CUT:
         raise ValueError(_CUT[kind])
     transparent = on_white and kind == h.PNG and (content[25] & _PNG_ALPHA or b"tRNS" in content)
-    if kind == h.OTHER or transparent or (kind == h.PNG and upright and header[h.EXIF]):
-        return _through_pillow(content, indices, upright, on_white, limit)
+    if kind == h.OTHER or transparent:
+        return _through_pillow(content, indices, on_white, limit)
     _check_pixels(size, limit)
-    if kind == h.JPEG:
-        return size[::-1] if jpeg_orientation(content, header[h.EXIF]) > 4 else size, content
-    if not indices:
+    if kind == h.JPEG or not indices:
         return size, content
     if header[h.BITS] == 16:
         raise ValueError("it is a 16-bit PNG, and a label map must have 8 bits or a palette")
@@ -151,48 +180,36 @@ def _check_pixels(size: list[int], limit: int) -> None:
         raise ValueError(f"the image has {size[1]}x{size[0]} pixels, and a side can have {_LONGEST_SIDE:,}")
 
 
-def jpeg_orientation(content: bytes, at: int) -> int:
-    """EXIF's number from 1 to 8, from the segment at `at`. From 5 up, the image is stored sideways."""
-    exif = Image.Exif()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            exif.load(content[at + 2 : at + int.from_bytes(content[at : at + 2])])
-            orientation = exif.get(0x0112, 1)
-    except (SyntaxError, ValueError, OSError, struct.error):
-        return 1
-    return int(orientation) if orientation in range(1, 9) else 1
-
-
 def _with_identity_palette(content: bytes, at: int) -> bytes:
     length = int.from_bytes(content[at : at + 4])
     chunk = b"PLTE" + _RAMP[:length]
     return content[: at + 4] + chunk + zlib.crc32(chunk).to_bytes(4) + content[at + 12 + length :]
 
 
-def _through_pillow(
-    content: bytes, indices: bool, upright: bool, on_white: bool, limit: int
-) -> tuple[list[int], bytes]:
+def _through_pillow(content: bytes, indices: bool, on_white: bool, limit: int) -> tuple[list[int], bytes]:
     """Pass a still WebP on, and turn anything else that Pillow reads into a PNG."""
     with _opened(content) as stored:
         _check_pixels([stored.height, stored.width], limit)
         changed = (on_white and stored.has_transparency_data) or getattr(stored, "is_animated", False)
-        if stored.format == "WEBP" and not (changed or (upright and stored.getexif())):
+        if stored.format == "WEBP" and not changed:
             return [stored.height, stored.width], content
-        image = ImageOps.exif_transpose(stored) if upright else stored
-        image = _storable(_on_white(image) if on_white else image, indices)
+        image = _storable(_on_white(stored) if on_white else stored, indices)
         image.save(out := io.BytesIO(), "PNG", compress_level=0)
         return [image.height, image.width], out.getvalue()
 
 
 @contextmanager
-def _opened(content: bytes) -> Iterator[Image.Image]:
-    """Whatever Pillow raises, here or in the block, becomes a ValueError with the cause."""
+def _opened(content: bytes, plugin: Any = None) -> Iterator[Image.Image]:
+    """Whatever Pillow raises, here or in the block, becomes a ValueError with the cause.
+
+    The `plugin` of a known format opens an image of any size.
+    """
     if not content:
         raise ValueError("the image is empty")
     Image.init()
-    formats = [name for name in _FORMATS if name in Image.OPEN]
+    opener = plugin or partial(Image.open, formats=[name for name in _FORMATS if name in Image.OPEN])
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content), formats=formats) as stored:
+        with warnings.catch_warnings(action="ignore"), opener(io.BytesIO(content)) as stored:
             yield stored
     except UnidentifiedImageError:
         if name := next((name for mark, name in _OTHERS.items() if re.match(mark, content[:256], re.DOTALL)), None):

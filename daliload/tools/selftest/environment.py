@@ -8,7 +8,7 @@ import torch
 
 from daliload import __version__
 from daliload.loader.placement import driver_version, unseen_gpu
-from daliload.pipeline.tensors import gpu_extra
+from daliload.pipeline.cuda.streams import gpu_extra
 from daliload.pipeline.validation import dali_version
 
 _DALI_BUILDS = ("nvidia-dali-cuda120", "nvidia-dali-cuda130")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Array, subkernel
-from daliload.pipeline.vectors import LANES, SIDE, load, multiply_add, spread, store, transpose, whole_levels
+from daliload.pipeline.cpu.vectors import LANES, SIDE, load, multiply_add, spread, store, transpose, whole_levels
 from daliload.pixels.table import BOX, FLIP, SIZE, WINDOW
 
 

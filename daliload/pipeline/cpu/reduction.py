@@ -12,28 +12,16 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged
 from daliload.pipeline.graph import uses_fused_kernel
 from daliload.pipeline.runner import Setup
-from daliload.pixels.table import BOX, SIZE, WINDOW
+from daliload.pixels.orientation import is_sideways, mirrors
+from daliload.pixels.table import BOX, ORIENTATION, SIZE, WINDOW
 from daliload.pixels.views import Input
 from daliload.sources.content import image_headers as h
-from daliload.sources.content.images import jpeg_orientation
 from daliload.sources.content.members import Members
 
 _LARGE_IMAGE = 2_000_000  # pixels
 _LARGE_REGION = 250_000
 # The antialiasing filter still shrinks by this much, which keeps the result within a level of a full decode's.
 _LEAST_RESIZE = 1.5
-_FIRST_BYTES = 1 << 18
-# For each EXIF orientation: whether to transpose the stored pixels, and then to mirror top to bottom and left to right.
-_UPRIGHT = {
-    1: (0, 0, 0),
-    2: (0, 0, 1),
-    3: (0, 1, 1),
-    4: (0, 1, 0),
-    5: (1, 0, 0),
-    6: (1, 0, 1),
-    7: (1, 1, 1),
-    8: (1, 1, 0),
-}
 
 
 def read_reduced(setup: Setup, wanted: Input, members: Members, table: Array, threads: Executor) -> list[Array]:
@@ -44,18 +32,20 @@ def read_reduced(setup: Setup, wanted: Input, members: Members, table: Array, th
     large = (factors > 1) & (table[:, region + 2] * table[:, region + 3] >= _LARGE_REGION)
     if not large.any():
         return members.read().rows()
+    stored = setup.columns.stored_regions(table, wanted)
 
     def reduce(row: int) -> Array:
         # Read here, so that only as many large files are in memory as there are threads.
         content, factor = members.take([row]).read().values, int(factors[row])
-        found = _decode(content, table[row, region : region + 4], factor, upright=wanted.exif_transpose)
+        found = _decode(content, stored[row], factor)
         if found is None:
             return content
-        pixels, corner = found
+        (pixels, near, far), orientation = found, int(table[row, region + ORIENTATION])
+        axes = slice(None, None, -1 if is_sideways(orientation) else 1)
         for box in boxes:
             table[row, box : box + 4] /= factor
-            table[row, box : box + 2] += corner
-        table[row, region : region + 4] = 0, 0, *pixels.shape[:2]
+            table[row, box : box + 2] += np.where(mirrors(orientation), far[axes], near[axes])
+        table[row, region : region + ORIENTATION] = 0, 0, *pixels.shape[:2][axes] * 2
         return _as_ppm(pixels)
 
     reduced, others = threads.map(reduce, large.nonzero()[0].tolist()), iter(members.take(~large).read().rows())
@@ -76,19 +66,16 @@ def _factors(setup: Setup, wanted: Input, table: Array) -> Array:
     return 2 ** np.log2(shrinks.clip(1)).astype(int)
 
 
-def _decode(content: Array, region: Array, factor: int, *, upright: bool) -> tuple[Array, Array] | None:
-    """The region's reduced pixels, and where its corner lies in them. None for what is left to DALI."""
+def _decode(content: Array, region: Array, factor: int) -> tuple[Array, Array, Array] | None:
+    """The reduced pixels that hold a stored region, and how far they reach beyond its near and its far corner.
+
+    None for what is left to DALI.
+    """
     header = h.read_headers(Ragged(content, np.array([0, len(content)])), np.array([len(content)]))[0]
     height, width = int(header[h.HEIGHT]), int(header[h.WIDTH])
     if header[h.KIND] != h.JPEG or height * width <= _LARGE_IMAGE or content[header[h.FRAME] + 9] not in (1, 3):
         return None
-    exif = int(header[h.EXIF])
-    orientation = jpeg_orientation(content[exif : exif + _FIRST_BYTES].tobytes(), 0) if upright and exif else 1
-    stored = content
-    if orientation == 1:
-        # A header that claims fewer rows stops the decoder below the region. Colour needs the next block's.
-        height, stored = min(height, (int(region[0] + region[2]) // 16 + 2) * 16), content.copy()
-        stored[header[h.FRAME] + 5 : header[h.FRAME] + 7] = divmod(height, 256)
+    stored, above, height = band_of(content, header, int(region[0]), int(region[0] + region[2]))
     shape = math.ceil(height / factor), math.ceil(width / factor)
     import simplejpeg  # Only here, so that a GPU's path does without it.
 
@@ -98,13 +85,16 @@ def _decode(content: Array, region: Array, factor: int, *, upright: bool) -> tup
         return None
     if pixels.shape[:2] != shape:
         return None
-    transposed, *mirrored = _UPRIGHT[orientation]
-    pixels = np.flip(pixels.swapaxes(0, 1) if transposed else pixels, tuple(np.flatnonzero(mirrored).tolist()))
-    # The last stored pixel may stand for fewer than `factor`, and mirroring brings it to the front.
-    overhang = pixels.shape[:2] - np.array([width, height] if transposed else [height, width]) / factor
-    corner = region[:2] / factor + np.where(mirrored, overhang, 0)
-    (top, left), (bottom, right) = corner.astype(int), np.ceil(corner + region[2:] / factor).astype(int)
-    return pixels[top:bottom, left:right], corner - (top, left)
+    near = (region[:2] - (above, 0)) / factor
+    far = near + region[2:] / factor
+    (top, left), (bottom, right) = near.astype(int), np.ceil(far).astype(int)
+    return pixels[top:bottom, left:right], near - (top, left), (bottom, right) - far
+
+
+def band_of(content, header, top, bottom):
+    height, stored = min(int(header[h.HEIGHT]), (bottom // 16 + 2) * 16), content.copy()
+    stored[header[h.FRAME] + 5 : header[h.FRAME] + 7] = divmod(height, 256)
+    return stored, 0, height
 
 
 def _as_ppm(pixels: Array) -> Array:

@@ -1,0 +1,178 @@
+"""On the CPU, one compiled operator does all of an RGB view's work after decoding, and calls its steps' kernels.
+
+DALI's CPU resize alone takes several times as long.
+"""
+
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from nvidia.dali import types as dali
+
+from daliload.base.arrays import Array, cached, subkernel
+from daliload.pipeline.cpu.kernels import address_of, pointer
+from daliload.pipeline.cpu.resample import put_line, resample
+from daliload.pipeline.internals import compiled_operator
+from daliload.pipeline.parameters import Parameters
+from daliload.pipeline.stages import NORMALISES, SCALE, STEPS, Stage, normalise, program_of, run_steps
+from daliload.pipeline.steps import Inputs
+from daliload.pixels.table import LENGTH, SIZE, SKIP, Columns
+from daliload.pixels.views import FILTER_RADII
+
+# An operator's constant settings, as float64. Its stage's program follows.
+_START, _RADIUS, _ANTIALIAS, _INTERLEAVED, _SIDE, _MERGE, _FRAMES, _PROGRAM = range(8)
+# The inputs. The last is an empty array whose shape ends in the output's, since DALI's setup sees only shapes.
+_IMAGE, _TABLE, _SETTINGS, _PARTNER = range(4)
+_ADDRESS, _COUNT = types.uint64, types.int32
+
+
+def _callback(*arguments: Any) -> Any:
+    return partial(cached, partial(numba.cfunc, types.void(*arguments)))
+
+
+@subkernel
+def _words(address: int, count: int) -> Array:
+    return numba.carray(pointer(address), count, np.int64)
+
+
+@subkernel
+def _arguments(outs: int, out_shapes: int, ins: int, in_shapes: int) -> tuple[Array, Array, Array]:
+    """A sample's line of the table, the settings, and the flat output."""
+    inputs, shapes, shape = _words(ins, 3), _words(in_shapes, 3), _words(_words(out_shapes, 1)[0], 3)
+    return (
+        numba.carray(pointer(inputs[_TABLE]), _words(shapes[_TABLE], 1)[0], np.float32),
+        numba.carray(pointer(inputs[_SETTINGS]), _words(shapes[_SETTINGS], 1)[0] // 8, np.float64),
+        numba.carray(pointer(_words(outs, 1)[0]), shape[0] * shape[1] * shape[2], np.float32),
+    )
+
+
+@subkernel
+def _form(settings: Array, height: int, width: int) -> Any:
+    """As `put_line` takes it."""
+    side = int(settings[_SIDE])
+    return side or height, side or width, int(settings[_MERGE]), int(settings[_FRAMES]), int(settings[_INTERLEAVED])
+
+
+@subkernel
+def _affine(settings: Array, wanted: bool) -> Array:
+    affine = np.empty(6, np.float32)
+    for k in range(6):
+        affine[k] = settings[_PROGRAM + SCALE + k] if wanted else k < 3
+    return affine
+
+
+@subkernel
+def _planes(settings: Array, channels: int, height: int, width: int, out: Array) -> Array:
+    """Where the steps work: in the output itself, if that has their layout."""
+    if settings[_INTERLEAVED] or settings[_SIDE]:
+        return np.empty((channels, height, width), np.float32)
+    return out.reshape(channels, height, width)
+
+
+@subkernel
+def _is_blank(own: Array, settings: Array, out: Array) -> bool:
+    """Whether a line only pads a row of pieces. Also fills that padding."""
+    if settings[_SIDE]:
+        out[0 if own[SKIP] else 3 * int(settings[_FRAMES]) * int(own[SIZE]) * int(own[SIZE + 1]) :] = 0
+    return bool(settings[_SIDE] and own[SKIP])
+
+
+@subkernel
+def _complete(planes: Array, partner: Array, line: Array, settings: Array, out: Array) -> None:
+    pending, height, width = run_steps(planes, partner, line, settings[_PROGRAM:]), planes.shape[1], planes.shape[2]
+    if settings[_INTERLEAVED] or settings[_SIDE]:
+        affine = _affine(settings, pending)
+        for y in range(height):
+            put_line(planes, y, affine, y, width, _form(settings, height, width), out)
+    elif pending:
+        normalise(planes, settings[_PROGRAM:])
+
+
+@_callback(*[_ADDRESS, _ADDRESS, _ADDRESS, _COUNT] * 2)
+def _from_decoded(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_shapes: int, _c: int, _d: int) -> None:
+    line, settings, out = _arguments(outs, out_shapes, ins, in_shapes)
+    own, size = line[int(settings[_START]) :], _words(_words(in_shapes, 1)[_IMAGE], 3)
+    if _is_blank(own, settings, out):
+        return
+    height, width = int(own[SIZE]), int(own[SIZE + 1])
+    pixels = numba.carray(pointer(_words(ins, 1)[_IMAGE]), size[0] * size[1] * 3, np.uint8)
+    radius, antialias, direct = int(settings[_RADIUS]), settings[_ANTIALIAS] > 0, len(settings) == _PROGRAM + STEPS
+    planes = out[:0].reshape(0, 0, 0) if direct else _planes(settings, 3, height, width, out)
+    form = _form(settings, height, width) if direct else (height, width, 1, 1, 0)
+    target = out if direct else planes.reshape(planes.size)
+    affine = _affine(settings, direct and settings[_PROGRAM + NORMALISES] != 0)
+    resample(pixels, size[0], size[1], own, radius, antialias, affine, form, target)
+    if not direct:
+        _complete(planes, planes, line, settings, out)
+
+
+@_callback(*[_ADDRESS, _ADDRESS, _ADDRESS, _COUNT] * 2)
+def _from_planes(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_shapes: int, _c: int, _d: int) -> None:
+    line, settings, out = _arguments(outs, out_shapes, ins, in_shapes)
+    if _is_blank(line[int(settings[_START]) :], settings, out):
+        return
+    size = _words(_words(in_shapes, 1)[_IMAGE], 3)
+    planes = _planes(settings, size[0], size[1], size[2], out)
+    flat, source = planes.reshape(planes.size), numba.carray(pointer(_words(ins, 1)[_IMAGE]), planes.size, np.float32)
+    for i in range(len(flat)):
+        flat[i] = source[i]
+    partner = numba.carray(pointer(_words(ins, 4)[_PARTNER]), planes.shape, np.float32)
+    _complete(planes, partner, line, settings, out)
+
+
+@_callback(*[_ADDRESS, _ADDRESS, _COUNT] * 2, _COUNT)
+def _setup(out_shapes: int, _a: int, _b: int, in_shapes: int, _c: int, inputs: int, samples: int) -> None:
+    outputs, last = _words(out_shapes, samples), _words(in_shapes, inputs * samples)[(inputs - 1) * samples :]
+    for sample in range(samples):
+        for axis in range(3):
+            _words(outputs[sample], 3)[axis] = _words(last[sample], 4)[1 + axis]
+
+
+def compiled_stage(
+    image: Any,
+    parameters: Parameters,
+    columns: Columns,
+    name: str,
+    stage: Stage,
+    *,
+    decoded: bool,
+    layout: str,
+    cut: bool,
+) -> Any:
+    """float32 in this `layout`, and `cut` into the view's pieces. Only RGB can be either interleaved or cut.
+
+    `image` is float32 planes, or the `decoded` region, which is resized as DALI's operators would, within rounding.
+    """
+    view = columns.views[name]
+    pieces = view.pieces if cut else None
+    settings = [columns.starts[name], FILTER_RADII[view.interpolation], view.antialias, layout == "HWC"]
+    settings += [pieces.side, pieces.merge, pieces.frames] if pieces else [0, 1, 1]
+    constants = np.concatenate([settings, program_of(stage, view, address_of)], dtype=np.float64)
+    inputs = [image, parameters.table(), dali.Constant(constants.view(np.uint8))]
+    shape = _output_shape(parameters, columns, name, layout=layout, cut=cut)
+    if decoded:
+        types = [dali.UINT8, dali.FLOAT, dali.UINT8, dali.UINT8]
+        operator = compiled_operator(_from_decoded.address, _setup.address, [dali.FLOAT], types, [3], [3, 1, 1, 4])
+        return operator(*inputs, shape)
+    partner = Inputs(parameters, columns, name, stage.steps[0]).partner(image) if stage.paired else image
+    types = [dali.FLOAT, dali.FLOAT, dali.UINT8, dali.FLOAT, dali.UINT8]
+    operator = compiled_operator(_from_planes.address, _setup.address, [dali.FLOAT], types, [3], [3, 1, 1, 3, 4])
+    return operator(*inputs, partner, shape)
+
+
+def _output_shape(parameters: Parameters, columns: Columns, name: str, *, layout: str, cut: bool) -> Any:
+    view, start = columns.views[name], columns.starts[name]
+    place = layout.index("C")
+    if not view.pieces:
+        return dali.Constant(np.empty((0, *np.insert(view.shape, place, view.channel_count)), np.uint8))
+    values = 3 * view.pieces.frames * view.pieces.side**2
+
+    def shapes(table: Array) -> Array:
+        own = table[:, start:].astype(int)
+        if cut:
+            return np.column_stack([own[:, LENGTH], np.tile([values, 1], (len(own), 1))])
+        return np.insert(own[:, SIZE : SIZE + 2], place, view.channel_count, axis=1)
+
+    return parameters.shapes(shapes, 3)

@@ -1,0 +1,65 @@
+"""The loader's own CUDA streams. The host waits for those, and never for the stream on which the model trains."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from daliload.base.errors import require
+
+_HIGH_PRIORITY = -1
+
+
+def gpu_extra() -> str:
+    """The extra whose CuPy is built for the same CUDA as torch. They load the same libraries."""
+    major = int((torch.version.cuda or "12").partition(".")[0])
+    return "gpu-cuda13" if major >= 13 else "gpu"
+
+
+def load_cupy() -> Any:
+    return require("cupy", gpu_extra(), "On a GPU, this recipe")
+
+
+@contextmanager
+def cupy_on_torchs_stream(device: torch.device) -> Iterator[Any]:
+    """Gives CuPy, whose kernels then run in order with torch's."""
+    cupy, own = load_cupy(), torch.cuda.current_stream(device)
+    recent = hasattr(own, "__cuda_stream__")  # Older releases of torch lack the protocol.
+    with (
+        cupy.cuda.Device(device.index),
+        torch.cuda.device(device),
+        cupy.cuda.Stream.from_external(own) if recent else cupy.cuda.ExternalStream(own.cuda_stream),
+    ):
+        yield cupy
+
+
+class OwnStream:
+    """What is queued within `completing()` is complete after it. On the CPU that holds anyway."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device, _HIGH_PRIORITY) if device.type == "cuda" else None
+
+    @contextmanager
+    def completing(self) -> Iterator[None]:
+        if self._stream is None:
+            yield
+            return
+        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
+            try:
+                yield
+            finally:
+                (done := torch.cuda.Event(blocking=True)).record()
+                done.synchronize()
+
+    def hand_over(self, batch: Any) -> None:
+        """torch would reuse a freed tensor's memory on its own stream, while the caller's may still be reading it."""
+        if self._stream is None:
+            return
+        pending, callers = [batch], torch.cuda.current_stream(self._stream.device)
+        while pending:
+            value = pending.pop()
+            if isinstance(value, torch.Tensor) and value.is_cuda:
+                value.record_stream(callers)
+            elif isinstance(value, dict | list | tuple):
+                pending += value.values() if isinstance(value, dict) else value
