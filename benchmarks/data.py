@@ -88,19 +88,23 @@ def _conversation(bench: Bench, number: int) -> dict[str, Any]:
     return {"jpg": _photo(bench, number), "json": {"messages": messages(number)}}
 
 
-def large_photo(bench: Bench, number: int) -> bytes:
+def large_photo(bench: Bench, number: int, **options: Any) -> bytes:
     """12 megapixels: sixteen photos at about twice their size, which gives a camera's bytes a pixel."""
     image = Image.new("RGB", _LARGE)
     for tile in range(16):
         with Image.open(_photo(bench, 16 * number + tile + number // 6)) as photo:
             corner = tile % 4 * _TILE[0], tile // 4 * _TILE[1]
             image.paste(photo.convert("RGB").resize(_TILE, Image.Resampling.BICUBIC), corner)
-    image.save(content := io.BytesIO(), "JPEG", quality=92)
+    image.save(content := io.BytesIO(), "JPEG", quality=92, **options)
     return content.getvalue()
 
 
 def _large(bench: Bench, number: int) -> dict[str, Any]:
     return {"jpg": large_photo(bench, number), "cls": number}
+
+
+def _camera(bench: Bench, number: int) -> dict[str, Any]:
+    return {"jpg": large_photo(bench, number, restart_marker_rows=1), "cls": number}
 
 
 def _fourm(members: Any, bench: Bench, number: int) -> dict[str, Any]:
@@ -187,6 +191,7 @@ def prepare(bench: Bench, name: str) -> None:
         "labelled": (_labelled, 1),
         "conversations": (_conversation, 1),
         "large": (_large, 15),
+        "camera": (_camera, 15),
         "fourm7": (partial(_fourm, fourm.seven), 1),
         "fourm21": (partial(_fourm, fourm.twenty_one), 4),
         "pages": (_page, 4),
@@ -198,6 +203,6 @@ def prepare(bench: Bench, name: str) -> None:
             {name: range(count)},
             process,
             bench.folder,
-            shard_size=count if name == "large" else count // SHARDS,
+            shard_size=count if name in ("large", "camera") else count // SHARDS,
             per_modality="fourm" in name,
         )

@@ -8,7 +8,6 @@ import statistics
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -25,7 +24,6 @@ from benchmarks import data, ours
 from benchmarks.peers.images import turbo_loader
 from benchmarks.trials import isolated
 
-_BATCH = 128
 _HERE = Path(__file__).parent
 
 
@@ -45,35 +43,6 @@ def probe(checkout: Path, *arguments: Any) -> Any:
 def _in_turns(rounds: int, calls: dict[str, tuple[Any, ...]]) -> dict[str, float]:
     found = [{name: probe(*call) for name, call in calls.items()} for _ in range(rounds)]
     return {name: statistics.median(one[name] for one in found) for name in calls}
-
-
-def parameter_milliseconds() -> tuple[int, int, float, float]:
-    """LOCA's GPU graph: its inputs, its other CPU operators, and the times to run and to feed those inputs."""
-    from nvidia.dali import Pipeline, fn
-
-    from daliload.pipeline.graph import define
-    from daliload.pipeline.parameters import Parameters
-    from daliload.pipeline.validation import gpu_operators
-    from daliload.pixels.table import Columns
-
-    views, parameters = daliload.preset("loca").views, Parameters()
-    on_cpu = [name for name, device in gpu_operators(views) if device == "cpu"]
-    with Pipeline(_BATCH, 1, None):
-        define(Columns(views), parameters, daliload.Decoder(), gpu=True)
-    table = Columns(views).blank(_BATCH)
-    with Pipeline(_BATCH, 1, None, prefetch_queue_depth=1) as pipeline:
-        inputs = [fn.external_source(name=name) for name in parameters.values(table)]
-        pipeline.set_outputs(*inputs)
-    pipeline.build()
-    times = []
-    for _ in range(200):
-        began, values = time.perf_counter(), parameters.values(table)
-        for name, value in values.items():
-            pipeline.feed_input(name, value)
-        fed = time.perf_counter()
-        pipeline.run()
-        times.append((time.perf_counter() - fed, fed - began))
-    return len(inputs), sum("ExternalSource" not in name for name in on_cpu), *1000 * np.median(times, axis=0)
 
 
 def pixel_errors(bench: data.Bench) -> dict[str, float]:
@@ -110,7 +79,5 @@ def report(bench: data.Bench, baseline: Path | None, rounds: int) -> Iterator[st
         for name, time_ in _in_turns(rounds, calls).items():
             yield f"next() on {name}: {time_:.2f} ms"
         server.shutdown()
-    line = "LOCA's GPU graph: {} inputs and {} other CPU operators, which run in {:.1f} ms; feeding takes {:.1f} ms"
-    yield line.format(*isolated(parameter_milliseconds))
     for name, levels in isolated(pixel_errors, bench).items():
         yield f"12 megapixels, {name}: {levels:.2f} levels from Pillow"

@@ -94,6 +94,9 @@ WORKS = {
             *_turbo("large"),
         ],
     ),
+    "classification, 12 megapixels with restart markers": Work(
+        "camera", [_preset("classification", "camera"), *_turbo("camera")]
+    ),
     "image_text": Work(
         "labelled",
         [

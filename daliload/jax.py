@@ -34,6 +34,9 @@ class Loader(loader.Loader):
         """bool [batch], on the CPU: which of this process's rows of the last batch are stand-ins or padding."""
         return _padded(super().fillers, self.batch_size, "__filler__") if self._pads else super().fillers
 
+    def _devices_of_rank(self) -> int:
+        return int(_jax.local_device_count())
+
     def _handed_out(self, batch: dict[str, Any]) -> dict[str, Any]:
         return map_tensors(self._array, _padded(batch, self.batch_size) if self._pads else batch)
 

@@ -34,6 +34,12 @@ def subkernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(error_model="numpy", **options)(function))
 
 
+def inner_loop(function: _Function) -> _Function:
+    """A `subkernel` that makes no array. It spares the counting of references to those that it is given."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(_Function, numba.njit(error_model="numpy", **options)(function))
+
+
 def _bounds(rows: Sequence[Any]) -> Array:
     return np.fromiter(chain([0], map(len, rows)), np.int64, len(rows) + 1).cumsum()
 

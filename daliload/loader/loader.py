@@ -120,7 +120,7 @@ class Loader:
             fixed_epoch=fixed_epoch,
         )
         self.batch_size, self.drop_last = settings.batch_size, settings.drop_last
-        self._producer = Producer(source, recipe, settings)
+        self._producer = Producer(source, recipe, settings, self._devices_of_rank())
         self._progress = Progress(self._producer.epoch_size, Step(0, 0))
         self._group, self._fillers = process_group, list[bool]()
         self._clock, self._skips = Clock(), Skips(max_error_rate, self.num_samples)
@@ -250,6 +250,10 @@ class Loader:
         self._producer.enter(phase, step)
         self._progress = Progress(self._producer.epoch_size, step)
         self._turn += 1
+
+    def _devices_of_rank(self) -> int:
+        """A subclass's framework may drive several from one process."""
+        return 1
 
     def _handed_out(self, batch: dict[str, Any]) -> dict[str, Any]:
         """A subclass may convert the tensors."""

@@ -18,6 +18,16 @@ from daliload.base.processes import shared_cores, usable_cores
 _log = logging.getLogger("daliload")
 
 DRIVER = Path("/proc/driver/nvidia/version")
+DEVICES = Path("/dev")
+# The ranks on this node, from torchrun, submitit, Open MPI, MPICH and Intel MPI, MVAPICH, and Cray's launcher
+_LOCAL_SIZES = (
+    *("LOCAL_WORLD_SIZE", "SUBMITIT_LOCAL_NTASKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"),
+    *("MV2_COMM_WORLD_LOCAL_SIZE", "PALS_LOCAL_SIZE"),
+)
+_LOCAL_RANKS = (
+    *("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK"),
+    *("PALS_LOCAL_RANKID", "SLURM_LOCALID"),
+)
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "tmux", "screen")
 _SPECIAL_STEPS = 0xFFFFFFF0  # From here up, Slurm numbers a batch script and salloc's shell.
 
@@ -82,14 +92,31 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return int(rank), int(world_size)
 
 
-def node_count(world_size: int) -> int:
-    return max(world_size, _launched()[1]) // ranks_on_node(world_size)
+def node_count(world_size: int, devices: int = 1) -> int:
+    return max(world_size, _launched()[1]) // ranks_on_node(world_size, devices)
 
 
-def ranks_on_node(world_size: int) -> int:
-    world_size = max(world_size, _launched()[1])  # Ranks outside the loader's process group need cores too.
-    nodes = _variable("SLURM_STEP_NUM_NODES", "SLURM_NNODES")
-    return _variable("LOCAL_WORLD_SIZE", "SUBMITIT_LOCAL_NTASKS") or (-(-world_size // nodes) if nodes else world_size)
+def ranks_on_node(world_size: int, devices: int = 1) -> int:
+    """As the launcher says. Without its word, a node's GPUs are taken to be in use, `devices` by each rank."""
+    rank, launched = _launched()
+    world_size = max(world_size, launched)  # Ranks outside the loader's process group need cores too.
+    if told := _variable(*_LOCAL_SIZES):
+        return told
+    if nodes := _variable("SLURM_STEP_NUM_NODES", "SLURM_NNODES"):
+        return -(-world_size // nodes)
+    node, local_rank = _variable("NODE_RANK", "GROUP_RANK"), _variable(*_LOCAL_RANKS)
+    if node and local_rank is not None and rank - local_rank >= node:
+        return (rank - local_rank) // node
+    if (gpus := _gpus_on_node()) or devices > 1:
+        return min(world_size, max(gpus // devices, 1))
+    return world_size
+
+
+def _gpus_on_node() -> int:
+    """A launcher may show each rank only its own, and the driver lists all that this container has."""
+    listed = sum(path.name[6:].isdigit() for path in DEVICES.glob("nvidia*"))
+    visible = torch.cuda.device_count()
+    return visible if visible > 1 else max(visible, listed)
 
 
 def driver_version() -> str | None:
@@ -142,16 +169,17 @@ def find_device(device: str | torch.device) -> torch.device:
         return chosen
     # A device that the user has set wins over the launcher's numbering.
     current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-    return torch.device("cuda", current or (_variable("LOCAL_RANK", "SLURM_LOCALID") or 0) % count)
+    return torch.device("cuda", current or (_variable(*_LOCAL_RANKS) or 0) % count)
 
 
-def cores_of_rank(world_size: int) -> int:
+def cores_of_rank(world_size: int, devices: int = 1) -> int:
     """An equal share of the job's cores on this node, or the cores that this rank is bound to if they are fewer."""
-    # srun binds each rank to cores of its own, unless it starts torchrun.
-    if _variable("SLURM_CPUS_PER_TASK") is not None and _variable("LOCAL_WORLD_SIZE") is None:
+    # srun binds each task to cores of its own. A task is a rank, unless it is a launcher of several.
+    tasks = _variable("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") or world_size
+    if _variable("SLURM_CPUS_PER_TASK") and _variable("LOCAL_WORLD_SIZE") is None and tasks >= world_size:
         return usable_cores()
     shared = _variable("SLURM_CPUS_ON_NODE") or shared_cores()
-    return max(1, min(usable_cores(), shared // ranks_on_node(world_size)))
+    return max(1, min(usable_cores(), shared // ranks_on_node(world_size, devices)))
 
 
 def default_resources(cores: int, *, decodes: bool, gpu: bool) -> tuple[int, int]:

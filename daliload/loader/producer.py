@@ -46,8 +46,9 @@ class _Running(NamedTuple):
 class Producer:
     """Rank and device are looked up anew until the stream runs: a launcher may start its ranks after this is built."""
 
-    def __init__(self, source: Any, recipe: Recipe | None, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, source: Any, recipe: Recipe | None, settings: Settings, devices: int) -> None:
+        """`devices` is how many of a node's GPUs one rank drives."""
+        self._settings, self._devices = settings, devices
         self._running: _Running | None = None
         placement.find_device(settings.device)
         placement.find_rank(settings.rank, settings.world_size)
@@ -223,7 +224,7 @@ class Producer:
 
     def _resources(self) -> tuple[int, int, int]:
         """Workers, threads, and the cores that this rank has for them."""
-        settings, cores = self._settings, placement.cores_of_rank(self.schedule.world_size)
+        settings, cores = self._settings, placement.cores_of_rank(self.schedule.world_size, self._devices)
         workers, threads = placement.default_resources(
             cores, decodes=bool(self._planner.columns.views), gpu=self.device.type == "cuda"
         )
@@ -238,7 +239,7 @@ class Producer:
         count, threads, _ = self._resources()
         place = f"rank {schedule.rank} of {schedule.world_size}"
         _log.info("Loading on %s with num_workers=%d and num_threads=%d, as %s.", device, count, threads, place)
-        nodes = placement.node_count(schedule.world_size)
+        nodes = placement.node_count(schedule.world_size, self._devices)
         if planner.remote and nodes > 1 and settings.lanes == 1:
             _log.warning("Every node downloads every shard. With lanes=%d, each would fetch only its own.", nodes)
         # Ray's actors download to their own nodes.

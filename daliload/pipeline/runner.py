@@ -1,5 +1,6 @@
 """A running DALI pipeline behind its `DALIGenericIterator`, and the thread that feeds it."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ from daliload.pixels.table import Columns
 DEPTH = 2  # the batches that DALI works on ahead
 FED = DEPTH + 2  # Beside those, one is asked for, and the next is completed while the model trains.
 Outputs = dict[str, torch.Tensor]
+# By itself DALI pools only buffers of 32 MiB and more. The system then has to clear a batch's decoded images anew.
+os.environ.setdefault("DALI_MALLOC_POOL_THRESHOLD", "1M")
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,33 @@ def test_a_ranks_cores_are_divided_once(launched, monkeypatch, tmp_path, bound, 
     assert placement.cores_of_rank(8) == expected
 
 
+@pytest.mark.parametrize(
+    ("variables", "visible", "in_dev", "devices", "expected"),
+    [
+        pytest.param({"NODE_RANK": 0, "LOCAL_RANK": 3, "RANK": 3}, 8, 8, 1, 12, id="Lightning's first node"),
+        pytest.param({"NODE_RANK": 5, "LOCAL_RANK": 3, "RANK": 23}, 8, 8, 1, 24, id="half of a node's GPUs"),
+        pytest.param({"OMPI_COMM_WORLD_LOCAL_SIZE": 8}, 0, 0, 1, 12, id="Open MPI"),
+        pytest.param({"MPI_LOCALNRANKS": 4}, 8, 8, 1, 24, id="MPICH"),
+        pytest.param({}, 1, 8, 1, 12, id="each rank sees only its own GPU"),
+        pytest.param({}, 8, 8, 8, 96, id="JAX with a process for each node"),
+        pytest.param({"SLURM_CPUS_PER_TASK": 96, "SLURM_NTASKS": 8, "SLURM_NNODES": 8}, 8, 8, 1, 12, id="in a task"),
+    ],
+)
+def test_64_ranks_share_only_their_own_nodes_cores(
+    launched, monkeypatch, tmp_path, variables, visible, in_dev, devices, expected
+):
+    monkeypatch.setattr(os, "cpu_count", lambda: 96)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(96)))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    monkeypatch.setattr(processes, "CGROUP", tmp_path)
+    monkeypatch.setattr(placement, "DEVICES", tmp_path)
+    for name in ("ctl", "-uvm", *range(in_dev)):
+        (tmp_path / f"nvidia{name}").touch()
+    launched(variables | {"WORLD_SIZE": 64})
+    assert placement.cores_of_rank(64, devices) == expected
+    assert placement.node_count(64, devices) == 64 * expected // 96
+
+
 def test_a_process_group_gives_the_rank(shards, tmp_path):
     (tmp_path / "rank.py").write_text(GROUPS)
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--standalone", "--local-addr=127.0.0.1"]

@@ -5,9 +5,14 @@ import io
 import numpy as np
 import pytest
 import simplejpeg
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from daliload import Crops, Decoder, View
+from daliload.base.arrays import Ragged
+from daliload.pipeline.cpu.bands import band_of
+from daliload.sources.content.image_headers import read_headers
 from tests.builders import encoded, levels, photo, read, small, write_samples
 from tests.pipeline.back_ends import Given, pillow
 
@@ -65,8 +70,37 @@ def test_a_reduced_decode_is_within_a_level_of_pillow(tmp_path, reduced, mode, o
 @pytest.mark.parametrize("orientation", range(2, 9))
 def test_a_reduced_decode_is_turned_upright(tmp_path, reduced, orientation):
     (exif := Image.Exif())[0x0112] = orientation
-    assert worst(tmp_path, encoded(LARGE, quality=90, exif=exif), upright=True) < 1
+    assert worst(tmp_path, encoded(LARGE, quality=90, exif=exif, restart_marker_rows=1), upright=True) < 1
     assert reduced
+
+
+def banded(content, top, bottom):
+    files = Ragged.of_bytes([content])
+    return band_of(files.values, read_headers(files, files.lengths)[0], top, bottom)
+
+
+@given(
+    st.sampled_from([("RGB", 0), ("RGB", 1), ("RGB", 2), ("L", 0), ("L", 2)]),
+    st.sampled_from([{}, {"restart_marker_rows": 1}, {"restart_marker_rows": 3}, {"restart_marker_blocks": 4}]),
+    st.booleans(),
+    st.integers(0, 300),
+    st.integers(1, 301),
+)
+def test_a_band_has_the_pixels_of_the_whole_image(form, restarts, progressive, top, height):
+    content = encoded(photo(0, 75, 301).convert(form[0]), subsampling=form[1], progressive=progressive, **restarts)
+    band, bottom = banded(content, top, min(top + height, 301)), min(top + height, 301)
+    found = np.asarray(Image.open(io.BytesIO(band.jpeg)))
+    assert np.array_equal(
+        found[top - band.top : bottom - band.top], np.asarray(Image.open(io.BytesIO(content)))[top:bottom]
+    )
+    assert len(found) == band.height < bottom - band.top + 32
+    assert top - band.top < (80 if restarts and not progressive else 301)
+
+
+def test_a_jpeg_that_has_lost_a_restart_marker_keeps_its_top():
+    content = encoded(photo(0, 75, 301), restart_marker_rows=1)
+    assert banded(content, 200, 250).top > 0
+    assert banded(content.replace(b"\xff\xd3", b"", 1), 200, 250).top == 0
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,29 @@ def test_a_users_steps_run_in_order_with_or_without_kernels(options, kinds):
     assert gpu_operators({"a": view})
 
 
+@BACK_ENDS
+@pytest.mark.parametrize("kind", [Gamma, CompiledGamma])
+@pytest.mark.parametrize("form", [{}, {"layout": "HWC", "interpolation": "nearest"}, {"pieces": daliload.Pieces(24)}])
+def test_a_users_step_runs_between_built_in_ones(options, kind, form):
+    hidden = np.broadcast_to(np.eye(2, dtype=bool), (4, 2, 2)) & ("pieces" not in form)
+    grid = {} if "pieces" in form else {"grid": 2}
+    view = View(size=24, mean=0.5, color=("solarize",), steps=[kind(), Negate()], **grid, **form)
+    crops = Crops(WHOLE, color=daliload.Color(solarize=True), steps=[{"gamma": 2}], hidden=hidden if grid else None)
+    found = rendered(IMAGES, view, crops, options)
+    shown = torch.tensor(~hidden).repeat_interleave(12, 1).repeat_interleave(12, 2)[..., None]
+    expected = (0.5 - (torch.minimum(PIXELS, 255 - PIXELS) / 255) ** 2) * shown
+    assert torch.allclose(found if "layout" in form else found.permute(0, 2, 3, 1), expected, atol=1e-4)
+
+
+@BACK_ENDS
+@pytest.mark.parametrize(("channels", "dtype"), [("gray", np.uint8), ("depth", np.uint16)])
+def test_patches_are_hidden_in_one_channel(options, channels, dtype):
+    levels, hidden = np.random.default_rng(0).integers(1, 200, (24, 24)).astype(dtype), np.eye(2, dtype=bool)
+    view = View(size=24, channels=channels, grid=2)
+    found = rendered([Image.fromarray(levels)], view, Crops(WHOLE[:1], hidden=hidden[None]), options)
+    assert np.allclose(found[0, 0] * np.iinfo(dtype).max, levels * ~hidden.repeat(12, 0).repeat(12, 1), atol=0.01)
+
+
 def test_dalis_random_operators_are_refused():
     with pytest.raises(ValueError, match=r"Noisy uses DALI's random\.Uniform"):
         rendered(IMAGES, View(size=24, steps=[Noisy()]), Crops(WHOLE), {})

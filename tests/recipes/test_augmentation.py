@@ -42,7 +42,9 @@ def close(found, expected, tolerance):
 
 
 @BACK_ENDS
-@pytest.mark.parametrize(("policy", "interpolation"), [("rand-n1-inc1", "bicubic"), ("rand-n1", "bilinear")])
+@pytest.mark.parametrize(
+    ("policy", "interpolation"), [("rand-n1-inc1", "bicubic"), ("rand-n1", "bilinear"), ("rand-n1", "nearest")]
+)
 def test_each_operation_of_rand_augment_is_timms(monkeypatch, options, policy, interpolation):
     augment = RandAugment(policy, SIDE, interpolation, FILL)
     cases = [(n, m, sign, image) for n in range(15) for m, sign in ((9.3, 1), (4.1, -1), (10, -1)) for image in IMAGES]
@@ -56,7 +58,7 @@ def test_each_operation_of_rand_augment_is_timms(monkeypatch, options, policy, i
         monkeypatch.setattr(auto_augment, "_randomly_negate", lambda value, sign=sign: sign * value)
         assert names[number].startswith(OPERATIONS[number])
         expected = auto_augment.AugmentOp(names[number], 1, magnitude, settings)(image)
-        assert error(found, expected) < (0.8 if options else 0.05), (names[number], magnitude)
+        assert error(found, expected) < (0.5 if interpolation == "nearest" else 0.05), (names[number], magnitude)
 
 
 @pytest.mark.parametrize("policy", ["rand-m9-mstd0.5-inc1", "rand-m7-n3-p0.8-mstd101-mmax5"])

@@ -10,6 +10,7 @@ from concurrent.futures import Executor
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
+from daliload.pipeline.cpu.bands import band_of
 from daliload.pipeline.graph import uses_fused_kernel
 from daliload.pipeline.runner import Setup
 from daliload.pixels.orientation import is_sideways, mirrors
@@ -75,26 +76,20 @@ def _decode(content: Array, region: Array, factor: int) -> tuple[Array, Array, A
     height, width = int(header[h.HEIGHT]), int(header[h.WIDTH])
     if header[h.KIND] != h.JPEG or height * width <= _LARGE_IMAGE or content[header[h.FRAME] + 9] not in (1, 3):
         return None
-    stored, above, height = band_of(content, header, int(region[0]), int(region[0] + region[2]))
-    shape = math.ceil(height / factor), math.ceil(width / factor)
+    band = band_of(content, header, int(region[0]), int(region[0] + region[2]))
+    shape = math.ceil(band.height / factor), math.ceil(width / factor)
     import simplejpeg  # Only here, so that a GPU's path does without it.
 
     try:
-        pixels = simplejpeg.decode_jpeg(stored, min_height=shape[0], min_width=shape[1], strict=False)
+        pixels = simplejpeg.decode_jpeg(band.jpeg, min_height=shape[0], min_width=shape[1], strict=False)
     except ValueError:
         return None
     if pixels.shape[:2] != shape:
         return None
-    near = (region[:2] - (above, 0)) / factor
+    near = (region[:2] - (band.top, 0)) / factor
     far = near + region[2:] / factor
     (top, left), (bottom, right) = near.astype(int), np.ceil(far).astype(int)
     return pixels[top:bottom, left:right], near - (top, left), (bottom, right) - far
-
-
-def band_of(content, header, top, bottom):
-    height, stored = min(int(header[h.HEIGHT]), (bottom // 16 + 2) * 16), content.copy()
-    stored[header[h.FRAME] + 5 : header[h.FRAME] + 7] = divmod(height, 256)
-    return stored, 0, height
 
 
 def _as_ppm(pixels: Array) -> Array:

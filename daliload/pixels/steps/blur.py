@@ -1,5 +1,7 @@
 """A Gaussian blur of any width."""
 
+from typing import Any
+
 import numpy as np
 
 from daliload.base.arrays import Array, subkernel
@@ -26,5 +28,5 @@ class Blur(KernelStep):
 
 
 @subkernel
-def _bell(distance: int, sigma: float) -> np.float32:
+def _bell(distance: int, sigma: Any) -> Any:
     return np.float32(np.exp(-0.5 * (distance / sigma) * (distance / sigma)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daliload.base.arrays import Array, subkernel
+from daliload.base.arrays import Array, inner_loop, subkernel
 from daliload.pixels.step import KernelStep
 from daliload.pixels.team import channel, columns, each, flat, rows
 
@@ -46,12 +46,12 @@ def _place(centre: int, distance: int, stride: int, size: int, reflect: bool) ->
     return np.uint64(centre + (1 if distance > 0 else -1) * _inside(abs(distance), size, reflect))
 
 
-@subkernel
+@inner_loop
 def _weight(weights: Array, distance: int) -> Any:
     return weights[distance] if distance < len(weights) else np.float32(0)
 
 
-@subkernel
+@inner_loop
 def _filter_row(
     out: Array, to: int, width: int, source: Array, centre: int, stride: int, size: int, weights: Array, reflect: bool
 ) -> None:
