@@ -152,7 +152,7 @@ def _records(bench: Bench, folder: Path) -> None:
         return bytes([number << 3 | 2]) + _varint(len(content)) + content
 
     def checked(content: bytes) -> bytes:
-        return content + masked_crc(np.frombuffer(bytearray(content), np.uint8)).to_bytes(4, "little")
+        return content + masked_crc(content)
 
     for shard in range(SHARDS):
         with open(folder / f"{shard}.tfrecord", "wb") as file:

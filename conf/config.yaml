@@ -66,6 +66,8 @@ storage:
   keys: null
   retry_seconds: null
   timeout: null
+  config: null
+  image_bits: null
 
 # A 4M data YAML, in place of loader.source. It needs recipe=fourm7 or fourm21.
 data_config: null

@@ -6,4 +6,5 @@ text_fields: null
 label_field: null
 label_names: null # in the order of their ids; null: sorted
 regression: null
+multi_label: false # true for a list of labels a sample, or their separator in a cell
 transformers_format: false # `labels` in place of `label` and `idx`, so that model(**batch) gives a loss

@@ -16,6 +16,7 @@ mix_probability: 1.0
 mix_switch: 0.5 # CutMix's share of the mixed pairs, if both are on
 label_smoothing: 0.0
 num_classes: null # the length of `target`, which mixing and smoothing add
+multi_label: false # true for a list of labels a sample, or their separator in a cell
 mean: [0.485, 0.456, 0.406]
 std: [0.229, 0.224, 0.225]
 dtype: float32 # float16, bfloat16, or uint8, which is not normalised

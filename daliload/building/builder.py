@@ -25,7 +25,7 @@ from daliload.building.freshness import arguments_of, newest_file
 from daliload.building.ordering import Ordering
 from daliload.building.shards import ShardWriter
 from daliload.building.shrinking import Shrinker
-from daliload.sources.locating.manifest import MANIFEST, Manifest
+from daliload.sources.locating.declared import MANIFEST, Manifest
 from daliload.sources.storage.storage import digest
 from daliload.sources.storage.urls import is_remote
 

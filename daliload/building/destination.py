@@ -9,7 +9,7 @@ from pathlib import Path
 
 from daliload.base.files import atomic, locked
 from daliload.building.shards import shard_name, write_manifest
-from daliload.sources.locating.manifest import MANIFEST, Manifest, ShardEntry, manifest_in
+from daliload.sources.locating.declared import MANIFEST, Manifest, ShardEntry, manifest_in
 
 WORK = ".pack"
 ADDED = "added:"  # begins the job of a modality that was computed for an existing set

@@ -16,8 +16,8 @@ from daliload.building.shards import tar_writer, write_manifest
 from daliload.building.shrinking import InPixelsError, Shrinker
 from daliload.sources.content.tar import NotTarError, list_tar
 from daliload.sources.formats.join import split_name
-from daliload.sources.locating.inventory import LeftOut
-from daliload.sources.locating.manifest import Manifest, ShardEntry, manifest_in
+from daliload.sources.inventory import LeftOut
+from daliload.sources.locating.declared import Manifest, ShardEntry, manifest_in
 from daliload.sources.locating.walk import folders_in
 
 

@@ -16,15 +16,15 @@ from daliload.base.errors import DataError, RejectedError, check_choice
 from daliload.recipes.fields import CAPTION, CONVENTIONS, LABEL, Field
 from daliload.recipes.samples import Samples
 from daliload.sources.content.members import GZIPPED
-from daliload.sources.formats import FORMATS
 from daliload.sources.formats.dataset import Dataset
-from daliload.sources.formats.join import Join, Member, Name, split_name
-from daliload.sources.formats.tables.described import DescribedFolder
-from daliload.sources.locating.inventory import LeftOut
-from daliload.sources.locating.layouts import Layouts
-from daliload.sources.locating.splits import UNNAMED, is_plain_split, is_training, splits_in_keys
+from daliload.sources.formats.join import Join
+from daliload.sources.formats.naming import Member, Name, split_name
+from daliload.sources.inventory import LeftOut
+from daliload.sources.locating.described import tables_of
+from daliload.sources.locating.splits import UNNAMED, in_paths, is_plain_split, is_training
+from daliload.sources.locating.tree import Tree
 from daliload.sources.locating.walk import files_under, folders_in
-from daliload.sources.opening import examine, open_dataset
+from daliload.sources.opening import counted, examine
 from daliload.sources.request import Request
 from daliload.sources.source import Source
 
@@ -44,7 +44,6 @@ class Loose(NamedTuple):
     splits: dict[str, list[LooseSample]]
     classes: list[str]
     left_out: LeftOut
-    warnings: list[str]
 
 
 def as_example(sample: LooseSample) -> tuple[str, dict[str, Any]]:
@@ -82,15 +81,13 @@ def find_samples(given: Source, layout: str, split: str) -> Loose:
 class _Finder:
     def __init__(self, source: Source, layout: str) -> None:
         self._source, self._layout = source, layout
-        self._layouts = Layouts(self._request(CAPTION), FORMATS)
-        self._left_out, self._warnings = LeftOut(), list[str]()
+        self._tree = Tree(self._request(CAPTION))
+        self._left_out = LeftOut()
 
     def run(self, default: str) -> Loose:
         root, folders = self._source.path, self._split_folders()
-        first = self._layouts.listing(f"{root}/{folders[0]}" if folders else root)
-        if self._layout == "auto" and (
-            _are_modalities(list(first.folders)) or self._layouts.modalities_among(first)[1:]
-        ):
+        first = self._tree.listing(f"{root}/{folders[0]}" if folders else root)
+        if self._layout == "auto" and (_are_modalities(list(first.folders)) or self._tree.modalities_among(first)[1:]):
             self._layout = "modalities"
         find = self._by_modality if self._layout == "modalities" else self._by_image
         found = {name: find(f"{root}/{name}") for name in folders} or self._by_split(find(root))
@@ -105,15 +102,15 @@ class _Finder:
         if self._layout == "auto":
             self._layout = "classes" if classes else "files"
         splits = {name or default: _with_stored_keys(samples) for name, samples in found.items()}
-        return Loose(self._layout, splits, classes, self._left_out, self._warnings)
+        return Loose(self._layout, splits, classes, self._left_out)
 
     def _request(self, *others: Field) -> Request:
         fields = {"image": Field.image()} | {field.names[0]: field for field in others}
         return Request(self._source, fields, CONVENTIONS, strict=True)
 
     def _split_folders(self) -> list[str]:
-        folder = self._layouts.listing(self._source.path)
-        groups = self._layouts.splits_among(folder)
+        folder = self._tree.listing(self._source.path)
+        groups = self._tree.splits_among(folder)
         names = [name for split, own in groups.items() if split != UNNAMED for name in own]
         names = names or [name for name in folder.folders if len(folder.folders) == 1 and is_plain_split(name)]
         for url in folder.files if names else ():
@@ -123,14 +120,14 @@ class _Finder:
         return names
 
     def _by_split(self, samples: dict[str, dict[str, Any]]) -> dict[str, dict[str, dict[str, Any]]]:
-        groups = splits_in_keys(samples, self._source.classes or (), stems=True)
+        groups = in_paths(samples, self._source.classes or (), stems=True)
         for key in groups.pop(UNNAMED, ()):
             self._left_out.add(str(next(iter(samples[key].values()))), "outside the splits")
         return {name: {key: samples[key] for key in keys} for name, keys in groups.items()} or {"": samples}
 
     def _by_modality(self, root: str) -> dict[str, dict[str, Any]]:
         samples: dict[str, dict[str, Any]] = defaultdict(dict)
-        for url in self._layouts.listing(root).files:
+        for url in self._tree.listing(root).files:
             self._left_out.add_stray(url, "in no modality's folder")
         for modality in folders_in(root):
             for name, path in members_under(f"{root}/{modality}", self._left_out):
@@ -150,18 +147,17 @@ class _Finder:
             members = [sample.found[0][1], *sample.members, *shared]
             found[key] = {_member_name(member, own): Path(member.path) for member in members}
         self._left_out.merge(join.left_out)
-        self._warnings += join.warnings
         return found
 
     def _label(self, source: Source, folder: str, samples: dict[str, dict[str, Any]]) -> list[str]:
         """Give the samples the labels and captions that are no files of theirs. Returns the names of the classes."""
-        listing, described = self._layouts.listing(folder), False
-        if self._layout != "modalities" and DescribedFolder.claim(self._request(CAPTION), listing):
+        listing, described = self._tree.listing(folder), False
+        if self._layout != "modalities" and tables_of(self._request(CAPTION), listing):
             described = True
             self._from_tables(self._open(replace(source, path=folder, split=None), Field.image(), CAPTION), samples)
-        if self._layout != "modalities" and DescribedFolder.claim(self._request(LABEL), listing):
+        if self._layout != "modalities" and tables_of(self._request(LABEL), listing):
             self._from_tables(dataset := self._open(source, Field.image(), LABEL), samples)
-            return dataset.labels.classes
+            return list(dataset.labels.classes)
         captioned = 2 * sum(bool({"txt", "txt.gz"} & members.keys()) for members in samples.values()) > len(samples)
         if self._layout == "files" or (self._layout == "auto" and (captioned or described)):
             return []
@@ -180,12 +176,10 @@ class _Finder:
                         f"{LooseSample(key, members)!r} lies in no class folder. Move it into one, or pack without "
                         "labels: layout=files."
                     )
-        return labels.classes if labels else []
+        return list(labels.classes) if labels else []
 
     def _open(self, source: Source, main: Field, other: Field) -> Dataset:
-        dataset = open_dataset(source, {"main": main, "other": other}, CONVENTIONS, strict=True)
-        dataset.count()
-        examine(dataset)
+        examine(dataset := counted(Request(source, {"main": main, "other": other}, CONVENTIONS, strict=True)))
         return dataset
 
     def _from_tables(self, dataset: Dataset, samples: dict[str, dict[str, Any]]) -> None:

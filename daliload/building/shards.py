@@ -14,7 +14,7 @@ from daliload.base.arrays import Array
 from daliload.base.files import atomic
 from daliload.building.chunks import read_example
 from daliload.building.examples import modality_of
-from daliload.sources.locating.manifest import MANIFEST, Manifest
+from daliload.sources.locating.declared import MANIFEST, Manifest
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import msgspec
 from daliload.base.files import atomic, locked
 from daliload.building.destination import ADDED, WORK
 from daliload.building.shards import tar_writer, write_manifest
-from daliload.sources.locating.manifest import MANIFEST, Manifest, ShardEntry, manifest_in
+from daliload.sources.locating.declared import MANIFEST, Manifest, ShardEntry, manifest_in
 
 
 class Staging:

@@ -29,8 +29,8 @@ def _pack(config: DictConfig) -> int:
     manifests = pack(
         loose.splits, as_example, out, per_modality=loose.layout == "modalities", classes=loose.classes, **options
     )
-    for line in [*map(printable, loose.warnings), *(f"Left out: {entry.explained}" for entry in loose.left_out)]:
-        print(line)
+    for entry in loose.left_out:
+        print(f"Left out: {entry.explained}")
     for name, manifest in manifests.items():
         classes = f" of {len(loose.classes)} classes" if loose.layout == "classes" else ""
         skipped = f", {len(manifest['skipped'])} skipped" if manifest["skipped"] else ""

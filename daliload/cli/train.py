@@ -54,7 +54,7 @@ def train(config: DictConfig) -> list[float]:
         }
         validation = {
             name: stack.enter_context(Loader(part.source, part.recipe, **options))
-            for name, part in _validation(config, data, loader.recipe).items()
+            for name, part in _validation(config, data, loader).items()
         }
         make_optimizer = instantiate(config.optimizer, _partial_=True, _convert_="all")
         return Trainer(settings, loader, partial(_model, config.model, loader.recipe), make_optimizer).run(validation)
@@ -74,12 +74,14 @@ def _model(node: DictConfig, recipe: Recipe) -> Any:
     return make(**given)
 
 
-def _validation(config: DictConfig, data: Data, recipe: Any) -> dict[str, Part]:
+def _validation(config: DictConfig, data: Data, loader: Loader) -> dict[str, Part]:
     if not config.val.source and not config.val.split:
         return data.validation
-    source = stored(
-        config.val.source or config.loader.source, storage_options(config) | {"split": config.val.split, "keys": None}
-    )
+    recipe: Any = loader.recipe
+    options = storage_options(config) | {"split": config.val.split, "keys": None}
+    if loader.classes and not options.get("label_offset"):
+        options["classes"] = loader.classes
+    source = stored(config.val.source or config.loader.source, options)
     changes: dict[str, Any] = {
         name: value for name, value in _EVALUATION.items() if getattr(recipe, name, None) in (True, "random")
     }

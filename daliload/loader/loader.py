@@ -18,6 +18,7 @@ from daliload.loader.stats import Clock, Skips
 from daliload.order.schedule import Step
 from daliload.pipeline.decoder import Decoder
 from daliload.recipes.base import Recipe
+from daliload.sources.layout import Layout
 
 _NO_DATASET = (
     ". Its length is `num_samples`. To resume, skip no batches: save state_dict() and call load_state_dict(), which "
@@ -147,7 +148,20 @@ class Loader:
     @property
     def classes(self) -> list[str]:
         """The name of each label, the same in every split. Empty if the data has no names for them."""
-        return self._producer.classes
+        return list(next((layout.classes for layout in self._producer.layouts if layout.classes), ()))
+
+    @property
+    def layout(self) -> Layout:
+        """How the source is read, or a mixture's first part: its `format`, `split`, `fields` and `classes`.
+
+        It also has the other `splits`, the count of `samples`, and what is `left_out`. Printing it shows all that.
+        """
+        return self._producer.layouts[0]
+
+    @property
+    def layouts(self) -> list[Layout]:
+        """One for each part of a mixture."""
+        return self._producer.layouts
 
     @property
     def device(self) -> torch.device:

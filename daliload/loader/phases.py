@@ -19,6 +19,7 @@ class PartRecord(msgspec.Struct, omit_defaults=True):
     repeats: int = 1
     number: int = 0  # which keys its order, and stays when other parts come and go
     drawn: list[int] = []  # for each lane, the samples that it had given when the phase began
+    classes: str = ""  # how many it has, and a digest of their names; empty if that is not on record
 
 
 class Phase(msgspec.Struct, omit_defaults=True):

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import torch
 
 from daliload.base.arrays import Array
-from daliload.base.errors import DataError
 from daliload.loader import placement
 from daliload.loader.dali_reader import ReaderSupply, check_reader
 from daliload.loader.phases import Phase
@@ -22,8 +21,9 @@ from daliload.order.passes import Passes
 from daliload.order.schedule import Schedule, Step
 from daliload.pipeline.runner import Setup
 from daliload.planning.forked_workers import ForkedWorkers
+from daliload.planning.losses import check_excluded
 from daliload.planning.mixture import Mixture, Part
-from daliload.planning.parts import OpenPart, open_part
+from daliload.planning.parts import OpenPart, open_part, settle_labels
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
 from daliload.planning.prefetch import Prefetcher
@@ -31,7 +31,8 @@ from daliload.planning.ray_workers import RayWorkers
 from daliload.planning.workers import NoWorkers, Workers
 from daliload.recipes.base import Recipe
 from daliload.sources.key_lists import KeyList
-from daliload.sources.opening import examine
+from daliload.sources.layout import Layout
+from daliload.sources.opening import examine, layout_of
 
 _log = logging.getLogger("daliload")
 
@@ -62,6 +63,9 @@ class Producer:
             [settings.repeats * int(part.repeats) for part in parts],
         )
         opened = [self._open(part, number, recipe) for number, part in enumerate(parts)]
+        settle_labels(opened)
+        if self._excluded:
+            check_excluded(self._excluded, [part.dataset for part in opened])
         if settings.reader == "dali":
             check_reader(opened[0], settings, mixture=mixture)
         self._weights = weights = [float(part.weight) for part in parts]
@@ -86,20 +90,13 @@ class Producer:
         self.phase = self.states.first_phase
         self._planner.prepare(self.schedule, Step(0, 0), local_only=True)
         for part in opened:
-            part.dataset.log_inventory()
-        if len({tuple(part.dataset.labels.classes) for part in opened} - {()}) > 1:
-            _log.warning("The parts have different classes under the same labels. Give each Source the same `classes`.")
+            _log.info("%s", layout_of(part.dataset).summary)
 
     def _open(self, part: Part, number: int, recipe: Recipe | None) -> OpenPart:
         settings = self._settings
-        opened = open_part(part, recipe, strict=not settings.skip, timeout=settings.timeout)
-        dataset = opened.dataset
-        unreadable = [notes.damage[0] for notes in dataset.seen_notes() if notes.unreadable]
-        if len(unreadable) > max(1, settings.max_error_rate * len(dataset.shards)):
-            raise DataError(
-                f"{len(unreadable)} of {len(dataset.shards)} shards cannot be read, more than "
-                f"max_error_rate={settings.max_error_rate} allows. The first: {unreadable[0]}."
-            )
+        opened = open_part(
+            part, recipe, strict=not settings.skip, timeout=settings.timeout, max_error_rate=settings.max_error_rate
+        )
         return OpenPart(*opened, self._passes(opened.counts, self._repeats[number], number), self._excluded)
 
     def _passes(self, counts: Array, repeats: int, number: int) -> Passes:
@@ -142,12 +139,11 @@ class Producer:
             )
 
     @property
-    def classes(self) -> list[str]:
+    def layouts(self) -> list[Layout]:
         for part in self._planner.parts:
             examine(part.dataset)
-            if classes := getattr(part.recipe, "label_names", None) or part.dataset.labels.classes:
-                return list(map(str, classes))
-        return []
+        settle_labels(self._planner.parts)
+        return [layout_of(part.dataset) for part in self._planner.parts]
 
     @property
     def device(self) -> torch.device:

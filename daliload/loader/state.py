@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from daliload.base.errors import check_count, printable
+from daliload.base.errors import check_count, listed, printable
 from daliload.loader.phases import PartRecord, Phase, following, title
 from daliload.order.blend import Blend
 from daliload.order.schedule import Step
@@ -63,6 +63,7 @@ class States:
                     part.selection.digest if part.selection else "",
                     order["repeats"][number],
                     number,
+                    classes=_classes(part.dataset.labels.classes) if part.dataset.examined else "",
                 )
                 for number, part in enumerate(parts)
             ]
@@ -88,15 +89,11 @@ class States:
                 "epoch and offset."
             )
         if not saved.phase:
-            if any(part.dataset.renumbered for part in self._parts):
-                _log.warning(
-                    "This state is from a release that numbered this split's classes by themselves. That is corrected: "
-                    "they now have the training split's numbers, so some labels differ from before."
-                )
+            self._warn_of_new_numbers(self._parts, 1)
             return step, self.first_phase
         own = zip(self.first_phase.parts, saved.phase.parts, strict=True)
         parts = [msgspec.structs.replace(new, number=old.number, drawn=old.drawn) for new, old in own]
-        self._warn_of_changes(saved.phase.parts, parts)
+        self._warn_of_changes(saved.phase.parts, parts, strict=strict)
         return step, msgspec.structs.replace(saved.phase, parts=parts)
 
     def continued(self, state: Mapping[str, Any]) -> tuple[Step, Phase]:
@@ -146,16 +143,41 @@ class States:
             found.append("the selection of samples, by `where`, `keys` or packing, is another")
         return found
 
-    def _warn_of_changes(self, earlier: Sequence[PartRecord], parts: Sequence[PartRecord]) -> None:
+    def _warn_of_changes(
+        self, earlier: Sequence[PartRecord], parts: Sequence[PartRecord], *, strict: bool = True
+    ) -> None:
         by_number = {part.number: part for part in earlier}
         for place, part in enumerate(parts):
             if old := by_number.get(part.number):
+                self._check_classes(old, self._parts[place], strict=strict)
                 found = changes(old.recipe, part.recipe, self._parts[place].recipe) if old.recipe else []
                 if old.sizes != part.sizes:
                     found.append("the shards have the same counts but other byte lengths, and may hold other samples")
                 if found:
                     whose = f" of {title(part, place)}" if len(parts) > 1 else ""
                     _log.warning("Resuming with changes%s: %s.", whose, printable("; ".join(found)))
+
+    def _check_classes(self, old: PartRecord, part: OpenPart, *, strict: bool) -> None:
+        """Classes may be added at the end. Any other change would teach a model's outputs new meanings."""
+        count, classes = old.classes.partition(":")[0], part.dataset.labels.classes
+        if not count.isdecimal():
+            self._warn_of_new_numbers([part], 2)
+        elif strict and classes and old.classes != _classes(classes[: int(count[:9])]):
+            raise ValueError(
+                f"The state was saved with other classes than {listed(classes, 5)}, so labels would change their "
+                "meaning. Give each Source the earlier loader's `classes`, or pass strict=False to load_state_dict."
+            )
+
+    def _warn_of_new_numbers(self, parts: Sequence[OpenPart], version: int) -> None:
+        if any(part.dataset.labels.changed_since >= version for part in parts):
+            _log.warning(
+                "This state is from a release that numbered these classes otherwise. That is corrected, as the "
+                "changelog says, so some labels differ from before. Source(..., classes=[...]) gives any order."
+            )
+
+
+def _classes(names: Sequence[str]) -> str:
+    return f"{len(names)}:{digest(list(names))[:8]}"
 
 
 def blend_of(phase: Phase, weights: Sequence[float], seed: int, lanes: int) -> Blend:

@@ -17,7 +17,7 @@ class Decoder:
         preallocate_height_hint, preallocate_width_hint: The largest image to expect. Saves stalls; 0 grows as needed.
         device_memory_padding, host_memory_padding: The bytes that each thread reserves for decoding.
         affine: Pin the decoder's threads to cores. Ranks that share a node would pin theirs to the same ones.
-        cpu_resize: On the CPU, "fused" is one compiled kernel, and "dali" is the operators that a GPU runs.
+        cpu_resize: On the CPU, "fused" is one compiled kernel, and "dali" resizes with the operators that a GPU runs.
         cpu_reduce: With "fused", decode a JPEG of over 2 megapixels at a reduced scale where its crops allow.
     """
 

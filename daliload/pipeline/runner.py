@@ -3,9 +3,10 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -65,16 +66,18 @@ class Runner:
         self._iterator = JoiningIterator(self._pipeline, list(outputs), ragged)
         self._stream, self._thread = OwnStream(setup.device), ThreadPoolExecutor(1, "daliload-feeder")
         self._feeder = self._thread.submit(threading.get_ident).result()
-        self._jobs: deque[Future[Outputs | None]] = deque()
+        self._jobs: deque[Callable[[], Outputs | None]] = deque()
+        self._inline = not setup.columns.views  # Without pixels, a thread costs more than the work that it would take.
         self._held: deque[Any] = deque(maxlen=DEPTH + 2)  # the arrays that DALI may be reading
         self._ended = False
 
     def feed(self, bundle: Array, table: Array, encoded: Sequence[list[Array]]) -> None:
-        self._jobs.append(self._thread.submit(self._feed_and_take, bundle, table, encoded))
+        job = partial(self._feed_and_take, bundle, table, encoded)
+        self._jobs.append(job if self._inline else self._thread.submit(job).result)
 
     def run(self) -> Outputs:
         """The oldest batch's, which are complete."""
-        while (outputs := self._jobs.popleft().result()) is None:
+        while (outputs := self._jobs.popleft()()) is None:
             pass
         return outputs
 

@@ -89,10 +89,6 @@ def _check_against_images(crops: Crops, field: str, rows: Rows, samples: Samples
     if field in reading.absent and (missing := of_samples(reading.absent[field][owners]).nonzero()[0].tolist()):
         raise RejectedError({row: rows.missing(row, field) for row in missing})
     samples.reject(field, of_samples(np.abs(crops.box).max(axis=1) > 2**23), "its crop is millions of pixels long")
-    corner, sizes = crops.box[:, :2], reading.images[field].sizes[slice(None) if crops.image is None else crops.image]
-    outside = ((corner >= sizes) | (corner + crops.box[:, 2:] <= 0)).any(axis=1)
-    cause = "its crop lies wholly outside the image, and is black; was the image resized after the crops were made?"
-    samples.warn(field, of_samples(outside), cause)
 
 
 def _check_values(values: dict[Address, Any], recipe: Recipe, count: int) -> None:

@@ -1,6 +1,6 @@
 """One source with its recipe and its order, and the stand-ins for its bad samples."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,19 +13,22 @@ from daliload.base.errors import BadSample, DataError, RejectedError, check_coun
 from daliload.order.passes import WINDOW_ATTEMPTS, Passes
 from daliload.pixels.views import Input
 from daliload.planning.drafts import Draft, Seats, draft_rows
+from daliload.planning.losses import check_losses
 from daliload.planning.mixture import Part
 from daliload.planning.packing import packing_of
-from daliload.planning.survey import SourceSurveyor
-from daliload.recipes.base import Adaptive, Recipe
+from daliload.planning.survey import survey
+from daliload.recipes.base import Adaptive, Labelled, Recipe
 from daliload.recipes.fields import CONVENTIONS
-from daliload.recipes.images import Classification
+from daliload.sources.classes import share_classes
 from daliload.sources.filters import filter_of
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.rows import Rows
 from daliload.sources.key_lists import KeyList
-from daliload.sources.opening import examine, open_dataset
+from daliload.sources.opening import counted, examine
+from daliload.sources.request import Request
 from daliload.sources.selection import Selection
 from daliload.sources.source import as_source
+from daliload.sources.wanted import Labelling
 
 _MOST_ATTEMPTS = 10 * WINDOW_ATTEMPTS
 # Samples that only the decoder found bad: (row, attempt, slot), with the field and the cause.
@@ -43,7 +46,15 @@ class Opened(NamedTuple):
         return self.selection.counts if self.selection else self.dataset.counts
 
 
-def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False, timeout: float | None = None) -> Opened:
+def open_part(
+    part: Part,
+    recipe: Any,
+    *,
+    strict: bool,
+    scan_all: bool = False,
+    timeout: float | None = None,
+    max_error_rate: float = 1,
+) -> Opened:
     source, recipe = as_source(part.source), part.recipe or recipe
     if timeout and not source.timeout:
         source = replace(source, timeout=timeout)
@@ -52,20 +63,28 @@ def open_part(part: Part, recipe: Any, *, strict: bool, scan_all: bool = False, 
     if not isinstance(recipe, Recipe):
         hint = f"daliload.preset({recipe!r})" if isinstance(recipe, str) else "daliload.preset(NAME)"
         raise ValueError(f"recipe must be a daliload.Recipe, such as {hint}, not {recipe!r}.")
-    surveyor = SourceSurveyor(source)
-    if isinstance(recipe, Adaptive):
-        recipe = recipe.adapted(surveyor)
+    if adaptive := isinstance(recipe, Adaptive):
+        recipe = recipe.adapted(partial(survey, source))
     _check_recipe(recipe)
     shown = {view.field for view in recipe.views.values()}
-    dataset = open_dataset(source, recipe.fields, CONVENTIONS, strict=strict, shown=shown)
-    dataset.renumbered |= surveyor.renumbered
-    dataset.count(scan_all=scan_all)
-    if dataset.seen_notes() or not dataset.remote:
+    labelling = recipe.labelling() if isinstance(recipe, Labelled) else Labelling()
+    request = Request(source, recipe.fields, CONVENTIONS, strict=strict, shown=shown, labelling=labelling)
+    dataset = counted(request, scan_all=scan_all)
+    if dataset.seen or not dataset.remote or adaptive:
         examine(dataset)
-    if isinstance(recipe, Classification):
-        recipe.check_classes(dataset.labels.classes)
     kept = filter_of(dataset)
-    return Opened(dataset, recipe, kept if recipe.capacity is None else packing_of(dataset, recipe, kept))
+    check_losses(dataset, kept, max_error_rate)
+    opened = Opened(dataset, recipe, kept if recipe.capacity is None else packing_of(dataset, recipe, kept))
+    settle_labels([opened])
+    return opened
+
+
+def settle_labels(parts: Sequence["Opened | OpenPart"]) -> None:
+    """As far as their data has been examined, the parts get one list of classes, and their recipes are told."""
+    share_classes([part.dataset for part in parts])
+    for part in parts:
+        if isinstance(part.recipe, Labelled) and part.dataset.examined:
+            part.recipe.take_labels(part.dataset.labels)
 
 
 def _check_recipe(recipe: Recipe) -> None:
@@ -121,7 +140,7 @@ class OpenPart:
         """Bad and excluded samples are dropped from their rows, and a row that has none left gets a stand-in."""
         attempts, (skipped, lost) = np.zeros_like(spots.inner), np.zeros((2, len(spots.inner)), np.int64)
         dropped: set[tuple[int, int]] = set()
-        counted: set[tuple[int, int]] = set()
+        tallied: set[tuple[int, int]] = set()
         bad: list[BadSample] = []
         while True:
             samples, seats = self.samples(spots.inner, attempts, dropped)
@@ -144,8 +163,8 @@ class OpenPart:
             left = np.bincount(seats.rows)
             for number, sample in unwanted.items():
                 seat = row, _ = int(seats.rows[number]), int(seats.slots[number])
-                if sample and seat not in counted:
-                    counted.add(seat)
+                if sample and seat not in tallied:
+                    tallied.add(seat)
                     skipped[row] += 1
                     lost[row] += bool(sample.lost_with_it)
                 dropped.add(seat)

@@ -13,7 +13,7 @@ from daliload.order.schedule import Schedule, Step
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Crops, View
 from daliload.planning.drafts import Draft
-from daliload.planning.parts import Banned, OpenPart, Spots
+from daliload.planning.parts import Banned, OpenPart, Spots, settle_labels
 from daliload.planning.pixels import describe_pixels
 from daliload.planning.plans import ABSENT, Plan, bundle_arrays
 from daliload.recipes.signature import signature
@@ -40,14 +40,15 @@ class Planner:
             return
         soon = schedule.positions(step)[0][0] + schedule.lanes * np.arange(BLOCK if len(self.parts) > 1 else 1)
         owners, inner = self.blend.locate(soon)
-        template: dict[Address, Any] = {}
-        for number, part in enumerate(self.parts):
-            first = np.append(inner[owners == number], soon[0] % schedule.lanes)[:1]
+        firsts = [np.append(inner[owners == n], soon[0] % schedule.lanes)[:1] for n in range(len(self.parts))]
+        for part, first in zip(self.parts, firsts, strict=True):
             examine(part.dataset, int(part.passes.locate(first, np.zeros(1, np.int64))[0][0]))
-            if len(self.parts) > 1:
-                spots = Spots(soon[:1], first, schedule.groups(soon[:1]))
-                for address, value in part.draft(self._seed, spots, {}, skip=True).values.items():
-                    _add_to_template(template, address, value, part.recipe.absent("/".join(address)))
+        settle_labels(self.parts)
+        template: dict[Address, Any] = {}
+        for part, first in zip(self.parts, firsts, strict=True) if len(self.parts) > 1 else ():
+            spots = Spots(soon[:1], first, schedule.groups(soon[:1]))
+            for address, value in part.draft(self._seed, spots, {}, skip=True).values.items():
+                _add_to_template(template, address, value, part.recipe.absent("/".join(address)))
         self._template = template
 
     def shards_of(self, schedule: Schedule, step: Step) -> list[tuple[Dataset, int]]:

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.pixels.views import View
 from daliload.recipes.fields import Field
 from daliload.recipes.samples import Samples
+from daliload.sources.labels import Labels
+from daliload.sources.wanted import Labelling
 
 
 class Recipe(ABC):
@@ -59,24 +61,25 @@ class Recipe(ABC):
         return batch
 
 
-class Survey(NamedTuple):
-    """What a data set holds, for a recipe that picks its own fields."""
-
-    label: str  # for messages
-    kinds: dict[str, str]  # each stored name, with "text", "int", "float" or "other"
-
-
-class Surveyor(Protocol):
-    def survey(self) -> Survey:
-        """Look at one shard."""
-
-    def classes(self, field: Field) -> list[str]:
-        """The values that a field has: the training split's, sorted, and then those of the other splits."""
+class Survey(Protocol):
+    def __call__(self, known: Sequence[str]) -> tuple[str, list[str]]:
+        """A source's name, and its columns in lower case. A table's header is the row that has `known` ones."""
 
 
 class Adaptive(Recipe):
     """A recipe whose fields depend on the data."""
 
     @abstractmethod
-    def adapted(self, data: Surveyor) -> Recipe:
+    def adapted(self, survey: Survey) -> Recipe:
         """A copy of this recipe that is ready for this data."""
+
+
+class Labelled(Recipe):
+    """A recipe that has a say in what its labels are."""
+
+    @abstractmethod
+    def labelling(self) -> Labelling: ...
+
+    @abstractmethod
+    def take_labels(self, labels: Labels) -> None:
+        """Called when the classes have been found."""

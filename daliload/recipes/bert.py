@@ -1,6 +1,7 @@
 """BERT: masked language modelling with sentence-order prediction, and GLUE-style classification."""
 
 import copy
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +12,15 @@ from daliload.base.arrays import Array, Ragged
 from daliload.base.draws import Random
 from daliload.base.errors import DataError, check_count, check_flags, check_fraction, listed, suggestion
 from daliload.masking.tokens import mask_tokens, order_segments
-from daliload.recipes.base import Adaptive, Recipe, Survey, Surveyor
-from daliload.recipes.fields import Field
+from daliload.recipes.base import Adaptive, Labelled, Recipe, Survey
+from daliload.recipes.fields import Field, check_multi_label
 from daliload.recipes.presets import PRESET, Preset
 from daliload.recipes.samples import Samples
-from daliload.recipes.tokenizer import clipped, load_tokenizer, special_id
+from daliload.recipes.tokenizer import clipped, load_tokenizer, pad_tokens, special_id
 from daliload.sources.content.values import as_number
+from daliload.sources.labels import IGNORED, Labels
+from daliload.sources.wanted import Labelling
 
-IGNORED = -100
 _LABELS = ("label", "gold_label", "is_duplicate", "quality", "score", "cls", "labels")
 _NUMBERS = ("idx", "index")
 _PAIRS = (
@@ -29,9 +31,17 @@ _PAIRS = (
     ("#1 string", "#2 string"),
     ("text1", "text2"),
     ("text_a", "text_b"),
+    ("text", "text_pair"),
+    ("sentence_a", "sentence_b"),
+    ("question", "passage"),
 )
-# GLUE's own files carry more text columns than the sentences.
-_GLUE_EXTRAS = {"genre", "filename", "year", "source1", "source2", "promptid", "pairid", "source", "notes"}
+_HALVES = tuple(name for pair in _PAIRS for name in pair)
+_SINGLES = ("sentence", "text", "txt", "review", "tweet", "comment", "comment_text", "message", "sms", "content")
+# What a test split has beside its sentences, as in GLUE's own files
+_NO_LABEL = re.compile(
+    r"idx|index|(#\d )?id|__key__|split|genre|filename|year|source\d?|(prompt|pair)id|notes|.*_parse"
+)
+_WHOLE = re.compile(r" *(-?\d{1,18})(\.0*)? *")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -94,10 +104,11 @@ class BertPretraining(Preset):
 
 
 @dataclass(kw_only=True, eq=False)
-class BertClassification(Preset, Adaptive):
+class BertClassification(Preset, Adaptive, Labelled):
     """Gives `input_ids`, `token_type_ids` and `attention_mask` int64 [B,L], `label` [B] and `idx` int64 [B].
 
-    `label` is int64, or float32 for regression. It is -1 where the data has no label column, as in a test split.
+    `label` is int64, or float32 for regression; with `multi_label`, float32 [B,classes].
+    It is -1 where the data has no label column, as in a test split.
     With `transformers_format` it is called `labels` and absent there, and there is no `idx`.
     """
 
@@ -108,6 +119,7 @@ class BertClassification(Preset, Adaptive):
     label_field: str | None = PRESET
     label_names: Sequence[str] | None = PRESET
     regression: bool | None = PRESET
+    multi_label: bool | str = PRESET
     transformers_format: bool = PRESET
 
     def _build(self) -> None:
@@ -115,6 +127,9 @@ class BertClassification(Preset, Adaptive):
         check_flags(transformers_format=self.transformers_format)
         if self.regression is not None:
             check_flags(regression=self.regression)
+        check_multi_label(self.multi_label)
+        if self.regression and self.multi_label:
+            raise ValueError("A label is either a score or several classes. Turn off regression or multi_label.")
         if isinstance(self.text_fields, str):
             self.text_fields = [self.text_fields]
         if self.text_fields is not None and len(self.text_fields) not in (1, 2):
@@ -122,42 +137,45 @@ class BertClassification(Preset, Adaptive):
         self.text_tokenizer = load_tokenizer(self.tokenizer)
         self.text_tokenizer.enable_truncation(self.max_length)
         self._pad, self.vocab_size = (
-            special_id(self.text_tokenizer, "[PAD]", "<pad>"),
+            special_id(self.text_tokenizer, *pad_tokens(self.tokenizer) or ("[PAD]", "<pad>")),
             self.text_tokenizer.get_vocab_size(),
         )
 
-    def adapted(self, data: Surveyor) -> Recipe:
-        survey, recipe = data.survey(), copy.copy(self)
-        for name in (*(self.text_fields or ()), *filter(None, [self.label_field])):
-            if name.lower() not in survey.kinds:
-                raise DataError(f"{survey.label} has no column {name!r}. {suggestion(name.lower(), survey.kinds)}")
-        label = self.label_field or next((name for name in _LABELS if name in survey.kinds), None)
-        label = label and label.lower()
-        texts = [name.lower() for name in self.text_fields or _text_columns(survey, label)]
+    def adapted(self, survey: Survey) -> Recipe:
+        given = [name.lower() for name in (*(self.text_fields or ()), *filter(None, [self.label_field]))]
+        (source, columns), recipe = survey([*given, *_SINGLES, *_HALVES, *_LABELS]), copy.copy(self)
+        for name in (name for name in given if name not in columns):
+            raise DataError(f"{source} has no column {name!r}. {suggestion(name, columns)}")
+        label = given[-1] if self.label_field else next((name for name in _LABELS if name in columns), None)
+        texts = [name.lower() for name in self.text_fields or _text_columns(source, columns)]
         recipe._settle(label_field=label, text_fields=texts)
-        number = next((name for name in _NUMBERS if survey.kinds.get(name) == "int"), None)
-        names = {"text": texts[0], "text_pair": texts[1] if len(texts) > 1 else None, "label": label, "idx": number}
-        recipe.fields = {key: Field(name) for key, name in names.items() if name}
-        if label is None:
-            if (
-                unused := survey.kinds.keys()
-                - {*texts, *_NUMBERS, *_GLUE_EXTRAS, "id", "#1 id", "#2 id", "__key__"}
-                - {name for name in survey.kinds if name.endswith("_parse")}
-            ):
-                raise DataError(
-                    f"{survey.label} has no column 'label'. Name it with label_field: {listed(sorted(unused))}?"
-                )
-        elif survey.kinds[label] == "text" and self.label_names is None:
-            recipe._settle(label_names=data.classes(Field(label)))
-        elif self.regression is None:
-            recipe._settle(regression=survey.kinds[label] == "float" and self.label_names is None)
+        recipe.fields = dict(zip(("text", "text_pair"), map(Field, texts), strict=False))
+        if label:
+            recipe.fields["label"] = Field.label(label)
+        elif others := [name for name in columns if name not in texts and not _NO_LABEL.fullmatch(name)]:
+            raise DataError(
+                f"{source} has no column 'label', and has {listed(others)}. Name it, as in label_field={others[-1]!r}."
+            )
+        if number := next((name for name in _NUMBERS if name in columns), None):
+            recipe.fields["idx"] = Field(number)
         return recipe
+
+    def labelling(self) -> Labelling:
+        names = tuple(map(str, self.label_names or ()))
+        return Labelling(names, self.multi_label, self.regression or (False if names else self.regression))
+
+    def take_labels(self, labels: Labels) -> None:
+        self._commas = labels.commas
+        if labels.named:
+            self._settle(label_names=list(labels.classes))
+        elif self.regression is None and "label" in self.fields:
+            self._settle(regression=labels.scores)
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         texts: list[Any] = self._texts(samples, "text")
         if "text_pair" in self.fields:
             texts = list(zip(texts, self._texts(samples, "text_pair"), strict=True))
-        labels, numbers = self._labels(samples), samples.integers("idx") if "idx" in self.fields else samples.numbers
+        labels, numbers = self._labels(samples), self._numbers(samples)
         encoded = self.text_tokenizer.encode_batch_fast(texts)
         ids = Ragged.of([found.ids for found in encoded])
         batch = {
@@ -176,17 +194,15 @@ class BertClassification(Preset, Adaptive):
         if "label" not in self.fields:
             return np.full(len(samples), -1, np.float32 if self.regression else np.int64)
         if self.regression:
-            return np.array(samples.map("label", _finite, samples.texts("label")), np.float32)
-        if self.label_names is None:
-            return samples.integers("label")
-        ids = {str(name): number for number, name in enumerate(self.label_names)}
+            texts = [text.replace(",", ".") if self._commas else text for text in samples.texts("label")]
+            return np.array(samples.map("label", _finite, texts), np.float32)
+        return samples.multi_hot("label") if self.multi_label else samples.integers("label")
 
-        def number(name: str) -> int:
-            if name.strip() not in ids:
-                raise ValueError(f"{name!r} is not among the labels {listed(ids)}")
-            return ids[name.strip()]
-
-        return np.array(samples.map("label", number, samples.texts("label")), np.int64)
+    def _numbers(self, samples: Samples) -> Array:
+        """A sample's own number if it has one, and else its place."""
+        stored = samples.texts("idx") if "idx" in self.fields else [""] * len(samples)
+        own = (int(found[1]) if (found := _WHOLE.fullmatch(text)) else None for text in stored)
+        return np.array([place if n is None else n for n, place in zip(own, samples.numbers, strict=True)], np.int64)
 
 
 def _finite(text: str) -> float:
@@ -195,20 +211,14 @@ def _finite(text: str) -> float:
     return value
 
 
-def _text_columns(survey: Survey, label: str | None) -> Sequence[str]:
-    texts = [
-        name
-        for name, kind in survey.kinds.items()
-        if kind == "text" and name not in (label, "__key__", "id", *_NUMBERS)
-    ]
-    if len(texts) > 2 or {"source", "notes", "sentence"} <= survey.kinds.keys():
-        extras = [name for name in texts if name in _GLUE_EXTRAS or name.endswith("_parse") or name[:-1] == "label"]
-        texts = [name for name in texts if name not in extras] or texts
-    if len(pairs := [pair for pair in _PAIRS if set(pair) <= set(texts)]) == 1:
-        return pairs[0]  # Formats such as TFRecord keep no order of their own.
-    if len(texts) not in (1, 2):
-        found = f"the text columns {listed(texts)}" if texts else f"no text column among {listed(survey.kinds)}"
+def _text_columns(source: str, columns: Sequence[str]) -> Sequence[str]:
+    """The one known pair, or the one known column. Formats such as TFRecord keep no order of their own."""
+    if len(pairs := [pair for pair in _PAIRS if set(pair) <= set(columns)]) == 1:
+        return pairs[0]
+    known = [name for name in columns if name in (*_SINGLES, *_HALVES)]
+    if len(known) != 1 or known[0] not in _SINGLES:
+        example = (known or [name for name in columns if name not in _LABELS] or columns)[:2]
         raise DataError(
-            f"{survey.label} has {found}. Which one or two should be read? Name them with text_fields=[...]."
+            f"{source} has the columns {listed(columns, 40)}. Name the one or two to read, as in text_fields={example}."
         )
-    return texts
+    return known

@@ -1,5 +1,8 @@
 """Captions, stored as text or as JSON."""
 
+import ast
+import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,7 @@ from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import check_count
 from daliload.recipes.samples import Samples
-from daliload.recipes.tokenizer import clipped, encode, load_tokenizer, special_id
+from daliload.recipes.tokenizer import clipped, encode, load_tokenizer, pad_tokens, special_id
 
 
 def pick(count: int, choice: int, wrap: bool, what: str) -> int:
@@ -27,6 +30,9 @@ def read_captions(samples: Samples, field: str, choices: Array, *, wrap: bool) -
     """From a string, `{"caption": ...}` or a list of them, of which `choices` picks one."""
 
     def caption(value: Any, choice: int) -> str:
+        if isinstance(value, str) and value.startswith(("['", '["')):  # as a list stands in a CSV file
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+                value = json.loads(value) if value[1] == '"' and value.endswith('"]') else ast.literal_eval(value)
         for _ in range(3):
             if isinstance(value, list):
                 value = value[pick(len(value), choice, wrap, "captions")]
@@ -37,7 +43,8 @@ def read_captions(samples: Samples, field: str, choices: Array, *, wrap: bool) -
         return value
 
     values = samples.values(field)
-    return values if all(type(value) is str for value in values) else samples.map(field, caption, values, choices)
+    plain = all(type(value) is str and not value.startswith("[") for value in values)
+    return values if plain else samples.map(field, caption, values, choices)
 
 
 class CaptionTokens:
@@ -47,8 +54,8 @@ class CaptionTokens:
         self.tokenizer, self._length = load_tokenizer(tokenizer), max_length
         check_count("max_length", max_length, self.tokenizer.num_special_tokens_to_add(False) + 1)
         self.tokenizer.enable_truncation(max_length)
-        named = pad_token or getattr(tokenizer, "pad_token", None)
-        self._pad = special_id(self.tokenizer, *[named] if named else ["[PAD]", "<pad>", "<|endoftext|>"])
+        named = [pad_token] if pad_token else pad_tokens(tokenizer)
+        self._pad = special_id(self.tokenizer, *named or ("[PAD]", "<pad>", "<|endoftext|>"))
 
     def read(self, samples: Samples, random: Random) -> dict[str, Array]:
         captions = read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True)

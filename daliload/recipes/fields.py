@@ -18,6 +18,7 @@ CONVENTIONS = Conventions(
         **dict.fromkeys(("captions", "texts", "title"), "caption"),
         "file_names": "images",
     },
+    ids=("image_id", "img_id", "id"),
     keys=("__key__", "file_name", "image/filename"),
     # GLUE's CoLA
     headers={r"[^\t]*\t *[01] *\t[^\t]*\t[^\t]*": ("source", "label", "notes", "sentence")},
@@ -26,7 +27,8 @@ CONVENTIONS = Conventions(
     maps=r"(depth|disp(arity)?|mask|seg(mentation)?|semseg|semantic|instance|panoptic|normal|label|annotation|gt|alpha"
     r"|matte|trimap|edge|canny|flow|albedo|saliency|thermal|infrared|nir|tok)s?([_@-]?\w*(map|id|@|_)\w*)?",
     photos=r"rgb|colou?r|image|img|photo|input|left|sat",
-    counted_from_one={"image/class/label": "ImageNet's TFRecords"},
+    scores=("score", "similarity", "similarity_score", "rating"),
+    counted_from_one=("image/class/label",),
 )
 
 
@@ -77,6 +79,12 @@ class Field:
         """Makes the first of these columns that a table has its rows' keys. They need not be unique."""
         return cls(KEY, *names, required=False)
 
+    @classmethod
+    def label(cls, *names: str) -> "Field":
+        """A class, stored as its number or its name. `Samples.integers` numbers it alike in every split and part."""
+        object.__setattr__(field := cls(*names), "_is_label", True)
+        return field
+
     @property
     def spellings(self) -> tuple[str, ...]:
         """The names and then the extensions, in the order of preference."""
@@ -89,7 +97,12 @@ class Field:
             return "key"
         if "jpg" in self.extensions or "rgb" in self.names:
             return "image"
-        return "label" if "cls" in self.spellings else None
+        return "label" if "cls" in self.spellings or hasattr(self, "_is_label") else None
+
+
+def check_multi_label(value: object) -> None:
+    if not isinstance(value, bool | str) or str(value).lower() in ("", "true", "false") * isinstance(value, str):
+        raise ValueError(f"multi_label must be True, False or the labels' separator, not {value!r}.")
 
 
 LABEL = Field("cls", "label", "class", "cls_id", "labels")

@@ -17,11 +17,14 @@ from daliload.recipes.augmentation.jitter import ColorJitter
 from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
+from daliload.recipes.base import Labelled
 from daliload.recipes.captions import CaptionTokens
 from daliload.recipes.crops import check_range, evaluation_crop, random_resized_crop, whole_image
-from daliload.recipes.fields import CAPTION, LABEL, Field
+from daliload.recipes.fields import CAPTION, LABEL, Field, check_multi_label
 from daliload.recipes.presets import PRESET, Preset
 from daliload.recipes.samples import Samples
+from daliload.sources.labels import Labels
+from daliload.sources.wanted import Labelling
 
 _log = logging.getLogger("daliload")
 _THREE_AUGMENT_JITTER = 0.3
@@ -133,8 +136,11 @@ class Augmented(OneCrop):
 
 
 @dataclass(kw_only=True, eq=False)
-class Classification(Augmented):
-    """Gives `image` float32 [B,3,S,S] and `label` int64 [B]; with mixing or smoothing, `target` float32 [B,classes]."""
+class Classification(Augmented, Labelled):
+    """Gives `image` float32 [B,3,S,S] and `label` int64 [B]; with mixing or smoothing, `target` float32 [B,classes].
+
+    With `multi_label`, `label` is float32 [B,classes], and 1 for each class that a sample has.
+    """
 
     defaults = "classification"
     mixup: float = PRESET
@@ -143,12 +149,15 @@ class Classification(Augmented):
     mix_switch: float = PRESET
     label_smoothing: float = PRESET
     num_classes: int | None = PRESET
+    multi_label: bool | str = PRESET
 
     def _build(self) -> None:
         super()._build()
         self.fields = {"image": Field.image(), "label": LABEL}
         self.group_size = 2 if self._mixing else 1
         check_fraction("label_smoothing", self.label_smoothing)
+        check_multi_label(self.multi_label)
+        self._classes: tuple[str, ...] = ()
         if self.num_classes is not None:
             check_count("num_classes", self.num_classes)
         elif self._mixing or self.label_smoothing:
@@ -165,9 +174,11 @@ class Classification(Augmented):
         return [*super()._chosen(), *([self._mixing] if self._mixing else [])]
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
-        labels = samples.integers("label")
+        labels = samples.multi_hot("label", self.num_classes) if self.multi_label else samples.integers("label")
         batch: dict[str, Any] = {"image": self._crops(samples.sizes("image"), random), "label": labels}
-        if self.num_classes and (self._mixing or self.label_smoothing):
+        if self.multi_label and (self._mixing or self.label_smoothing):
+            batch["target"] = labels + np.float32(self.label_smoothing) * (np.float32(0.5) - labels)
+        elif self.num_classes and (self._mixing or self.label_smoothing):
             cause = f"it is not from 0 to {self.num_classes - 1}, as num_classes says"
             samples.reject("label", (labels < 0) | (labels >= self.num_classes), cause)
             batch["target"] = np.full((len(labels), self.num_classes), self.label_smoothing / self.num_classes, "f4")
@@ -176,15 +187,20 @@ class Classification(Augmented):
             batch[_SHARE] = self._mixing.shares(batch["image"].steps[-1])
         return batch
 
-    def check_classes(self, names: Sequence[str]) -> None:
+    def labelling(self) -> Labelling:
+        return Labelling(several=self.multi_label)
+
+    def take_labels(self, labels: Labels) -> None:
         """Otherwise a whole class would be skipped as bad samples."""
-        if not (names and self.num_classes and (self._mixing or self.label_smoothing)):
+        names = labels.classes
+        if not (names and self.num_classes and (self._mixing or self.label_smoothing or self.multi_label)):
             return
         message = f"The data has {len(names)} classes ({listed(names, 5)}), and num_classes={self.num_classes}."
         if len(names) > self.num_classes:
             raise ValueError(f"{message} Pass num_classes={len(names)} to the recipe.")
-        if len(names) < self.num_classes:
+        if len(names) < self.num_classes and names != self._classes:
             _log.warning("%s That is the length of each `target`.", message)
+        self._classes = names
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         if _SHARE in batch:

@@ -84,9 +84,7 @@ class LayoutLMv3(ImagePreset):
         sizes = samples.sizes("image", pages)
         if not self.boxes_in_pixels:
             beyond = np.array([corners.max(initial=0) > 1.05 * SCALE for _, corners in tables])
-            samples.warn(
-                "word", beyond, "its boxes go beyond 1000, and are clipped; for pixels, pass boxes_in_pixels=True"
-            )
+            samples.reject("word", beyond, "its boxes go beyond 1000; if they are in pixels, pass boxes_in_pixels=True")
         ids, boxes, lengths = self._encode(tables, sizes)
         places = np.arange(self.max_length)
         words = (places > 0) & (places < lengths[:, None] - 1)

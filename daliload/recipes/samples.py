@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
-from daliload.base.errors import BadSample, RejectedError, listed, suggestion
+from daliload.base.errors import BadSample, RejectedError, suggestion
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Crops, Input, View
 from daliload.recipes.decoding import as_image, as_pixels
@@ -21,8 +21,8 @@ from daliload.sources.content import values as stored
 from daliload.sources.content.images import Images, inspect_images, stored_sizes
 from daliload.sources.content.members import GZIPPED, Encoding, Members
 from daliload.sources.content.npy import read_alike, read_archive
-from daliload.sources.formats.labels import Labels
 from daliload.sources.formats.rows import Rows
+from daliload.sources.labels import label_text
 from daliload.sources.wanted import Wanted
 
 _Result = TypeVar("_Result")
@@ -132,14 +132,19 @@ class Samples:
 
     def integers(self, field: str) -> Array:
         """int64 [batch], from one whole number a sample, in any format. A label may also be its class's name."""
-        values, dataset = self.values(field), self._rows.dataset
-        if dataset.fields[field].role != "label":
-            return np.array(self.map(field, _whole, values), np.int64)
-        labels = np.array(self.map(field, partial(_label, dataset.labels), values), np.int64)
-        if offset := self._source.label_offset:
-            self.reject(field, (labels >= 0) & (labels + offset < 0), f"label_offset={offset} takes it below 0")
-            return np.where(labels < 0, labels, labels + offset)
-        return labels
+        if self._declared(field).role != "label":
+            return np.array(self.map(field, stored.as_whole, self.values(field)), np.int64)
+        return np.array(self.map(field, self._rows.dataset.labels.number, self._labels(field)), np.int64)
+
+    def multi_hot(self, field: str, count: int | None = None) -> Array:
+        """float32 [batch, classes]: 1 for each of a sample's labels, which are a list or stand in one cell."""
+        labels = self._rows.dataset.labels
+        found = Ragged.of(self.map(field, labels.numbers, self._labels(field)))
+        hot = np.zeros((len(self), count or len(labels.classes)), np.float32)
+        outside = found.rows_with((found.values < 0) | (found.values >= hot.shape[1]))
+        self.reject(field, outside, f"it has a label that is not from 0 to {hot.shape[1] - 1}")
+        hot[found.owners, found.values] = 1
+        return hot
 
     def arrays(self, field: str, parts: _Parts = None) -> Sequence[Array] | Array:
         """An array a sample, from `.npy`, JSON or a list column. If all are alike, they come as one [batch, ...]."""
@@ -238,6 +243,12 @@ class Samples:
             self._reading.doubts[cause] += int(doubtful.sum())
             self._reading.remarks.append(self._rows.bad(int(doubtful.argmax()), field, cause))
 
+    def _labels(self, field: str) -> list[str]:
+        (members, contents), dataset = self._read(field, None), self._rows.dataset
+        values = self.map(field, stored.as_plain, contents.rows(), members.encoding.tolist())
+        number = list(dataset.fields).index(field)
+        return [label_text(dataset.names.picked(value, number)) for value in values]
+
     def _reject(self, field: str, causes: Mapping[int, str]) -> None:
         if causes:
             raise RejectedError({row: self._rows.bad(row, field, cause) for row, cause in causes.items()})
@@ -273,9 +284,9 @@ class Samples:
 
     def _inspected(self, wanted: Input, members: Members) -> Images:
         indices, limit = wanted.channels == "index", self._source.max_pixels
-        return inspect_images(
-            members, indices=indices, upright=wanted.exif_transpose, max_pixels=limit, on_white=wanted.on_white
-        )
+        bits = self._source.image_bits if wanted.channels in ("rgb", "gray") else 16
+        shown = {"indices": indices, "upright": wanted.exif_transpose, "on_white": wanted.on_white}
+        return inspect_images(members, max_pixels=limit, bits=bits, **shown)
 
     def _all(self, field: str, inspect: Callable[[Members], Images], *, for_sizes: bool) -> tuple[Images, Array]:
         started, limit = time.perf_counter(), self._source.max_member_bytes
@@ -348,23 +359,6 @@ class Samples:
             members = replace(Members.in_memory(Ragged.of_bytes(unpacked)), encoding=members.encoding & ~GZIPPED)
         self._reading.seconds += time.perf_counter() - started
         return members
-
-
-def _whole(value: Any) -> int:
-    number = stored.as_number(value) if isinstance(value, str) else value
-    if isinstance(number, np.ndarray) and number.size == 1:
-        number = number.item()
-    if not isinstance(number, int | float) or not abs(number) < 2**63 or number != int(number):
-        raise ValueError(f"{str(value)[:40]!r} is not a whole number")
-    return int(number)
-
-
-def _label(labels: Labels, value: Any) -> int:
-    if labels.named or (labels.classes and isinstance(value, str) and not stored.is_numeric(value)):
-        if (number := labels.numbers.get(str(value).strip())) is None:
-            raise ValueError(f"{str(value)[:40]!r} is not among the classes {listed(labels.classes, 5)}")
-        return number
-    return _whole(value)
 
 
 def _flat_integers(array: Array) -> Array:

@@ -1,5 +1,6 @@
 """Text tokenizers, however the user names them."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import tokenizers
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import listed
 
+_CONFIG = "tokenizer_config.json"
 _LONGEST_TEXT = 1 << 20  # characters
 
 
@@ -32,12 +34,35 @@ def load_tokenizer(tokenizer: Any) -> tokenizers.Tokenizer:
     return loaded
 
 
-def _from_name(name: str) -> tokenizers.Tokenizer:
+def pad_tokens(tokenizer: Any) -> list[str]:
+    """The one that a tokenizer declares, if it does. SigLIP has a `<pad>`, and pads with `</s>`."""
+    if not isinstance(tokenizer, str | os.PathLike):
+        token = getattr(tokenizer, "pad_token", None) or (getattr(tokenizer, "padding", None) or {}).get("pad_token")
+        return [str(token)] if token else []
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    name = os.fspath(tokenizer)
+    try:
+        path = own.with_name(_CONFIG) if (own := _local(name)) else Path(hf_hub_download(name, _CONFIG))
+        token = json.loads(path.read_bytes()).get("pad_token")
+    except (FileNotFoundError, EntryNotFoundError):
+        return []
+    except (ValueError, AttributeError) as error:
+        raise ValueError(f"The {_CONFIG} of {name!r} cannot be read ({error}). Restore it, or delete it.") from None
+    return [token["content"] if isinstance(token, dict) else token] if token else []
+
+
+def _local(name: str) -> Path | None:
+    """None for a model's name."""
     path = Path(name).expanduser()
     path = path / "tokenizer.json" if path.is_dir() else path
-    is_path = path.exists() or path.suffix == ".json" or name.startswith(("/", ".", "~"))
+    return path if path.exists() or path.suffix == ".json" or name.startswith(("/", ".", "~")) else None
+
+
+def _from_name(name: str) -> tokenizers.Tokenizer:
     try:
-        if is_path:
+        if path := _local(name):
             return tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
         return tokenizers.Tokenizer.from_pretrained(name)
     except Exception as error:  # The library raises bare Exceptions.

@@ -1,15 +1,18 @@
 """`where`: conditions on a sample's columns, as Parquet's filters spell them."""
 
 import operator
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import date
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
 from daliload.base.config import plain
 from daliload.base.errors import check_choice
-from daliload.sources.content.values import as_number
+from daliload.sources.content.values import as_number, is_numeric
 
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     **dict.fromkeys(("==", "="), operator.eq),
@@ -20,6 +23,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 _SETS = ("in", "not in")
+_DATE = re.compile(r"\d{1,4}([-/.])\d{1,4}(\1\d{1,4}\b|$)")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:[ T](\d\d?)(:.*))?")
 _TRUTHS = {"true": 1, "false": 0}
 _FORM = 'where must be a list of conditions such as [("score", ">=", 5)], or a list of such lists'
 
@@ -40,11 +45,19 @@ class Condition(NamedTuple):
         values = frozenset(self.value if self.operator in _SETS else [self.value])
         if values <= {None}:  # Nothing tells the column's type.
             return lambda stored: (bool(values) and stored in (None, "")) == (self.operator == "in")
-        alike = _as_text if any(isinstance(value, str) for value in values) else _as_number
+        texts, ordered = [value for value in values if isinstance(value, str)], self.operator[0] in "<>"
+        alike: Callable[[Any], Any] = _as_text
+        if texts and all(map(_moment, texts)):
+            alike = _as_moment
+        elif not texts:
+            alike = _as_number
+        elif ordered and texts[0][:1].isdigit():
+            alike = partial(_as_sorted_text, texts[0])
+        values = frozenset(map(alike, values))
         if self.operator in _SETS:
             return lambda stored: (alike(stored) in values) == (self.operator == "in")
-        compare = _COMPARISONS[self.operator]
-        return lambda stored: (own := alike(stored)) is not None and compare(own, self.value)
+        compare, (value,) = _COMPARISONS[self.operator], values
+        return lambda stored: (own := alike(stored)) is not None and compare(own, value)
 
 
 Where = tuple[tuple[Condition, ...], ...]  # A sample is kept if it meets all conditions of any one group.
@@ -74,9 +87,9 @@ def matches(where: Where, columns: Mapping[str, Sequence[Any]], count: int) -> t
                 try:
                     if test(values[row]):
                         passed.append(row)
-                except MismatchError:
+                except MismatchError as error:
                     stored = f"{condition.column} is {values[row]!r:.40}"
-                    doubts[row] = f"{stored}, which cannot be compared with {condition.value!r:.40}"
+                    doubts[row] = f"{stored}, which cannot be compared with {condition.value!r:.40}{error}"
             rows = passed
         kept.update(rows)
     return sorted(kept), {row: doubt for row, doubt in doubts.items() if row not in kept}
@@ -99,6 +112,10 @@ def _condition(given: Any) -> Condition:
             raise ValueError(f"In where, the values for {column!r} mix text and numbers. Give them all as one kind.")
     elif value is None and name not in ("==", "=", "!="):
         raise ValueError(f"In where, {name!r} cannot compare {column!r} with None. Use == or !=.")
+    elif (
+        name[0] in "<>" and isinstance(value, str) and _DATE.match(value) and not (_moment(value) or is_numeric(value))
+    ):
+        raise ValueError(f"In where, write the date {value!r} whole and with its year first, as in '2020-01-31'.")
     return Condition(column, "==" if name == "=" else name, value if name in _SETS else _plain(value))
 
 
@@ -115,6 +132,34 @@ def _as_text(stored: Any) -> str | None:
     if stored is not None and not isinstance(stored, str):
         raise MismatchError
     return stored
+
+
+def _as_sorted_text(value: str, stored: Any) -> str | None:
+    """As texts, 10 comes before 5, and 3/15/2019 after 2020."""
+    if (text := _as_text(stored)) and is_numeric(text):
+        if is_numeric(value) and not re.match(r"0\d", text) and (text < value) != (float(text) < float(value)):
+            raise MismatchError(" as a text; give a number")
+    elif text and _DATE.match(text):
+        _as_moment(text)
+    return text
+
+
+def _moment(text: str) -> datetime | None:
+    """Only with its year first is a date free of doubt. Without a zone, it is UTC's."""
+    if parts := _YEAR_FIRST.fullmatch(text.strip()):
+        year, _, month, day, hour, rest = parts.groups("")
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest.removesuffix(' UTC')}")
+            return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return None
+
+
+def _as_moment(stored: Any) -> datetime | None:
+    if not (text := (_as_text(stored) or "").strip()):
+        return None
+    if not (moment := _moment(text)):
+        raise MismatchError(", since it is no date with its year first")
+    return moment
 
 
 def _as_number(stored: Any) -> float | None:

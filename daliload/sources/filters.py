@@ -12,25 +12,26 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
-from daliload.base.errors import DataError, listed, printable, suggestion
-from daliload.sources.conditions import Condition, Where, matches, parse_where
+from daliload.base.errors import DataError, printable, suggestion
+from daliload.sources.conditions import Condition, Where, matches
 from daliload.sources.content.members import GZIPPED, Encoding
 from daliload.sources.content.values import as_json, as_scalar, gunzip
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.named_files import NamedFiles
 from daliload.sources.formats.rows import Rows
+from daliload.sources.inventory import LeftOut
 from daliload.sources.key_lists import KeyList
 from daliload.sources.locating import splits
-from daliload.sources.locating.inventory import LeftOut
 from daliload.sources.locating.walk import files_under
-from daliload.sources.request import Request
+from daliload.sources.opening import split_groups
 from daliload.sources.selection import Selection, Table
 from daliload.sources.storage.storage import digest
-from daliload.sources.wanted import Names
+from daliload.sources.wanted import SPLIT
 
 _log = logging.getLogger("daliload")
 _ROWS = 8192
-_JSON, _UNJUDGED, _LISTED, _HAS = "where: json", "unjudged", "listed", "has "
+UNJUDGED = "unjudged"  # among a selection's counts
+_JSON, _LISTED, _HAS = "where: json", "listed", "has "
 _MOST_NAMES = 60
 _JSON_ENDINGS = ("json", "jsn")
 _NO_COLUMNS = (
@@ -48,25 +49,15 @@ class _Column:
     required: bool = False
     parts: bool = False
     role: None = None
-    exact: str = ""  # as the condition spells it
 
     @property
     def spellings(self) -> tuple[str, ...]:
         return self.names + self.extensions
 
 
-class _ExactNames(Names):
-    """A table may have both WIDTH and width."""
-
-    def columns(self, stored: list[str]) -> list[str | None]:
-        exact = [getattr(field, "exact", None) for field in self.fields]
-        return [own if own in stored else best for own, best in zip(exact, super().columns(stored), strict=True)]
-
-
 def filter_of(dataset: Dataset) -> Selection | None:
     """None if the source has no filter. Refuses one that names no column, or keeps nothing."""
-    source = dataset.source
-    where = _with_split(dataset, () if source.where is None else parse_where(source.where))
+    source, where = dataset.source, _with_split(dataset)
     keys = None if source.keys is None else KeyList("keys", source.keys)
     if not where and keys is None:
         return None
@@ -79,21 +70,14 @@ def filter_of(dataset: Dataset) -> Selection | None:
             f"where names {column!r}, which no sample of {dataset.label(0)} has. "
             + (suggestion(column, sorted(stored)) if stored else _NO_COLUMNS)
         )
-    unjudged, example = selection.total(_UNJUDGED)
     if not selection.samples:
         raise DataError(
             f"The filter keeps none of the {dataset.counts.sum():,} samples of {dataset.label(0)} and the other "
-            "shards. " + (example or f"Check `where` and `keys`; a key there is {selection.total(_LISTED)[1]!r}.")
+            f"shards. {selection.total(UNJUDGED)[1]} Check `where` and `keys`; a key there is "
+            f"{selection.total(_LISTED)[1]!r}."
         )
-    if unjudged:
-        _log.warning("The filter leaves out %d samples that it cannot judge, such as %s", unjudged, printable(example))
     if keys is not None and (found := selection.total(_LISTED)[0]) < len(keys):
-        _log.warning(
-            "Only %d of the %d given keys are in %s and the other shards.",
-            found,
-            len(keys),
-            printable(dataset.label(0)),
-        )
+        _log.warning("Only %d of the %d given keys are in %s.", found, len(keys), printable(dataset.layout.source))
     _log.info("The filter keeps %s of %s samples.", f"{selection.samples:,}", f"{dataset.counts.sum():,}")
     return selection
 
@@ -101,7 +85,7 @@ def filter_of(dataset: Dataset) -> Selection | None:
 def _loose_versions(dataset: Dataset) -> str:
     """Of the JSON files of a loose set, whose own version does not show that one was edited in place."""
     stamps = []
-    for root in (root for _, roots in dataset.found.roots for root in roots):
+    for root in (root for _, roots in dataset.layout.roots for root in roots):
         for _, path in files_under(root, LeftOut()):
             if path.lower().removesuffix(".gz").endswith(_JSON_ENDINGS):
                 with suppress(OSError):
@@ -109,19 +93,13 @@ def _loose_versions(dataset: Dataset) -> str:
     return digest(stamps)
 
 
-def _with_split(dataset: Dataset, where: Where) -> Where:
+def _with_split(dataset: Dataset) -> Where:
     """A table may tell its splits apart by a column."""
-    names = sorted({name for notes in dataset.seen_notes() for name in notes.split_column})
-    groups = splits.by_split(names)
-    if len(groups.keys() - {splits.UNNAMED}) < 2 or any(one.column.lower() == "split" for own in where for one in own):
+    where, groups = dataset.source.conditions, split_groups(dataset)
+    if not groups or dataset.settled.split == splits.ALL:
         return where
-    if dataset.found.split:
-        _log.warning("All rows are read, though the column `split` has %s. `where` can choose.", listed(names))
-        return where
-    split, chosen = splits.choose(groups, dataset.source.split, f"The column `split` of {dataset.label(0)}")
-    if split == splits.ALL:
-        return where
-    return tuple((*group, Condition("split", "in", tuple(chosen))) for group in where or [()])
+    chosen = splits.choose(groups, dataset.source.split, dataset.layout.source)[1]
+    return tuple((*group, Condition(SPLIT, "in", tuple(sorted(chosen)))) for group in where or [()])
 
 
 class _Filter:
@@ -164,16 +142,11 @@ class _Filter:
         """The same samples, through an index of the filter's own fields."""
         dataset = self._dataset
         fields: dict[str, Any] = {
-            name: _Column((dataset.names.resolve(name), name.lower()), exact=name) for name in self._columns
+            name: _Column((dataset.names.resolve(name), name.lower(), name)) for name in self._columns
         }
         if self._in_json:  # There the recipe's fields decide which files are a sample.
             fields = {**dataset.fields, _JSON: _Column(("metadata", "meta"), _JSON_ENDINGS)}
-        request = Request(dataset.source, fields, dataset.request.conventions, strict=dataset.request.strict)
-        if self._in_json:
-            request.names.own = len(dataset.fields)
-        else:
-            request.names = _ExactNames(fields, dataset.source.modality_name_map, {})
-        return dataset.reopened(request)
+        return dataset.reopened(dataset.request.through(fields))
 
     def _pieces(self, shard: int) -> Iterator[tuple[Array, Rows]]:
         count = min(self._described.extent(shard)[0], int(self._dataset.counts[shard]))
@@ -198,8 +171,8 @@ class _Filter:
             columns = {name: self._values(rows, name, doubts) for name in self._columns}
         kept, mismatches = matches(self._where, columns, len(rows))
         for row, cause in (mismatches | doubts).items():
-            counts[_UNJUDGED] += 1
-            examples.setdefault(_UNJUDGED, f"{rows.keys[row]!r}: {cause}.")
+            counts[UNJUDGED] += 1
+            examples.setdefault(UNJUDGED, f"{rows.keys[row]!r}: {cause}.")
         return [row for row in kept if row not in doubts]
 
     def _values(self, rows: Rows, field: str, doubts: dict[int, str]) -> list[Any]:

@@ -25,6 +25,7 @@ class KeyList:
             entries = [(str(key.item() if hasattr(key, "item") else key), None) for key in plain(given)]
         else:
             raise ValueError(f"{setting} must be a list of keys, or a file with one on each line, not {given!r}.")
+        self.first = entries[0][0] if entries else ""
         self._anywhere = {key for key, shard in entries if shard is None}
         self._placed = {(key, shard) for key, shard in entries if shard is not None}
 

@@ -1,72 +1,88 @@
-"""Opens a source as the format that it has, and makes sure that it holds what is wanted."""
+"""Opens a source as its layout says, and completes the layout with what only its shards can tell."""
 
-from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import chain
-
-import numpy as np
 
 from daliload.base.errors import DataError, listed
 from daliload.sources.classes import find_labels
 from daliload.sources.formats import FORMATS
 from daliload.sources.formats.dataset import Dataset
-from daliload.sources.formats.index import Notes
-from daliload.sources.locating.discovery import discover
+from daliload.sources.layout import Layout
+from daliload.sources.locating import splits
+from daliload.sources.locating.locate import locate
 from daliload.sources.request import Request
-from daliload.sources.source import Source
-from daliload.sources.wanted import Conventions, Fields
 
-_NO_IMAGE = "A table of URLs has to be downloaded first, as img2dataset does."
-_NO_LABEL = (
-    "A label is a member, a column, a key of KEY.json, or a sample's folder. If each tar holds one class, unpack each "
-    "into a folder of its name."
-)
+_HINTS = {
+    "image": "A table of URLs has to be downloaded first, as img2dataset does.",
+    "label": "A label is a member, a column, a key of KEY.json, or a sample's folder. If each tar holds one class, "
+    "unpack each into a folder of its name.",
+}
 
 
-def open_dataset(
-    source: Source, fields: Fields, conventions: Conventions, *, strict: bool, shown: Collection[str] = ()
-) -> Dataset:
-    """Find the shards, without reading any. `Request` explains the arguments."""
-    request = Request(source, fields, conventions, strict=strict, shown=shown)
-    own = next((format for format in FORMATS if format.takes(source.path)), None)
-    format, found = (own, own.locate(request)) if own else discover(request, FORMATS)
-    if source.max_samples and not found.roots:
-        raise ValueError(
-            "max_samples is for folders of loose files. With shards, narrow the pattern or set epoch_size."
-        )
-    return format(request, found)
+def open_dataset(request: Request) -> Dataset:
+    """Find the shards, without reading any."""
+    layout = locate(request)
+    return FORMATS[layout.format](request, layout)
+
+
+def counted(request: Request, *, scan_all: bool = False) -> Dataset:
+    """With every shard's count, and the split that is read."""
+    dataset = open_dataset(request)
+    dataset.count(scan_all=scan_all)
+    dataset.warn_of(dataset.left_out())
+    layout, asked, seen = dataset.layout, request.source.split, dataset.seen.values()
+    inside = list({name: None for notes in seen for name in notes.splits})
+    split = layout.split or next((notes.split for notes in seen if notes.split), None)
+    if not layout.split and split and any(notes.count and not notes.split for notes in seen):
+        raise DataError(f"Only some shards of {layout.source} have folders for their splits. Read them apart.")
+    if groups := split_groups(dataset):
+        split, inside = splits.choose(groups, asked, f"The column `split` of {layout.source}")[0] or split, list(groups)
+    if asked and not split and not asked.endswith("?") and asked != splits.ALL:
+        raise splits.no_split(layout.source, asked)
+    others = dict.fromkeys(inside if len(inside) > 1 else (), ()) | dict(layout.splits)
+    dataset.settled = replace(layout, split=split, splits=others, samples=int(dataset.counts.sum()))
+    return dataset
+
+
+def split_groups(dataset: Dataset) -> dict[str, list[str]]:
+    """The values of a column `split` by split, if `where` does not choose among them, and some are named as splits."""
+    values, where = sorted(dataset.split_values()), dataset.source.conditions
+    groups = splits.by_split(values)
+    if any(dataset.names.split_column([own.column]) for group in where for own in group):
+        return {}
+    if asked := (dataset.source.split or "").removesuffix("?"):
+        groups |= {value: [value] for value in groups.pop(splits.UNNAMED, ())}
+    return (
+        groups if groups.keys() - {splits.UNNAMED} and (len(groups) > 1 or (asked and not dataset.layout.split)) else {}
+    )
 
 
 def examine(dataset: Dataset, shard: int = 0) -> None:
     """Look for the fields and the classes, once. Where counts were declared, this reads `shard` alone if it can."""
     if dataset.examined:
         return
-    seen = dataset.seen_notes()
-    for number in chain([shard], range(len(dataset.shards))) if len(seen) < len(dataset.shards) else ():
-        seen.append(dataset.notes(number))
-        if seen[-1].stored:
+    for number in chain([shard], range(len(dataset.shards))) if len(dataset.seen) < len(dataset.shards) else ():
+        if dataset.notes(number).stored:
             break
-    request = dataset.request
-    dataset.labels = find_labels(
-        dataset, seen, lambda source: open_dataset(source, request.fields, request.conventions, strict=False)
-    )
-    _check_fields(dataset, seen)
-    dataset.examined = True
-
-
-def _check_fields(dataset: Dataset, seen: Sequence[Notes]) -> None:
-    present = np.zeros(len(dataset.fields), bool)
-    for notes in seen:
-        present |= notes.present[: len(present)] or False
+    seen = list(dataset.seen.values())
+    dataset.labels, fields = find_labels(dataset, seen, open_dataset), {}
     stored = dict.fromkeys(name for notes in seen for name in notes.stored)
-    for (name, field), found in zip(dataset.fields.items(), present, strict=True):
-        in_folders = field.role == "label" and dataset.labels.depth is not None
-        if field.required and stored and not found and not in_folders:
-            hints = [_NO_IMAGE] if field.role == "image" and "url" in map(str.lower, stored) else []
+    for number, (name, field) in enumerate(dataset.fields.items()):
+        fields[name] = next((notes.chosen[number] for notes in seen if notes.chosen and notes.chosen[number]), None)
+        if field.role == "label" and dataset.labels.depth is not None:
+            fields[name] = "its folder"
+        if field.required and stored and not fields[name]:
+            hint = "" if field.role == "image" and "url" not in map(str.lower, stored) else _HINTS.get(field.role or "")
             raise DataError(
                 f"No sample of {dataset.label(0)} or the other shards has the field {name!r}"
                 + (f" (under any of the names {listed(field.spellings, 8)})" if field.spellings != (name,) else "")
-                + f". They have: {listed(stored, 40)}. Check the source, choose the recipe that fits it "
-                "(image_text takes captions, and dino images alone), or rename a field with "
-                "Source(..., modality_name_map={stored: wanted}). "
-                + " ".join([*hints, _NO_LABEL if field.role == "label" else "", dataset.left_out_data()]).strip()
+                + f". They have: {listed(stored, 40)}. Name the one to read, as in Source(..., modality_name_map="
+                f"{{{list(stored)[-1]!r}: {field.spellings[0]!r}}}), or choose the recipe that fits the data "
+                f"(image_text takes captions, and dino images alone). {hint or ''} {dataset.left_out_data()}".strip()
             )
+    dataset.settled, dataset.examined = replace(dataset.settled, fields=fields), True
+
+
+def layout_of(dataset: Dataset) -> Layout:
+    """With the account of the shards that have been read so far."""
+    return replace(dataset.settled, classes=dataset.labels.classes, left_out=tuple(dataset.left_out()))

@@ -1,13 +1,13 @@
 """The user's description of where data is and how it is stored."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from daliload.base.errors import check_choice, check_count, check_flags, check_seconds, parse_bytes
-from daliload.sources.conditions import parse_where
-from daliload.sources.formats import FORMATS
+from daliload.base.errors import check_count, check_flags, check_seconds, parse_bytes
+from daliload.sources.conditions import Where, parse_where
 
 
 @dataclass(frozen=True)
@@ -18,14 +18,13 @@ class Source:
         path: A path, brace or bracket pattern, glob, folder or URL; a list of them; a `datasets.Dataset`; or anything
             with `__len__` and `__getitem__`.
         format: "webdataset", "tfrecord", "table" or "folders". "auto" goes by the file names.
-        split: The split to read from a folder or Hub data set that holds several. "train?" also
-            takes a folder that names no splits, and "all" merges them.
+        split: The split to read. "train?" also takes a source that has no splits, and "all" merges them.
         modality_name_map: Renames stored folders, member names and columns to the recipe's fields.
         samples_per_shard: Declares every shard's sample count, which saves the scan.
         max_samples: Keeps a fixed random subset of a set of loose files.
-        skip_missing: Go on without the shards of a pattern that do not exist.
+        skip_missing: Go on without the shards of a pattern, a manifest or a series that do not exist.
         cache_dir: Holds indexes and downloads. Default: `$DALILOAD_CACHE`, else `~/.cache/daliload`.
-        cache_size: The most that downloads may take there, in bytes or as in "200GB".
+        cache_size: The most that downloads and copies of a table's images may take there, in bytes or as in "200GB".
         storage_options: Passed to fsspec, as in `{"endpoint_url": ...}`.
         retries: How often a failed request is tried again, at least.
         max_pixels: A larger image is a bad sample.
@@ -34,13 +33,15 @@ class Source:
         classes: The name of each label, in order. None: the training split's names, sorted, and then the others'.
         label_offset: Added to every label. -1 suits labels that are counted from 1.
         companions: The endings, such as ".depth.png", of images that belong to another and are no samples.
-            None: the endings that most images have beside them.
+            None: the usual names of maps and masks.
         image_root: The folder in which a table's relative paths start. None: where its first files are found.
         where: Keeps the samples that meet all these conditions, as in `[("score", ">=", 5)]`; or all of any one list,
             if it is a list of lists. They name a table's columns, or the keys of `KEY.json`.
         keys: Keeps the samples that have these keys: a list, or a file with one on each line.
         retry_seconds: How long it is tried again, at least. None: ten minutes, or 0 if `retries` is changed.
         timeout: The seconds for which a `pipe:` command may print nothing. None: the loader's.
+        config: Which of a Hub data set's configs to read. None: its default or only one.
+        image_bits: How many bits a 16-bit grey image uses, such as 12. None: 16, and one that looks black is bad.
     """
 
     path: Any = field(repr=False)
@@ -66,9 +67,10 @@ class Source:
     keys: Any = field(default=None, repr=False)
     retry_seconds: float | None = None
     timeout: float | None = None
+    config: str | None = None
+    image_bits: int | None = None
 
     def __post_init__(self) -> None:
-        check_choice("format", self.format, dict.fromkeys(["auto", *(format.name for format in FORMATS)]))
         check_flags(skip_missing=self.skip_missing, allow_pickle=self.allow_pickle)
         parse_bytes("cache_size", self.cache_size)
         check_count("retries", self.retries, 0)
@@ -78,14 +80,17 @@ class Source:
         for setting in ("retry_seconds", "timeout"):
             if getattr(self, setting):
                 check_seconds(setting, getattr(self, setting))
+        if self.image_bits not in (None, *range(8, 17)):
+            raise ValueError(f"image_bits must be a whole number from 8 to 16, not {self.image_bits!r}.")
         if self.label_offset is not None:
             check_count("label_offset", self.label_offset, -(2**62))
         if self.where is not None:
             parse_where(self.where)
         if isinstance(self.keys, Iterator):
             object.__setattr__(self, "keys", list(self.keys))
-        if self.split is not None:
-            object.__setattr__(self, "split", str(self.split))
+        for setting in ("split", "config"):
+            if getattr(self, setting) is not None:
+                object.__setattr__(self, setting, str(getattr(self, setting)))
         for setting in ("classes", "companions"):
             if (given := getattr(self, setting)) is not None:
                 if isinstance(given, str) or not isinstance(given, Iterable):
@@ -93,6 +98,22 @@ class Source:
                 object.__setattr__(self, setting, tuple(map(str, given)))
         if self.classes and len(set(self.classes)) < len(self.classes):
             raise ValueError("classes has a name twice. Give each label its own.")
+
+    @property
+    def conditions(self) -> Where:
+        """`where`, as groups of conditions."""
+        return () if self.where is None else parse_where(self.where)
+
+    @property
+    def is_object(self) -> bool:
+        """Whether `path` is a data set in Python. Paths in a list are shards, folders or images."""
+        thing = self.path
+        if isinstance(thing, str | bytes) or not hasattr(thing, "__len__") or not hasattr(thing, "__getitem__"):
+            return False
+        if isinstance(thing, Mapping):
+            return isinstance(thing, getattr(sys.modules.get("datasets"), "DatasetDict", ()))
+        is_list = isinstance(thing, list | tuple) or type(thing).__module__.startswith("omegaconf")
+        return not is_list or not all(isinstance(item, str | os.PathLike) for item in thing[:1])
 
     @property
     def patterns(self) -> list[str]:

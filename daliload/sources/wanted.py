@@ -1,11 +1,11 @@
 """What a source is asked for. It comes as data: sources know no recipe, field or data set by name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 Role = Literal["image", "label", "key"]
-KEY = "__key__"  # the column that names a table's rows
+KEY, SPLIT = "__key__", "split"  # the columns that name a table's rows, and their splits
 
 
 class Wanted(Protocol):
@@ -29,27 +29,37 @@ Fields = Mapping[str, Wanted]
 
 
 @dataclass(frozen=True)
+class Labelling:
+    """What a recipe says of its labels."""
+
+    classes: tuple[str, ...] = ()
+    several: bool | str = False  # whether a sample has a list of them; a text is their separator
+    score: bool | None = False  # whether a label is any number; None if that depends on the data
+
+
+@dataclass(frozen=True)
 class Conventions:
     """The habits of well-known data sets."""
 
     aliases: Mapping[str, str] = field(default_factory=dict)  # a column's, feature's or folder's usual name
+    ids: tuple[str, ...] = ()  # columns that name the image of a table which has no other for it
     keys: tuple[str, ...] = ()  # the features that hold a record's key, best first
     # For a table without a header row: a pattern of its first line, and its columns.
     headers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     repeated_columns: str = "(?!)"  # a pattern of columns of which a row may have more or fewer than the header
     maps: str = "(?!)"  # a pattern of the words that mark an image as a depth map, a mask or the like
     photos: str = "(?!)"  # and of those that mark the photo among them
-    counted_from_one: Mapping[str, str] = field(default_factory=dict)  # a label's stored name, and who writes it
+    scores: tuple[str, ...] = ()  # columns whose labels are never lists
+    counted_from_one: tuple[str, ...] = ()  # labels that some of their writers count from 1
 
 
 class Names:
     """Finds the fields that a stored name stands for, through the user's renaming."""
 
-    def __init__(self, fields: Fields, renames: Mapping[str, str] | None, aliases: Mapping[str, str]) -> None:
+    def __init__(self, fields: Fields, renames: Mapping[str, str] | None, conventions: Conventions) -> None:
         self.fields = list(fields.values())
         self._renames = {old.lower(): new.lower() for old, new in (renames or {}).items()}
-        self._aliases = aliases
-        self.own = len(self.fields)  # those that the recipe reads
+        self._aliases, self._ids = conventions.aliases, conventions.ids
         self.lists = [number for number, field in enumerate(self.fields) if field.parts == "all"]
 
     def with_role(self, role: Role) -> list[int]:
@@ -60,24 +70,35 @@ class Names:
         return self._renames.get(name, name)
 
     def matches(self, stored: str, *, extensions: bool = True, aliases: bool = False) -> list[tuple[int, int]]:
-        """(field number, preference) for each match; a lower preference wins."""
+        """(field number, preference) for each match; a lower preference wins. A renaming beats any other name."""
         name = self.resolve(stored)
         alias = self._aliases.get(name) if aliases else None
         found = []
         for number, wanted in enumerate(self.fields):
             if name in (wanted.spellings if extensions else wanted.names):
-                found.append((number, wanted.spellings.index(name)))
+                found.append((number, -1 if stored.strip().lower() in self._renames else wanted.spellings.index(name)))
             elif alias in wanted.spellings:
                 found.append((number, len(wanted.spellings) + list(self._aliases).index(name)))
         return found
 
-    def columns(self, stored: list[str]) -> list[str | None]:
-        """The best of the stored names for each field."""
-        best: dict[int, tuple[int, str]] = {}
-        for name in stored:
+    def columns(self, stored: Iterable[str]) -> list[str | None]:
+        """The best of the stored names for each field. Of WIDTH and width, a field named just so takes its own."""
+        best: dict[int, tuple[int, bool, str]] = {}
+        resolved = {name: self.resolve(name) for name in stored}
+        for name in resolved:
             for number, preference in self.matches(name, aliases=True):
-                best[number] = min(best.get(number, (preference, name)), (preference, name))
-        return [best[number][1] if number in best else None for number in range(len(self.fields))]
+                rank = preference, name not in self.fields[number].names, name
+                best[number] = min(best.get(number, rank), rank)
+        chosen: list[str | None] = [best[number][2] if number in best else None for number in range(len(self.fields))]
+        ids = [name for known in self._ids for name in resolved if resolved[name] == known]
+        for number in self.with_role("image") if ids and "url" not in resolved.values() else ():
+            if chosen[number] is None and self.fields[number].required:
+                chosen[number] = ids[0]
+        return chosen
+
+    def picked(self, value: Any, number: int) -> Any:
+        """Of an object such as KEY.json, what it has under a field's name. Any other value is the field's own."""
+        return value.get(self.columns(value)[number]) if isinstance(value, dict) else value
 
     def alternatives(self, stored: list[str], number: int) -> list[str]:
         """Where a row may have a field, best first. Merged data sets keep a list as `image` here and `images` there."""
@@ -89,3 +110,6 @@ class Names:
         if KEY in stored:
             return KEY
         return next((self.columns(stored)[number] for number in self.with_role("key")), None)
+
+    def split_column(self, stored: Iterable[str]) -> str | None:
+        return next((name for name in stored if self.resolve(name) == SPLIT), None)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
-from daliload.base.errors import BadSample, RejectedError, listed, printable
+from daliload.base.errors import BadSample, RejectedError, printable
 from daliload.base.processes import parallel_map
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.probe import undecodable
@@ -29,7 +29,7 @@ from daliload.sources.content.images import Images
 from daliload.sources.content.soundness import is_jpeg, jpeg_damage
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.key_lists import key_line
-from daliload.sources.locating.inventory import Inventory
+from daliload.sources.opening import layout_of
 from daliload.sources.selection import Selection
 
 _ROWS = 32
@@ -45,6 +45,7 @@ class Report:
     damaged_shards: list[str]
     inventory: dict[str, Any]
     classes: list[str]
+    layout: str  # as it is printed
     bad: list[BadSample] = field(default_factory=list)
     doubtful: list[BadSample] = field(default_factory=list)  # one for each cause
     bad_keys: list[str] = field(default_factory=list)  # as the lines of a file of keys
@@ -53,15 +54,13 @@ class Report:
 
     def __str__(self) -> str:
         fields = ", ".join(f"{name} ({count:,})" for name, count in self.fields.items())
-        inventory = msgspec.convert(self.inventory, Inventory)
         lost = Counter((sample.shard, sample.cause) for sample in self.bad if sample.lost_with_it)
         lines = [
             *(f"damaged: {damage}" for damage in self.damaged_shards),
             *(f"bad: {sample}" for sample in self.bad if not sample.lost_with_it),
             *(f"bad: {count:,} samples of {shard}: {cause}" for (shard, cause), count in lost.items()),
             *(f"doubtful: {sample}" for sample in self.doubtful),
-            f"{inventory.headline}, from {inventory.files:,} files.",
-            *(f"left out: {entry.explained}" for entry in inventory.left_out),
+            *self.layout.splitlines(),
             f"{self.source}: {self.samples:,} samples in {self.shards:,} shards; "
             f"{len(self.bad):,} bad samples, {len(self.damaged_shards):,} damaged shards.",
             f"Stored: {', '.join(self.stored)}",
@@ -70,8 +69,6 @@ class Report:
         lines += self.packing
         if self.saved_selection:
             lines.append(f"Saved the selection as {self.saved_selection}")
-        if self.classes:
-            lines.append(f"Classes: {listed(self.classes)}")
         return "\n".join(map(printable, lines))
 
 
@@ -80,15 +77,25 @@ def check_part(
 ) -> Report:
     dataset, recipe, selection = open_part(part, recipe, strict=False, scan_all=True)
     notes = [dataset.notes(shard) for shard in range(len(dataset.shards))]
+    layout = layout_of(dataset)
     report = Report(
         f"{dataset.label(0)} and others" if len(notes) > 1 else dataset.label(0),
         len(notes),
         selection.samples if selection else int(dataset.counts.sum()),
         list(dict.fromkeys(name for found in notes for name in found.stored)),
         dict.fromkeys(recipe.fields, 0),
-        dataset.damage,
-        msgspec.to_builtins(dataset.inventory()),
-        list(getattr(recipe, "label_names", None) or dataset.labels.classes),
+        list(dataset.damage),
+        {
+            "source": layout.source,
+            "layout": layout.format,
+            "split": layout.split,
+            "shards": len(notes),
+            "samples": layout.samples,
+            "files": sum(own.files for own in notes),
+            "left_out": msgspec.to_builtins(layout.left_out),
+        },
+        list(layout.classes),
+        str(layout),
     )
     results = parallel_map(lambda job: _check_rows(dataset, recipe, seed, *job), _jobs(dataset, selection), workers)
     with tqdm(desc="Checking", total=report.samples, unit="sample", leave=False, disable=None) as progress:

@@ -18,12 +18,13 @@ from daliload.recipes.base import Recipe
 from daliload.recipes.crops import center_crop, random_resized_crop, whole_image
 from daliload.recipes.fields import CONVENTIONS, Field
 from daliload.recipes.fourm.dense import image_field
-from daliload.recipes.fourm.geometry import CROP_SETTINGS
+from daliload.recipes.fourm.geometry import CROP_SETTINGS, OUTSIDE
 from daliload.recipes.samples import Samples
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS
 from daliload.sources.formats.rows import Rows
-from daliload.sources.locating.manifest import manifest_in
-from daliload.sources.opening import examine, open_dataset
+from daliload.sources.locating.declared import manifest_in
+from daliload.sources.opening import counted, examine
+from daliload.sources.request import Request
 from daliload.sources.source import Source
 from daliload.sources.storage.storage import digest
 from daliload.sources.storage.urls import base_name
@@ -94,9 +95,7 @@ class Images:
     @staticmethod
     def _open(own: Any, folders: list[str], fields: dict[str, Field]) -> Any:
         source = Source(f"{own.parent}/[{','.join(folders)}]" if len(folders) > 1 else own)
-        dataset = open_dataset(source, fields, CONVENTIONS, strict=True)
-        dataset.count()
-        examine(dataset)
+        examine(dataset := counted(Request(source, fields, CONVENTIONS, strict=True)))
         return dataset
 
 
@@ -119,6 +118,7 @@ class Cropping(Recipe):
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         if self._stored:
             tables = np.array(samples.map(CROP_SETTINGS, self._checked, samples.arrays(CROP_SETTINGS)), np.int64)
+            samples.reject(CROP_SETTINGS, (tables[..., :2] >= samples.sizes("image")[:, None]).max((1, 2)), OUTSIDE)
         else:
             tables = self._drawn(samples.sizes("image"), Random(self._seed, np.array(list(map(key_of, samples.keys)))))
         crops = {name: Crops(tables[:, n, :4], flip=tables[:, n, 4] != 0) for n, name in enumerate(self.views)}

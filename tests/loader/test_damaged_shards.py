@@ -100,10 +100,11 @@ def test_too_many_lost_samples_or_shards_raise(packed):
         load(packed, Numbers())
 
 
-def test_a_shard_that_the_manifest_lists_and_the_folder_lacks(packed, caplog):
+def test_a_shard_that_the_manifest_lists_and_the_folder_lacks(packed):
     (packed / "shard-00003.tar").unlink()
-    assert load(packed, Numbers()).num_samples == 870
-    assert "lacks 1 shards that its manifest lists: shard-00003.tar" in warnings(caplog)
+    with pytest.raises(DataError, match=r"are missing: .*shard-00003\.tar"):
+        load(packed, Numbers())
+    assert load(Source(packed, skip_missing=True), Numbers()).num_samples == 870
 
 
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.gz", "a.tar.gz"])
@@ -162,7 +163,9 @@ def test_an_index_that_is_damaged_in_a_run_is_rebuilt(tmp_path, workers, name):
     expected = read(source, batch_size=2)
     with load(source, shuffle=False, batch_size=2, num_workers=workers) as loader:
         batches = [next(epoch := iter(loader))]
-        with open(*(tmp_path / "cache/indexes").iterdir(), "r+b") as index:
+        with open(
+            *(p for p in tmp_path.glob("cache/**/*") if p.is_file() and p.read_bytes()[:7] == b"DLINDEX"), "r+b"
+        ) as index:
             size = index.seek(0, os.SEEK_END)
             index.seek(size // 3)
             index.write(bytes(size // 2))
@@ -237,9 +240,9 @@ def test_names_from_data_never_steer_the_terminal(cli, tmp_path, caplog):
     ],
     ids=range(3),
 )
-def test_an_absurd_manifest_is_set_aside(tmp_path, caplog, content):
+def test_an_absurd_manifest_is_refused(tmp_path, content):
     write_tar(tmp_path / "a.tar", numbered(range(4)))
     text = content if isinstance(content, str) else json.dumps({"format": "daliload", "version": 1, **content})
     (tmp_path / "manifest.json").write_text(text)
-    assert labels(tmp_path, Numbers()) == [0, 1, 2, 3]
-    assert "Ignoring" in warnings(caplog)
+    with pytest.raises(DataError, match="describes this data, and cannot be read"):
+        labels(tmp_path, Numbers())

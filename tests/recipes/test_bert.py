@@ -193,9 +193,9 @@ def test_labels_and_single_sentences(tmp_path, bert, text, settings, labels):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a,b,c,label\nx,y,z,1\n", r"text columns a, b, c\. Which.*text_fields"),
-        (b"sentence,kind\nx,1\n", "label_field: kind"),
-        ("sentence,label\nKöln,1\n".encode("cp1252"), "not UTF-8: see line 2"),
+        (b"a,b,c,label\nx,y,z,1\n", r"columns a, b, c, label\. Name.*text_fields"),
+        (b"sentence,kind\nx,1\n", "label_field='kind'"),
+        ("sentence,label\nKöln,1\n".encode("cp1252"), "not UTF-8, near"),
         (b"sentence,label\na,1\nb, c,0\n", "line 3 has 3 cells"),
         (b'sentence,label\n"a" b,1\n', "stray quote"),
         (b"yes,1\nno,0\n", "no header row"),

@@ -28,7 +28,7 @@ def processor():
 def table(count, seed=0):
     rng = np.random.default_rng(seed)
     corners = rng.integers(-10, 960, (count, 2))
-    boxes = np.hstack([corners, corners + rng.integers(0, (120, 40), (count, 2))])
+    boxes = np.hstack([corners, corners + rng.integers(0, (90, 40), (count, 2))])
     return pandas.DataFrame(
         {
             "text": [WORDS[n % len(WORDS)] for n in range(count)],

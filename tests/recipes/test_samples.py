@@ -16,7 +16,6 @@ from tests.builders import (
     photo,
     put,
     read,
-    warnings,
     write_samples,
     write_tar,
 )
@@ -75,20 +74,18 @@ def test_the_loaders_recipe_is_its_own_whichever_part_comes_first(tmp_path):
     assert load(Mixture([Part(path, recipe=own), Part(path)]), shared, epoch_size=8).recipe is shared
 
 
-def test_a_crop_outside_its_image_and_boxes_in_pixels_are_warned_of(tmp_path, tokenizer, caplog):
+@pytest.mark.parametrize(("top", "end", "cause"), [(100, 1, "wholly outside"), (0, 30, "in pixels")])
+def test_a_crop_outside_its_image_and_boxes_in_pixels_are_bad(tmp_path, tokenizer, top, end, cause):
     sample = {
         "rgb.jpg": photo(0),
-        "crop_settings.npy": np.array([[100, 0, 20, 20, 0]]),
+        "crop_settings.npy": np.array([[top, 0, 20, 20, 0]]),
         "tok_rgb@224.npy": np.zeros((1, 196), int),
-        "det.json": {"instances": [{"boxes": [3, 3, 30, 30], "class_name": "a"}]},
+        "det.json": {"instances": [{"boxes": [0, 0, end, end], "class_name": "a"}]},
     }
     alphas = {name: {"input_alphas": 1, "target_alphas": 1} for name in ("rgb@224", "det", "tok_rgb@224")}
-    read(
-        write_samples(tmp_path / "a.tar", [sample] * 4),
-        daliload.preset("fourm7", tokenizer=tokenizer, alphas=alphas),
-        batch_size=1,
-    )
-    assert (warnings(caplog).count("wholly outside"), warnings(caplog).count("in pixels")) == (1, 1)
+    recipe = daliload.preset("fourm7", tokenizer=tokenizer, alphas=alphas)
+    with pytest.raises(daliload.DataError, match=cause):
+        read(write_samples(tmp_path / "a.tar", [sample] * 4), recipe, on_error="raise")
 
 
 @pytest.mark.parametrize(

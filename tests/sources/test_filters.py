@@ -182,8 +182,11 @@ def test_a_filter_reads_nested_keys_and_says_what_it_cannot_judge(tmp_path, capl
     documents = [{"a": {"B": 1}}, {"a": {"B": 9}}, {"a": {"B": "many"}}, b"{", None, {"a": {"B": 7}}]
     members = {f"{n}.cls": n for n in range(6)} | {f"{n}.json": one for n, one in enumerate(documents) if one}
     write_tar(tmp_path / "0.tar", sorted(members.items()))
-    assert labels(Source(tmp_path, where=[("a.b", ">", 5)]), Numbers()) == [1, 5]
-    assert "leaves out 3 samples that it cannot judge, such as '2': a.b is 'many'" in warnings(caplog)
+    source = Source(tmp_path, where=[("a.b", ">", 5)])
+    with pytest.raises(DataError, match=r"cannot judge 3 of 6 samples, such as '2': a\.b is 'many'"):
+        read(source, Numbers(), max_error_rate=0.4)
+    assert read(source, Numbers(), max_error_rate=0.5)["label"].tolist() == [1, 5]
+    assert "cannot judge 3 of 6 samples" in warnings(caplog)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv", "tars", "list"])

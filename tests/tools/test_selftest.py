@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from daliload.pipeline.tensors import gpu_extra
+from daliload.pipeline.cuda.streams import gpu_extra
 from daliload.tools.selftest import environment, images, runs
 
 CHECKS = [

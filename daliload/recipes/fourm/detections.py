@@ -59,7 +59,7 @@ class Detections(Modality):
         owners = np.arange(len(kept)).repeat([len(found) for found in kept])
         stored = np.array([one.boxes for one in instances]).reshape(-1, 4)
         in_pixels = np.bincount(owners, stored.max(axis=1, initial=0) > 2, len(kept)) > 0
-        batch.samples.warn(self.field, in_pixels, "its boxes seem to be in pixels, and must be from 0 to 1")
+        batch.samples.reject(self.field, in_pixels, "its boxes are in pixels; divide them by the image's sides")
         scores = np.array([one.score for one in instances])
         moved = geometry.into_crop(stored * geometry.sizes[owners][:, [1, 0, 1, 0]], owners)
         boxes = mirrored(moved.clip(0, 1), geometry.flips[owners])

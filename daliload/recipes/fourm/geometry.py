@@ -15,6 +15,8 @@ AUGMENTERS = ("auto", "pretokenized", "random", "center", "padding", "scale_jitt
 CROP_SETTINGS = "crop_settings"
 _LARGEST_CROP = 2**28  # pixels; DALI's operators hold a crop whole, with its padding
 
+OUTSIDE = "its crop lies wholly outside the image; was the image resized after the crops were made?"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Augmenter:
@@ -82,6 +84,9 @@ class Geometry:
             absurd = (crops[:, 2:4].min(axis=1) < 1) | (np.abs(crops).max(axis=1) > 2**20)
             absurd |= crops[:, 2] * crops[:, 3] > _LARGEST_CROP
             self._samples.reject(CROP_SETTINGS, absurd, "its crop is empty or absurd; a row is top, left, h, w, flip")
+            if self._augmenter.main:
+                outside = ((crops[:, :2] >= self.sizes) | (crops[:, :2] + crops[:, 2:4] <= 0)).max(axis=1)
+                self._samples.reject(CROP_SETTINGS, outside, OUTSIDE)
             return crops
         augmenter, sizes, random = self._augmenter, self.sizes, self._random
         longer = sizes.max(axis=1, keepdims=True).repeat(2, axis=1)

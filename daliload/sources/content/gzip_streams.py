@@ -1,44 +1,46 @@
 """Whole files that are gzipped, whatever they are called."""
 
+import gzip
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
-
-import numpy as np
+from typing import Any
 
 from daliload.base.errors import DamageError
-from daliload.sources.content.checksums import masked_crc
+from daliload.sources.content.checksums import record_length
 
 GZIP_HEAD = 12  # the bytes that tell
 
 
 def is_gzip(head: bytes) -> bool:
     """A TFRecord file starts with its first record's length, which may spell gzip's mark. Its checksum follows."""
-    if not head.startswith(b"\x1f\x8b\x08"):
-        return False
-    return masked_crc(np.frombuffer(bytearray(head[:8]), np.uint8)) != int.from_bytes(head[8:12], "little")
+    return head.startswith(b"\x1f\x8b\x08") and record_length(head[:GZIP_HEAD]) is None
+
+
+class _File:
+    """Pieces of bytes, as much of a file as `gzip` reads."""
+
+    def __init__(self, pieces: Iterable[bytes]) -> None:
+        self.pieces, self.held = iter(pieces), bytearray()
+
+    def read(self, size: int) -> bytes:
+        while len(self.held) < size and (piece := next(self.pieces, None)) is not None:
+            self.held += piece
+        found = bytes(self.held[:size])
+        del self.held[:size]
+        return found
 
 
 def gunzipped(stream: Iterable[bytes], label: str) -> Iterator[bytes]:
     """The content of a gzip stream, and then EOFError if it does not end. Any other stream passes unchanged."""
-    pieces, head = iter(stream), b""
-    while len(head) < GZIP_HEAD and (piece := next(pieces, None)) is not None:
-        head += piece
+    file: Any = _File(stream)
+    file.held[:0] = head = file.read(GZIP_HEAD)
     if not is_gzip(head):
-        yield from chain([head], pieces)
+        yield bytes(file.held)
+        yield from file.pieces
         return
-    inflater = zlib.decompressobj(31)
-    for piece in chain([head], pieces):
-        while piece:
-            if inflater.eof:  # Concatenated streams, or padding.
-                if not (piece := piece.lstrip(b"\0")):
-                    break
-                inflater = zlib.decompressobj(31)
-            try:
-                yield inflater.decompress(piece, 1 << 22)
-            except zlib.error as error:
-                raise DamageError(f"{label} is a damaged gzip file ({error})") from None
-            piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-    yield inflater.flush()
-    if not inflater.eof:
-        raise EOFError("its gzip stream is cut off")
+    try:
+        with gzip.GzipFile(fileobj=file, mode="rb") as unpacked:
+            while piece := unpacked.read1(1 << 22):
+                yield piece
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise DamageError(f"{label} is a damaged gzip file ({error})") from None

@@ -37,6 +37,8 @@ _SCAN_HEADER = 16  # bytes, at most
 _AT_ONCE = 16  # whole files
 _PLUGINS = {h.JPEG: JpegImageFile, h.CUT_JPEG: JpegImageFile, h.PNG: PngImageFile, h.CUT_PNG: PngImageFile}
 _PNG_ALPHA = 4  # a bit of the colour type
+_DEEP_GREY = re.compile(rb"\x89PNG.{20}\x10\0", re.DOTALL)
+_DARK = 1 << 14
 _RAMP = np.arange(256, dtype=np.uint8).repeat(3).tobytes()
 
 
@@ -48,11 +50,11 @@ class Images(NamedTuple):
 
 
 def inspect_images(
-    members: Members, *, indices: bool, upright: bool, max_pixels: int, on_white: bool = False
+    members: Members, *, indices: bool, upright: bool, max_pixels: int, on_white: bool = False, bits: int | None = 16
 ) -> Images:
     """`indices` makes a palette image decode to its indices. `upright` asks for the orientations that Pillow finds.
 
-    `on_white` puts an image with transparency on a white background.
+    `on_white` puts an image with transparency on a white background. `bits` is the source's `image_bits`.
     """
     headers = _headers(members, whole_pngs=upright or indices or on_white)
     kinds, sizes = headers[:, h.KIND], headers[:, h.HEIGHT : h.WIDTH + 1].copy()
@@ -62,6 +64,8 @@ def inspect_images(
         special |= headers[:, h.MAY_TURN] > 0
     if indices or on_white:
         special |= kinds == h.PNG
+    if bits != 16:
+        special |= (kinds == h.PNG) & (headers[:, h.BITS] == 16)
     orientations, faults, rewritten = np.ones(len(sizes), np.int64), {}, {}
     for row in special.nonzero()[0].tolist():
         header, member = headers[row].tolist(), members.take([row])
@@ -70,6 +74,7 @@ def inspect_images(
         content = member.read().values.tobytes()
         try:
             sizes[row], usable = _prepare(content, header, indices, on_white, max_pixels)
+            usable = _at_full_range(usable, bits) if bits != 16 and _DEEP_GREY.match(usable) else usable
             orientations[row] = _orientation(content, header) if upright else 1
         except ValueError as error:
             faults[row] = str(error)
@@ -171,6 +176,23 @@ def _prepare(content: bytes, header: list[int], indices: bool, on_white: bool, l
     if header[h.BITS] == 16:
         raise ValueError("it is a 16-bit PNG, and a label map must have 8 bits or a palette")
     return size, _with_identity_palette(content, header[h.PALETTE]) if header[h.PALETTE] else content
+
+
+def _at_full_range(content: bytes, bits: int | None) -> bytes:
+    """A scanner's 12 bits in a file of 16 would be shown as black."""
+    with _opened(content, PngImageFile) as stored:
+        pixels = np.asarray(stored)
+    most = int(pixels.max())
+    if most >> (bits or 16) or (not bits and 0 < most < _DARK):
+        raise ValueError(
+            f"it is a 16-bit image whose values reach {most:,}; say how many bits they use, as in "
+            f"Source(..., image_bits={next(n for n in (8, 10, 12, 14, 16) if not most >> n)})"
+        )
+    if not bits:
+        return content
+    scaled = np.rint(pixels * (65535 / (2**bits - 1))).astype(np.uint16)
+    Image.fromarray(scaled).save(out := io.BytesIO(), "PNG", compress_level=0)
+    return out.getvalue()
 
 
 def _check_pixels(size: list[int], limit: int) -> None:

@@ -19,6 +19,7 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged, kernel
 from daliload.base.compiler import numba
 from daliload.base.errors import DataError
+from daliload.sources.content.extensions import IMAGE_EXTENSIONS, is_image
 
 
 class Encoding(IntEnum):
@@ -172,10 +173,12 @@ class Files:
 
 
 def spellings(name: str) -> Iterator[str]:
-    """A path as it is written, and then as it was meant if it was typed by hand, on Windows or on a Mac."""
+    """A path as it is written; as it was meant, if typed by hand, on Windows or a Mac; and as an image's id."""
     yield name
     meant = name.strip().replace("\\", "/")
     yield from {form: None for form in (meant, normalize("NFC", meant), normalize("NFD", meant)) if form != name}
+    if not is_image(meant):
+        yield from (f"{meant}.{ending}" for own in IMAGE_EXTENSIONS for ending in (own, own.upper()))
 
 
 def find_file(root: str, name: str) -> tuple[str, int]:

@@ -1,5 +1,8 @@
 """From a member's bytes to text and numbers, whichever format stored them."""
 
+import gzip
+import io
+import math
 import re
 import zlib
 from typing import Any
@@ -12,28 +15,22 @@ from daliload.sources.content.members import Encoding
 from daliload.sources.content.npy import MAGIC, read_array
 
 BOM = b"\xef\xbb\xbf"
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-NUMBER = re.compile(rf"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?|{THOUSANDS.pattern}")
+THOUSANDS_OR_NOT = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MOST_GAIN = 1032  # of the deflate format
 _DTYPES: dict[int, Any] = {Encoding.INT64: np.int64, Encoding.FLOAT64: np.float64, Encoding.FLOAT32: np.float32}
 
 
 def gunzip(content: bytes, limit: int) -> bytes:
     """Raises ValueError with the cause, as every function here does."""
-    pieces, size = [], 0
-    while content:
-        inflater = zlib.decompressobj(31)
-        try:
-            pieces.append(inflater.decompress(content, limit + 1 - size))
-        except zlib.error as error:
-            raise ValueError(f"it is not a sound gzip file ({error})") from None
-        size += len(pieces[-1])
-        if size > limit:
-            raise ValueError(f"it unpacks to more than max_member_bytes={limit:,}")
-        if not inflater.eof:
-            raise ValueError("its gzip stream is cut off")
-        content = inflater.unused_data.lstrip(b"\0")
-    return b"".join(pieces)
+    try:
+        with gzip.open(io.BytesIO(content)) as file:
+            # Measured first, so that one which is too large never takes the memory.
+            if len(content) * _MOST_GAIN > limit and file.seek(limit + 1) > limit:
+                raise ValueError(f"it unpacks to more than max_member_bytes={limit:,}")
+            file.seek(0)
+            return file.read()
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"it is not a sound gzip file ({error})") from None
 
 
 def as_text(content: bytes) -> str:
@@ -81,22 +78,27 @@ def as_array(content: Array, encoding: int, *, allow_pickle: bool = False) -> Ar
 
 
 def is_numeric(text: str) -> bool:
-    return bool(NUMBER.fullmatch(text.strip()))
+    try:
+        return math.isfinite(float(text)) and "_" not in text
+    except ValueError:
+        return False
 
 
 def as_number(text: str) -> int | float:
-    """With a decimal point or comma, or with commas between thousands."""
-    text = text.strip()
-    if AMBIGUOUS.fullmatch(text):
-        raise ValueError(f"{text!r} may be thousands or a fraction; write it without the comma")
-    plain = text.replace(",", "" if THOUSANDS.fullmatch(text) else ".")
-    try:
-        return int(plain)
-    except ValueError:
-        try:
-            return float(plain)
-        except ValueError:
-            raise ValueError(f"{text[:40]!r} is not a number") from None
+    """With a decimal point, or with a comma that cannot stand for thousands."""
+    if THOUSANDS_OR_NOT.fullmatch(text := text.strip()):
+        raise ValueError(f"the comma in {text!r} may mark thousands or a fraction; write it with a point, or without")
+    if not is_numeric(plain := text.replace(",", ".")):
+        raise ValueError(f"{text[:40]!r} is not a number")
+    return int(plain) if plain.lstrip("+-").isdecimal() else float(plain)
+
+
+def as_whole(value: Any) -> int:
+    number = as_number(value) if isinstance(value, str) else value
+    number = number.item() if isinstance(number, np.ndarray) and number.size == 1 else number
+    if not isinstance(number, int | float) or not abs(number) < 2**63 or number != int(number):
+        raise ValueError(f"{str(value)[:40]!r} is not a whole number")
+    return int(number)
 
 
 def as_json(content: bytes, decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder()) -> Any:  # noqa: B008
@@ -121,3 +123,10 @@ def as_scalar(content: Array, encoding: int) -> Any:
     if array.size != 1:
         raise ValueError(f"it holds {array.size} values, not one")
     return array.item()
+
+
+def as_plain(content: Array, encoding: int) -> Any:
+    """Text, parsed JSON, or a list of numbers."""
+    if encoding == Encoding.RAW:
+        return as_text(content.tobytes())
+    return as_json(content.tobytes()) if encoding == Encoding.JSON else as_array(content, encoding).ravel().tolist()

@@ -3,21 +3,15 @@
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.folders import Folders
 from daliload.sources.formats.objects import Objects
-from daliload.sources.formats.tables.described import DescribedFolder
-from daliload.sources.formats.tables.files import ArrowTables, TextTables
-from daliload.sources.formats.tables.hub import HubDataset, SavedDataset
+from daliload.sources.formats.tables import HubDataset, Tables
 from daliload.sources.formats.tfrecord import TFRecords
 from daliload.sources.formats.webdataset import WebDataset
 
-# In a folder that holds files of several formats, the first wins: img2dataset puts Parquet files beside its tars.
-FORMATS: tuple[type[Dataset], ...] = (
-    WebDataset,
-    TFRecords,
-    ArrowTables,
-    TextTables,
-    SavedDataset,
-    DescribedFolder,
-    Folders,
-    HubDataset,
-    Objects,
-)
+FORMATS: dict[str, type[Dataset]] = {
+    "webdataset": WebDataset,
+    "tfrecord": TFRecords,
+    "table": Tables,
+    "folders": Folders,
+    "datasets": HubDataset,
+    "objects": Objects,
+}

@@ -1,100 +1,66 @@
-"""Which files belong to another's sample: `1.depth.png` to `1.jpg`, but not `cat.1.jpg` to `cat.jpg`."""
+"""Which images belong to another's sample: `1.depth.png` to `1.jpg`, but not `cat.1.jpg` to `cat.jpg`.
+
+The setting `companions` decides, and else the name. A count never chooses between two readings: where the files do not
+look as their names say, they are refused.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
+from daliload.base.errors import DataError
+from daliload.sources.formats.naming import Member, Sample
 from daliload.sources.request import Request
 
-if TYPE_CHECKING:
-    from daliload.sources.formats.join import Sample
+_CUT = re.compile(r"[._-](?=[^/]*$)")
 
 
-class Companions:
-    """Judges the keys of one shard. In class folders each image is a sample, unless most have the same companion."""
+def owners(
+    request: Request, samples: Mapping[str, Sample], complete: Callable[[Sample], bool], *, each_alone: bool
+) -> dict[str, str]:
+    """For each key that is no sample of its own, the key of the sample that it belongs to.
 
-    def __init__(
-        self,
-        request: Request,
-        samples: Mapping[str, "Sample"],
-        complete: Callable[["Sample"], bool],
-        *,
-        class_folders: bool,
-    ) -> None:
-        self._samples, self._complete, self._class_folders = samples, complete, class_folders
-        self._declared, self._own = request.source.companions, request.names.own
-        self._lists = set(request.names.lists)
-        self._map = re.compile(rf"(.*)([._-])(?:{request.conventions.maps})", re.IGNORECASE)
-        self._photo = re.compile(rf"(.*)[._-](?:{request.conventions.photos})", re.IGNORECASE)
-        self._photos: dict[str, str] | None = None
-        self.warnings: list[str] = []
-
-    def owners(self) -> dict[str, str]:
-        """For each key that is no sample of its own, the key of the sample that it belongs to."""
-        candidates = {key: found for key in self._samples if (found := self._candidate(key))}
-        endings = Counter(ending for _, ending in candidates.values())
-        bases = sum(
-            bool(sample.found or sample.pages) and key not in candidates for key, sample in self._samples.items()
-        )
-        numbered = sum(ending[1:2].isdigit() for ending in endings)
-        # cat.1.jpg to cat.999.jpg are a series, even if every class has one.
-        common = {
-            ending
-            for ending, count in endings.items()
-            if 2 * count > bases and (not ending[1:2].isdigit() or count > numbered)
-        }
-        owners, doubtful = {}, []
-        for key, (owner, ending) in candidates.items():
-            if self._belongs(self._samples[key], self._samples[owner], ending, ending in common):
-                owners[key] = owner
-            elif self._declared is None and self._map.fullmatch(key) and len(self._samples[key].members) == 1:
-                doubtful.append((self._samples[key].members[0].path, ending))
-        if doubtful:
-            self.warnings.append(
-                f"{len(doubtful):,} images such as {doubtful[0][0]} are named like maps of another, and are taken as "
-                f"samples. If they are none, pass Source(..., companions=[{doubtful[0][1]!r}]); else companions=[]."
-            )
-        for key in owners:
-            while owners[key] in owners:
-                owners[key] = owners[owners[key]]
-        return owners
-
-    def _candidate(self, key: str) -> tuple[str, str] | None:
-        """The key that this one extends, and the rest of its first member's name."""
-        first, short = self._samples[key].members[0], key
-        for ending in self._declared or ():
-            rest = len(ending) - len(first.name.extension) - 1
-            if rest > 0 and first.path.lower().endswith(ending.lower()) and (owner := self._owner(key[:-rest], key)):
-                return owner, ending.lower()
-        while "." in short.rpartition("/")[2]:
-            short = short.rpartition(".")[0]
-            if short in self._samples:
-                return short, f"{key[len(short) :]}.{first.name.extension}".lower()
+    With `each_alone`, as in class folders, any other image is a sample. Otherwise, as in a tar, KEY.name.ext is KEY's.
+    """
+    photo = re.compile(rf"(.*)[._-](?:{request.conventions.photos})", re.IGNORECASE)
+    bases = {named[1]: key for key in samples if (named := photo.fullmatch(key))} | {key: key for key in samples}
+    found, endings, doubts = dict[str, str](), Counter[str](), {}
+    for key, sample in samples.items():
         # A packed set may have keys that end in _depth, so in a tar only a dot counts.
-        named = self._map.fullmatch(key) if first.is_image and key[-1:].isalpha() else None
-        if named and (self._class_folders or named[2] == ".") and (owner := self._owner(named[1], key)):
-            return owner, f"{key[len(named[1]) :]}.{first.name.extension}".lower()
-        return None
+        cuts = [cut.start() for cut in _CUT.finditer(key) if each_alone or cut[0] == "." or request.source.companions]
+        if (cut := next((cut for cut in cuts[::-1] if bases.get(key[:cut], key) != key), None)) is None:
+            continue
+        owner, mark, word, first = bases[key[:cut]], key[cut], key[cut + 1 :], sample.members[0]
+        ending, is_map = f"{key[cut:]}.{first.name.extension}".lower(), request.is_map(word)
+        if mark == "." and not complete(sample):
+            found |= {key: owner} if owner == key[:cut] or complete(samples[owner]) else {}
+        elif not first.is_image or sum(number < request.own for number in (*sample.found, *sample.pages)) > 1:
+            continue  # `Track 2.0.jpg` with `Track 2.0.cls`
+        elif request.source.companions is not None:
+            found |= {key: owner} if is_declared(request, first) else {}
+        elif not each_alone:
+            found |= {key: owner} if word[:1].isalpha() or len(samples[owner].members) > 1 else {}
+        elif is_map or mark == "." or word[:1].isalpha():
+            found |= {key: owner} if is_map else {}
+            endings[ending] += 1
+            doubts[ending] = first, is_map, first.name.extension != samples[owner].members[0].name.extension
+    images = sum(sample.members[0].is_image for key, sample in samples.items() if key not in found)
+    for ending, (member, is_map, other_type) in doubts.items():
+        count = endings[ending]
+        if 2 * count <= images if is_map else other_type or (count > 1 and 3 * count > images):
+            raise doubt(member, ending)
+    for key in found:
+        while found[key] in found and found[found[key]] != key:
+            found[key] = found[found[key]]
+    return found
 
-    def _owner(self, short: str, key: str) -> str | None:
-        """The sample `1`, or else `1_rgb`."""
-        if short in self._samples:
-            return short
-        if self._photos is None:
-            self._photos = {found[1]: key for key in self._samples if (found := self._photo.fullmatch(key))}
-        return None if self._photos.get(short) == key else self._photos.get(short)
 
-    def _belongs(self, sample: "Sample", owner: "Sample", ending: str, common: bool) -> bool:
-        dotted = ending.startswith(".")
-        if dotted and not self._complete(sample):
-            return True
-        if sum(number < self._own for number in (*sample.found, *(self._lists & sample.pages.keys()))) > 1:
-            return False  # `Track 2.0.jpg` with `Track 2.0.cls`
-        if self._declared is not None:
-            return ending in map(str.lower, self._declared)
-        if common:
-            return True
-        if self._class_folders or not dotted or len(sample.members) > 1:
-            return False
-        return ending[1:2].isalpha() or len(owner.members) > 1
+def is_declared(request: Request, member: Member) -> bool:
+    return member.path.lower().endswith(tuple(ending.lower() for ending in request.source.companions or ()))
+
+
+def doubt(member: Member, ending: str) -> DataError:
+    return DataError(
+        f"Images such as {member.path} may be samples, or masks or copies of those that they are named after. If they "
+        f"are no samples, pass Source(..., companions=[{ending!r}]); and else companions=[]."
+    )

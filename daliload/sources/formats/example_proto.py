@@ -1,46 +1,12 @@
-"""Kernels for TFRecord's framing, and for the `tf.train.Example` message inside a record."""
+"""Kernels for the `tf.train.Example` message inside a TFRecord."""
 
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged, kernel
-from daliload.sources.content.checksums import masked_crc
 from daliload.sources.content.members import Encoding
 
 _RAW, _FLOAT32, _VARINTS = int(Encoding.RAW), int(Encoding.FLOAT32), int(Encoding.VARINTS)
 TAGGED_VARINTS = int(Encoding.TAGGED_VARINTS)
-
-
-@kernel
-def _little_endian(data: Array, at: int, size: int) -> int:
-    number = np.int64(0)
-    for k in range(size):
-        number |= np.int64(data[at + k]) << 8 * k
-    return int(number)
-
-
-@kernel
-def find_records(data: Array, places: Array) -> tuple[int, int]:
-    """Fill `places` [n, 2] with the offset and size of the records that begin in `data`, with their last checksum.
-
-    Returns their count, and the offset of the next header. The count is negative, -1 - n, if that header is damaged.
-    """
-    at = count = 0
-    while at + 12 <= len(data):
-        size = _little_endian(data, at, 8)
-        if masked_crc(data[at : at + 8]) != _little_endian(data, at + 8, 4) or not 0 <= size < 1 << 46:
-            return -1 - count, at
-        places[count, 0], places[count, 1] = at + 12, size + 4
-        count, at = count + 1, at + size + 16
-    return count, at
-
-
-@kernel
-def next_header(data: Array) -> int:
-    """The first offset at which a record's header has the right checksum, or -1."""
-    for at in range(len(data) - 11):
-        if data[at + 7] == 0 and masked_crc(data[at : at + 8]) == _little_endian(data, at + 8, 4):
-            return at
-    return -1
 
 
 @kernel
@@ -96,20 +62,14 @@ def list_features(data: Array, at: int, end: int, found: Array) -> int:
 
 @kernel
 def locate_features(records: Ragged, names: Ragged) -> tuple[Array, Array]:
-    """For each record and lower-case name, (start, size, encoding) within the record; and each record's fault.
-
-    The fault is 0 for none, 1 for a wrong checksum and 2 for a record that is no Example.
-    """
+    """For each record and lower-case name, (start, size, encoding) within the record; and which are no Example."""
     data, count, wanted = records.values, len(records.bounds) - 1, len(names.bounds) - 1
-    places, faults = np.zeros((count, wanted, 3), np.int64), np.zeros(count, np.int64)
+    places, faults = np.zeros((count, wanted, 3), np.int64), np.zeros(count, np.bool_)
     found = np.empty((4096, 5), np.int64)
     for row in range(count):
         start, end = records.bounds[row], records.bounds[row + 1] - 4
-        if end < start or masked_crc(data[start:end]) != _little_endian(data, end, 4):
-            faults[row] = 1
-            continue
-        features = list_features(data, start, end, found)
-        faults[row] = 2 if features < 0 else 0
+        features = list_features(data, start, end, found) if start <= end else -1
+        faults[row] = features < 0
         for feature in range(features):
             for name in range(wanted):
                 at, length = names.bounds[name], names.bounds[name + 1] - names.bounds[name]

@@ -12,6 +12,8 @@ A cell is (offset, size << 16 | slot << 8 | encoding). The slot says which of th
 import json
 import struct
 import zlib
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import msgspec
@@ -19,9 +21,11 @@ import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.sources.content.members import Encoding
-from daliload.sources.locating.inventory import Entry, LeftOut
+from daliload.sources.content.values import is_numeric
+from daliload.sources.inventory import Entry, LeftOut
+from daliload.sources.labels import is_missing, label_text
 
-MAGIC = b"DLINDEX2"
+MAGIC = b"DLINDEX3"
 HEADER = struct.Struct("<8sqII")
 OWN_SLOT = 255
 Cell = tuple[int, int]
@@ -33,28 +37,44 @@ def descriptor(size: Any, slot: int, encoding: Any) -> Any:
     return size << 16 | slot << 8 | encoding
 
 
-class Notes(msgspec.Struct):
+class Notes(msgspec.Struct, omit_defaults=True):
     """What the scan of a shard found."""
 
     count: int = 0
-    present: list[bool] = []  # for each field, whether any sample has it
     stored: list[str] = []  # the names that the shard's members or columns have
-    kinds: dict[str, dict[str, int]] = {}  # for each column, how many values are of each kind
+    chosen: list[str | None] = []  # for each field, the one that it is read from
     damage: list[str] = []  # refused by on_error="raise"
-    warnings: list[str] = []
     unreadable: bool = False  # whether the damage has cost the whole shard
     rows_at: int = 0  # where the cells begin
     files: int = 1  # that its samples are read from
     left_out: list[Entry] = []
-    split: str | None = None  # the one that was read, of several inside the shard
-    other_splits: list[str] = []
-    split_column: list[str] = []  # the first values of a table's column of that name
-    labelled: int = 0  # the samples that have a label of their own
-    label_names: list[str] = []  # sorted, if those labels are names
-    folders: list[str] = []  # those in the keys, if few samples have a label
+    split: str | None = None  # the one that was read, of the `splits` inside the shard
+    splits: list[str] = []
+    split_values: list[str] = []  # of a table's column of that name
+    label_names: list[str] = []  # the labels that are no numbers, sorted
+    number: str = ""  # one of the others
+    more_numbers: int = 0  # the samples that have those, less the samples with names
+    largest: str = ""  # of the whole ones
+    floats: bool = False  # whether any is written with a point
+    fraction: bool = False
+    folders: list[str] = []  # those in the keys, if no sample has a label
     classes: list[str] = []  # the name of each label, if the shard itself declares them
-    counted_from_one: str = ""  # who wrote the shard, if it is one whose labels start at 1
     paths: list[str] = []  # the first relative paths in a table
+
+    def add_labels(self, values: Iterable[tuple[Any, int]]) -> None:
+        """Each comes with the number of samples that have it."""
+        counts = Counter[str]()
+        for value, count in values:
+            counts[label_text(value)] += count
+        texts = [text for text in counts if not is_missing(text)]
+        numbers = sorted(filter(is_numeric, texts), key=float)
+        self.more_numbers += 2 * sum(map(counts.__getitem__, numbers)) - sum(map(counts.__getitem__, texts))
+        self.label_names = sorted(set(texts).difference(numbers).union(self.label_names))
+        self.number = self.number or "".join(numbers[:1])
+        whole = [int(float(number)) for number in numbers if float(number).is_integer()]
+        self.largest = str(max([*whole, int(self.largest or 0)])) if whole else self.largest
+        self.floats |= not all(number.lstrip("+-").isdecimal() for number in numbers)
+        self.fraction |= len(whole) < len(numbers)
 
 
 class Index:
@@ -82,16 +102,13 @@ class Index:
         offsets = contents.bounds[:-1] + self.hold(contents.values.data)[0]
         return np.stack([offsets, descriptor(contents.lengths, OWN_SLOT, encodings)], axis=1)
 
-    def add(self, keys: list[str] | None, cells: Array) -> None:
-        """Append rows of cells [samples, fields, 2]. Samples without keys are named by their row."""
-        if keys is None:
-            named = np.zeros((len(cells), 2), np.int64)
-        else:
-            named = self.hold_all(Ragged.of_bytes([key.encode(errors="surrogateescape") for key in keys]))
-        self._cells.write(np.concatenate([named[:, None], cells], axis=1).tobytes())
+    def hold_keys(self, keys: list[str]) -> Array:
+        return self.hold_all(Ragged.of_bytes([key.encode(errors="surrogateescape") for key in keys]))
+
+    def add(self, cells: Array) -> None:
+        """Append rows of cells [samples, 1 + fields, 2]. A sample whose first cell is empty is named by its row."""
+        self._cells.write(cells.tobytes())
         self.notes.count += len(cells)
-        present = (cells[..., 1] & 0xFF != 0).any(axis=0)
-        self.notes.present = (present | (self.notes.present or False)).tolist()
 
     def finish(self) -> Notes:
         self.notes.rows_at, self.notes.left_out = self._end, list(self.left_out)

@@ -3,85 +3,18 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from daliload.base.errors import DataError
-from daliload.sources.content.extensions import (
-    IMAGE_EXTENSIONS,
-    TABLE_EXTENSIONS,
-    UNREADABLE_IMAGES,
-    is_description,
-    is_hidden,
-    is_paperwork,
-)
-from daliload.sources.content.members import GZIPPED, Encoding
-from daliload.sources.formats.companions import Companions
-from daliload.sources.locating.inventory import UNREAD, LeftOut
+from daliload.sources.content.extensions import TABLE_EXTENSIONS, UNREADABLE_IMAGES, is_description, is_paperwork
+from daliload.sources.formats import companions
+from daliload.sources.formats.naming import Member, Sample, split_name
+from daliload.sources.inventory import UNREAD, LeftOut
 from daliload.sources.request import Request
 
-_ENCODINGS = {"json": Encoding.JSON, "jsn": Encoding.JSON, "npy": Encoding.NPY}
 _BY_NAME, _BY_FOLDER, _BY_EXTENSION, _BORROWED, _BORROWED_MAP = range(0, 5000, 1000)
-_SECOND_FIX = (
-    "If they are samples, pass Source(..., companions=[]). To read them in its place, name their ending with "
-    "modality_name_map. companions=[ENDING, ...] ends this warning."
-)
-
-
-class Name(NamedTuple):
-    """`folder/stem.extension[.gz]`, taken apart."""
-
-    stem: str  # with its folders
-    extension: str
-    encoding: int
-
-    @property
-    def inner(self) -> str:
-        """The `name` of `KEY.name.ext`, or ''."""
-        _, dot, last = self.stem.rpartition(".")
-        return last if dot and "/" not in last else ""
-
-
-def split_name(path: str) -> Name | None:
-    """None for what is never a sample's member: hidden files, an archiver's droppings, names without extension."""
-    while path.startswith(("./", "/")):
-        path = path.partition("/")[2]
-    base = path.rpartition("/")[2]
-    if "." not in base or is_hidden(path):
-        return None
-    gzipped = base.lower().endswith(".gz") and base.count(".") > 1
-    stem, _, extension = (path[:-3] if gzipped else path).rpartition(".")
-    extension = extension.lower()
-    return Name(stem, extension, _ENCODINGS.get(extension, Encoding.RAW) | (GZIPPED if gzipped else 0))
-
-
-@dataclass(eq=False, slots=True)
-class Member:
-    name: Name
-    path: str  # for messages
-    place: Any  # whatever the format needs to find it again
-
-    @property
-    def is_image(self) -> bool:
-        return self.name.extension in IMAGE_EXTENSIONS
-
-
-@dataclass(slots=True)
-class Sample:
-    members: list[Member] = field(default_factory=list)
-    found: dict[int, tuple[int, Member]] = field(default_factory=dict)  # field number: preference, member
-    pages: dict[int, dict[str, Member]] = field(default_factory=dict)
-    rivals: list[tuple[int, Member]] = field(default_factory=list)  # members that fit a field, but less well
-
-    def offer(self, number: int, preference: int, member: Member) -> None:
-        known = self.found.get(number)
-        # A tie goes to the later member, as when a tar is unpacked.
-        wins = known is None or preference <= known[0]
-        if wins:
-            self.found[number] = (preference, member)
-        if known:
-            self.rivals.append((number, known[1] if wins else member))
+_REPEATED = "Only the last of each name is read. Give each sample its own key."
 
 
 def _settle_list(sample: Sample, number: int, *, images: bool) -> None:
@@ -117,9 +50,7 @@ class Join:
         self._needed = {number for number, wanted in enumerate(self._names.fields) if wanted.required}
         self._class_folders = loose
         self.stored: Counter[str] = Counter()
-        self.repeated: list[str] = []
         self.left_out = LeftOut()
-        self.warnings: list[str] = []
 
     def add(self, folder: str, files: Iterable[tuple[str, str, Any]]) -> None:
         """Each file comes with its path in the folder, its path for messages, and its place."""
@@ -128,10 +59,12 @@ class Join:
             if name := split_name(inside):
                 members.append(Member(name, path, place))
             else:
-                self.left_out.add_stray(path, "no extension", "Name each file after its type, as in KEY.jpg.")
-        counts = Counter(member.name for member in members)
-        self.repeated += [f"{name.stem}.{name.extension}" for name, count in counts.items() if count > 1]
-        one_modality = self._bracketed or len({name.stem for name in counts}) == len(counts)
+                self.left_out.add_stray(path, "no extension")
+        last = {member.name: member for member in members}
+        for member in (member for member in members if last[member.name] is not member):
+            self.left_out.add(member.path, "its name is repeated", _REPEATED, lost=True)
+        members = list(last.values())
+        one_modality = self._bracketed or len({name.stem for name in last}) == len(last)
         by_folder = self._matches(folder, extensions=self._bracketed, aliases=self._bracketed) if one_modality else []
         for member in members:
             self._place(member, folder, by_folder)
@@ -143,42 +76,37 @@ class Join:
             self.leave(self._samples.pop(key))
         self._place_items()
         self._expect_labels_elsewhere()
-        companions = Companions(self._request, self._samples, self.complete, class_folders=self._class_folders)
-        for key, owner in companions.owners().items():
+        alone = self._class_folders and not self._bracketed
+        for key, owner in companions.owners(self._request, self._samples, self.complete, each_alone=alone).items():
             self._merge(key, owner)
-        self.warnings += companions.warnings
         self._end_keys_at_first_dot()
         for number in self._names.lists:
             for sample in self._samples.values():
                 _settle_list(sample, number, images=self._names.fields[number].role == "image")
         kept = {}
         for key, sample in self._samples.items():
-            if any(number < self._names.own for number in (*sample.found, *sample.pages)):
+            if any(number < self._request.own for number in (*sample.found, *sample.pages)):
                 kept[key] = sample
             else:
                 self.leave(sample)
-        return self._with_rival_images(kept) if self._class_folders and not self._bracketed else kept
+        return self._with_twins(kept) if alone else kept
 
     def complete(self, sample: Sample) -> bool:
         return self._needed <= sample.found.keys() | sample.pages.keys()
 
     def leave(self, sample: Sample, cause: str = "in no sample", *, data: bool = True) -> None:
         for member in sample.members:
-            self.left_out.add_stray(member.path, cause, data=data)
+            self.left_out.add_stray(member.path, cause, data=data, lost=data and bool(self._request.images))
 
-    def account_for(self, key: str, sample: Sample) -> int:
+    def account_for(self, sample: Sample) -> int:
         """Note the members of a sample that are not read. Returns how many are."""
         used = {member for _, member in sample.found.values()}
         used.update(member for pages in sample.pages.values() for member in pages.values())
-        second = {member for _, member in sample.rivals if member.is_image or member.name.stem != key}
-        declared = tuple(ending.lower() for ending in self._request.source.companions or ())
-        for member in sample.members:
-            if member in second and member not in used and not member.path.lower().endswith(declared):
-                self.left_out.add(member.path, "a companion of another file", _SECOND_FIX)
-            elif member not in used and not self.complete(sample):
-                self.left_out.add_stray(member.path, UNREAD, data=False)
-            elif member not in used:
-                self.left_out.add(member.path, UNREAD, data=False)
+        for member in (member for member in sample.members if member not in used):
+            if self.complete(sample):
+                self.left_out.add(member.path, "a companion" if member.is_image else UNREAD, data=False)
+            else:
+                self.left_out.add_stray(member.path, UNREAD, data=False, lost=False)  # Its sample is bad.
         return len(used.intersection(sample.members))
 
     def _place(self, member: Member, folder: str, by_folder: list[tuple[int, int]]) -> None:
@@ -223,33 +151,27 @@ class Join:
 
     def _place_items(self) -> None:
         """`a.1.jpg` is the one image of `a.1.json` if there is one, and otherwise an image of `a`."""
-        keys, companions = set(self._samples), tuple(map(str.lower, self._request.source.companions or ()))
+        keys = set(self._samples)
         for number, member in self._items:
             stem, page = member.name.stem, "" if member.name.stem in keys else member.name.inner
             key = stem[: -len(page) - 1] if page else stem
             sample = self._samples.get(key) or self._samples.setdefault(key, Sample())
             if member not in sample.members[-1:]:
                 sample.members.append(member)
-            is_map = self._request.source.companions is None and self._is_map(page) and member.is_image
-            if is_map or member.path.lower().endswith(companions):
+            is_map = self._request.source.companions is None and self._request.is_map(page) and member.is_image
+            if is_map or companions.is_declared(self._request, member):
                 sample.rivals.append((number, member))
                 continue
             if earlier := sample.pages.setdefault(number, {}).get(page):
                 sample.rivals.append((number, earlier))
             sample.pages[number][page] = member
 
-    def _is_map(self, word: str) -> bool:
-        return bool(re.fullmatch(self._request.conventions.maps, word, re.IGNORECASE))
-
     def _expect_labels_elsewhere(self) -> None:
-        """Where few samples have a label of their own, it comes from a folder or from JSON, and is not missing."""
-        found = [(key, sample.found) for key, sample in self._samples.items() if sample.found]
+        """Where no sample has a label of its own, it comes from a folder or from JSON, and is not missing."""
         for number in self._labels:
-            # Dotted keys may be companions, which have no label.
-            others = {key.partition(".")[0] for key, own in found if own.keys() - {number}}
-            if 2 * sum(number in own for _, own in found) <= len(others):
+            if not any(number in sample.found for sample in self._samples.values()):
                 self._needed.discard(number)
-                self._class_folders |= all("/" in key for key, _ in found)
+                self._class_folders |= all("/" in key for key, sample in self._samples.items() if sample.found)
 
     def _merge(self, key: str, owner_key: str) -> None:
         sample, owner = self._samples.pop(key), self._samples.setdefault(owner_key, Sample())
@@ -260,7 +182,7 @@ class Join:
             if number not in (*self._no_images, *self._names.lists, *owner.found):
                 owner.offer(number, _BORROWED, sample.members[0])
         for number, (_, member) in sample.found.items():
-            preference = _BORROWED_MAP if self._is_map(word) else _BORROWED
+            preference = _BORROWED_MAP if self._request.is_map(word) else _BORROWED
             if number in owner.found and owner.found[number][0] <= preference:
                 owner.rivals.append((number, member))
             else:
@@ -289,7 +211,7 @@ class Join:
     def _refuse_rivals(self, samples: list[Sample], offers: Counter[int]) -> None:
         for number in (number for number, count in offers.items() if count > 1):
             members = [sample.found[number][1] for sample in samples if number in sample.found]
-            members = [m for m in members if not self._is_map(m.name.inner)]
+            members = [m for m in members if not self._request.is_map(m.name.inner)]
             if len(members) > 1 and self._names.fields[number].role:
                 wanted = self._names.fields[number].spellings[0]
                 raise DataError(
@@ -297,27 +219,23 @@ class Join:
                     f"read: Source(..., modality_name_map={{{members[0].name.inner!r}: {wanted!r}}})."
                 )
 
-    def _with_rival_images(self, samples: dict[str, Sample]) -> dict[str, Sample]:
+    def _with_twins(self, samples: dict[str, Sample]) -> dict[str, Sample]:
         """As in ImageFolder, cat/1.jpg and cat/1.png are two samples."""
-        if self._names.own - len(self._labels) != 1:
+        if self._request.own - len(self._labels) != 1:
             return samples
         found: dict[str, Sample] = {}
-        declared = tuple(ending.lower() for ending in self._request.source.companions or ())
         for key, sample in samples.items():
             found[key] = sample
             for number, member in list(sample.rivals):
                 own = sample.found[number][1]
-                if member.name.stem != own.name.stem or not member.is_image or member.name == own.name:
+                if member.name.stem != own.name.stem or not member.is_image:
                     continue
-                if own.path.lower().endswith(declared):
+                if companions.is_declared(self._request, own):
                     sample.found[number] = (_BY_EXTENSION, member)
-                elif not member.path.lower().endswith(declared):
-                    sample.members.remove(member)
-                    twin = Sample([member], sample.found | {number: (_BY_EXTENSION, member)})
-                    found[f"{key}.{member.path.rpartition('.')[2]}"] = twin
+                elif not companions.is_declared(self._request, member):
+                    sample.members.remove(twin := member)
+                    own_found = sample.found | {number: (_BY_EXTENSION, member)}
+                    found[f"{key}.{member.path.rpartition('.')[2]}"] = Sample([member], own_found)
         if len(found) > 1.5 * len(samples) and self._request.source.companions is None:
-            self.warnings.append(
-                "Most images have a twin of the same name in another format, and both are taken as samples. If one "
-                'is a mask or a copy, name its ending: Source(..., companions=[".png"]). companions=[] keeps both.'
-            )
+            raise companions.doubt(twin, f".{twin.name.extension}")
         return found

@@ -1,11 +1,9 @@
 """A user's own data set: anything with `__len__` and `__getitem__`. Its items are fetched where they are planned."""
 
-import logging
 import os
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -19,18 +17,15 @@ from daliload.base.errors import BadSample, DataError
 from daliload.sources.content.members import Encoding, Files, Members, find_file
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Index, Notes
-from daliload.sources.formats.join import split_name
-from daliload.sources.formats.python_values import as_header, as_image, as_pages, as_value, plain
+from daliload.sources.formats.naming import split_name
+from daliload.sources.formats.python_values import as_header, as_image, as_pages, as_value, first_filled, plain
 from daliload.sources.formats.rows import Rows
-from daliload.sources.formats.tables.copying import first_filled
-from daliload.sources.formats.tables.pieces import kind_of, tally
-from daliload.sources.locating.found import Found, Shard
-from daliload.sources.locating.manifest import Declared
+from daliload.sources.formats.tables import hub_split
+from daliload.sources.labels import label_text
+from daliload.sources.layout import Layout, Shard
 from daliload.sources.request import Request
-from daliload.sources.storage.storage import File
 from daliload.sources.wanted import KEY
 
-_log = logging.getLogger("daliload")
 _PROBES = 32
 
 
@@ -40,7 +35,7 @@ class _ImageFolder:
     def __init__(self, folder: Any) -> None:
         self._samples, self._root, self._relabel = folder.samples, folder.root, folder.target_transform
         if folder.transform:
-            _log.warning("The ImageFolder's transform is not applied: the recipe crops and normalises in its place.")
+            raise ValueError("The recipe crops and normalises, in place of a transform. Give the ImageFolder none.")
 
     @staticmethod
     def fits(thing: Any) -> bool:
@@ -132,43 +127,22 @@ class ObjectRows(Rows):
 
 
 class Objects(Dataset):
-    name = "auto"
-    layout = "a Python data set"
     is_versioned = False
     rows_class = ObjectRows
 
-    def __init__(self, request: Request, found: Found) -> None:
-        super().__init__(request, found)
-        given = request.source.path
-        self._items = _ImageFolder(given) if _ImageFolder.fits(given) else given
-        if (pandas := sys.modules.get("pandas")) and isinstance(
-            given, pandas.DataFrame
-        ):  # Its __getitem__ gives columns.
+    def __init__(self, request: Request, layout: Layout) -> None:
+        super().__init__(request, layout)
+        self._items = given = request.source.path
+        if len(layout.shards) > 1:
+            raise DataError("The splits of a DatasetDict with a transform cannot be merged. Concatenate them first.")
+        if layout.shards[0].files[0].version:
+            self._items = hub_split(given, layout.shards[0])
+        elif _ImageFolder.fits(given):
+            self._items = _ImageFolder(given)
+        elif (pandas := sys.modules.get("pandas")) and isinstance(given, pandas.DataFrame):  # whose items are columns
             self._items = given.astype(object).where(given.notna(), None).to_dict("records")
         self._columns: dict[tuple[str, ...], dict[str, list[str]]] = {}
         self._notes: Notes | None = None
-
-    @classmethod
-    def takes(cls, thing: Any) -> bool:
-        if (
-            isinstance(thing, str | bytes | Mapping)
-            or not hasattr(thing, "__len__")
-            or not hasattr(thing, "__getitem__")
-        ):
-            return False
-        # Paths in a list are shards, or folders.
-        is_list = isinstance(thing, list | tuple) or type(thing).__module__.startswith("omegaconf")
-        return not is_list or not all(isinstance(item, str | os.PathLike) for item in thing[:1])
-
-    @classmethod
-    def locate(cls, request: Request) -> Found:
-        return Found([Shard((File(type(request.source.path).__name__, None, ""),), ())])
-
-    def declared(self) -> Declared:
-        return Declared([None])
-
-    def identity(self) -> list[tuple[str, int]]:
-        return [("", int(self.counts[0]))]
 
     def root(self, number: int) -> str:
         return os.path.abspath(os.path.expanduser(self.source.image_root or "."))
@@ -201,31 +175,37 @@ class Objects(Dataset):
         return self._notes
 
     def _probe(self) -> Notes:
-        """Looks at a few items, or at all if their labels are names and no list of classes is given."""
-        count, failure = len(self._items), None
-        kinds: dict[str, Counter[str]] = defaultdict(Counter)
-        in_memory = isinstance(self._items, list | tuple)
-        for number in range(0, count, 1 if in_memory and not self.fields else max(1, count // _PROBES)):
+        """Looks at a few items; or at all, where those show labels that are no plain numbers, or a split."""
+        count, notes = len(self._items), Notes(len(self._items), files=0)
+        items = list(self._readable(range(0, count, count // _PROBES + 1)))
+        if count and not items:
             try:
-                for name, value in self.item(number).items():
-                    kinds[name] += tally([plain(value)])
+                self.item(0)
             except Exception as error:  # the user's own code
-                failure = failure or error
-        if failure and not kinds:
-            raise DataError(f"No item of {self.label(0)} can be had: {type(failure).__name__}: {failure}") from failure
-        chosen = self.names.columns(list(kinds))
-        notes = Notes(count, [name is not None for name in chosen], list(kinds), dict(kinds), files=0, labelled=count)
+                raise DataError(f"No item of {self.label(0)} can be had: {type(error).__name__}: {error}") from error
+        notes.stored = list(dict.fromkeys(name for item in items for name in item))
+        notes.chosen, split = self.names.columns(notes.stored), self.names.split_column(notes.stored)
         classes = getattr(self.source.path, "classes", None)
         if isinstance(classes, list | tuple) and not getattr(self.source.path, "target_transform", None):
             notes.classes = list(map(str, classes))
-        for name in filter(None, (chosen[number] for number in self.names.with_role("label"))):
-            if kind_of(kinds[name]) == "text":
-                notes.label_names = list(self.source.classes or notes.classes) or self._distinct(name)
+        label = next((notes.chosen[number] for number in self.names.with_role("label")), None) or ""
+        notes.add_labels((_as_label(item.get(label)), 1) for item in items)
+        unknown = (notes.label_names or self.request.labelling.several) and not (self.request.classes or notes.classes)
+        if split or unknown or (label and isinstance(self._items, list | tuple)):
+            everything = self._readable(tqdm(range(count), "Listing the classes", leave=False, delay=1, disable=None))
+            found = Counter((label_text(_as_label(item.get(label))), item.get(split or "")) for item in everything)
+            notes.add_labels((text, count) for (text, _), count in found.items())
+            notes.split_values = sorted({str(value) for _, value in found if value not in (None, "")})
         return notes
 
-    def _distinct(self, name: str) -> list[str]:
-        names = set()
-        for number in tqdm(range(len(self._items)), "Listing the classes", leave=False, delay=1, disable=None):
-            with suppress(Exception):  # The loader reports that item when it meets it.
-                names.add(self.item(number)[name].strip())
-        return sorted(names)
+    def _readable(self, numbers: Iterable[int]) -> Iterator[dict[str, Any]]:
+        for number in numbers:
+            try:
+                item = self.item(number)
+            except Exception:  # The loader reports that item when it meets it.
+                continue
+            yield item
+
+
+def _as_label(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, tuple) else value

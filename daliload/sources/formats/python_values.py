@@ -1,15 +1,59 @@
-"""The values of a user's own data set, as the bytes of members."""
+"""The values of a table or of a user's own data set, as the bytes of members."""
 
 import io
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
+from math import isnan
 from typing import Any
 
+import msgspec
 import numpy as np
 from PIL import Image
 
 from daliload.base.arrays import Array
 from daliload.sources.content.members import Encoding
-from daliload.sources.formats.tables.copying import encoded, is_empty
+
+
+def is_empty(value: Any) -> bool:
+    """Whether a cell says "none", in one of the ways in which libraries write that."""
+    if isinstance(value, dict):
+        return all(item is None for item in value.values())
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, list | tuple) and not value) or (type(value) is float and isnan(value))
+
+
+def first_filled(values: Iterable[Any]) -> Any:
+    return next((value for value in values if not is_empty(value)), None)
+
+
+def encoded(value: Any) -> tuple[bytes, int]:
+    """A cell's bytes, and their encoding."""
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass"), Encoding.RAW
+    if isinstance(value, dict) and "bytes" in value:
+        value = value["bytes"]
+    if value is None:
+        return b"", Encoding.MISSING
+    if isinstance(value, bytes):
+        return value, Encoding.RAW
+    if isinstance(value, float):
+        return np.float64(value).tobytes(), Encoding.FLOAT64
+    numbers = value if isinstance(value, list) else [value]
+    if numbers and all(isinstance(number, int) and abs(number) < 2**63 for number in numbers):
+        return np.array(numbers, np.int64).tobytes(), Encoding.INT64
+    return msgspec.json.encode(value, enc_hook=_in_json), Encoding.JSON
+
+
+def _in_json(value: Any) -> Any:
+    """An image inside a message only marks its place."""
+    if isinstance(value, Image.Image):
+        return None
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"it holds a {type(value).__name__}, which is no JSON value")
 
 
 def as_pages(value: Any) -> dict[str, Any]:

@@ -4,18 +4,17 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from daliload.base.arrays import Array, kernel
 from daliload.base.errors import BadSample
+from daliload.sources.content.extensions import is_image
 from daliload.sources.content.members import IN_FILE, Encoding, Files, Location, Members, find_file
 from daliload.sources.formats.index import NO_CELL, OWN_SLOT
-
-if TYPE_CHECKING:
-    from daliload.sources.formats.dataset import Dataset
+from daliload.sources.formats.indexes import Indexes
 
 
 @kernel
@@ -32,12 +31,12 @@ def _unpack(cells: Array, first: Array, own: Array) -> tuple[Array, Array, Array
 class Rows:
     """Some samples of a data set: their keys, and where each of their members is stored."""
 
-    def __init__(self, dataset: "Dataset", shards: Array, rows: Array) -> None:
+    def __init__(self, dataset: Indexes, shards: Array, rows: Array) -> None:
         self.dataset = dataset
         self._shards, self._rows = shards, rows
         numbers, which = np.unique(shards, return_inverse=True)
         self._numbers = numbers.tolist()
-        extents = np.array([dataset.extent(number) for number in self._numbers])[which]
+        extents = np.array([dataset.extent(number)[:2] for number in self._numbers])[which]
         self._stored, self._rows_at = rows < extents[:, 0], extents[:, 1]
         locations = [dataset.locations(number) for number in self._numbers]
         self._starts = np.cumsum([0, *(len(paths) for paths, _ in locations)])
@@ -76,8 +75,13 @@ class Rows:
 
     @cached_property
     def keys(self) -> list[str]:
-        stored = self._at(self._cells[:, 0]).read().as_bytes()
-        return [os.fsdecode(key) if key else self._unnamed(row) for row, key in enumerate(stored)]
+        held = self._at(self._cells[:, 0])
+        keys = [os.fsdecode(key) or self._unnamed(row) for row, key in enumerate(held.read().as_bytes())]
+        for row in (held.encoding & IN_FILE).nonzero()[0].tolist():  # the path of the row's image
+            keys[row] = (os.path.splitext(keys[row])[0] if is_image(keys[row].strip()) else keys[row]).removeprefix(
+                "./"
+            )
+        return keys
 
     def shard(self, row: int) -> str:
         return self.dataset.label(int(self._shards[row]))
@@ -145,9 +149,9 @@ class Rows:
 
     def _with_folder_labels(self, members: Members) -> Members:
         labels, rows = self.dataset.labels, (members.encoding == Encoding.MISSING).nonzero()[0].tolist()
-        found = {row: np.int64(label).tobytes() for row in rows if (label := labels.of_key(self.keys[row])) is not None}
+        found = {row: os.fsencode(name) for row in rows if (name := labels.of_key(self.keys[row]))}
         encoding = members.encoding.copy()
-        encoding[list(found)] = Encoding.INT64
+        encoding[list(found)] = Encoding.RAW
         return replace(members.replaced(found), encoding=encoding)
 
     def _slot(self, row: int, field: str) -> int:

@@ -2,25 +2,29 @@
 
 import os
 import re
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DamageError
+from daliload.sources.content.checksums import masked_crc, record_length
 from daliload.sources.content.members import NO_FILES, Encoding, Members
+from daliload.sources.content.values import as_plain
 from daliload.sources.formats.dataset import Dataset
-from daliload.sources.formats.example_proto import find_records, list_features, locate_features, next_header
+from daliload.sources.formats.example_proto import list_features, locate_features
 from daliload.sources.formats.index import Index, descriptor
 from daliload.sources.formats.rows import Rows
-from daliload.sources.locating.found import Shard
+from daliload.sources.layout import Shard
 from daliload.sources.storage.urls import shown
 
 _PIECE = 1 << 16
-_FAULTS = ("", "the record's checksum is wrong", "the record is no tf.train.Example")
-_KINDS = {Encoding.RAW: "text", Encoding.FLOAT32: "fraction"}
+_MAY_BE_HEADER = re.compile(rb"(?=(.{4}\0{4}(?!\0{4}).{4}))", re.DOTALL)
 
 
 class RecordRows(Rows):
@@ -31,8 +35,7 @@ class RecordRows(Rows):
         records = self._at(self._cells[:, 1])
         too_large = records.size > self.dataset.source.max_member_bytes
         contents = replace(records, size=np.where(too_large, 0, records.size)).read()
-        places, faults = locate_features(contents, self.dataset.feature_names[0])
-        return records, contents, places, np.where(too_large, -1, faults)
+        return records, contents, *locate_features(contents, self.dataset.feature_names[0])
 
     def members(self, field: str, pages: Sequence[str] | None = None) -> Members:
         records, contents, _, _ = self._parsed
@@ -49,11 +52,12 @@ class RecordRows(Rows):
         return [os.fsdecode(key) if key else self._unnamed(row) for row, key in enumerate(stored)]
 
     def faults(self) -> dict[int, BadSample]:
-        faults = self._parsed[3]
-        causes = {
-            row: _FAULTS[faults[row]] if faults[row] > 0 else "the record is over max_member_bytes"
-            for row in faults.nonzero()[0].tolist()
-        }
+        records, contents, _, odd = self._parsed
+        causes = dict.fromkeys(odd.nonzero()[0].tolist(), "the record is no tf.train.Example")
+        for row, record in enumerate(contents.as_bytes()):
+            if masked_crc(record[:-4]) != record[-4:]:
+                too_large = records.size[row] > self.dataset.source.max_member_bytes
+                causes[row] = "the record is over max_member_bytes" if too_large else "the record's checksum is wrong"
         return {row: self.bad(row, "*", cause) for row, cause in causes.items()} | super().faults()
 
     def _feature(self, number: int) -> Array:
@@ -68,9 +72,6 @@ class RecordRows(Rows):
 class TFRecords(Dataset):
     """The index holds the records' places. Their features are found when they are read."""
 
-    name = "tfrecord"
-    layout = "TFRecord files"
-    file_names = re.compile(r"\.tf_?records?([-_]\d+(-of-\d+)?)?(\.gz)?$", re.IGNORECASE)
     rows_class = RecordRows
 
     @property
@@ -96,52 +97,60 @@ class TFRecords(Dataset):
     def scan(self, shard: Shard, index: Index) -> None:
         notes, label = index.notes, shown(shard.files[0].url)
         with self.storage.opened(shard.files[0]) as file:
-            places, damage = _records(file.fileno())
+            places, damage = _records(file)
             if damage and not (places[:, 1] > 0).any():
                 raise DamageError(f"{label} is not a TFRecord file. Copy it again, or leave it out of the pattern")
-            for offset, size in places[:: max(1, len(places) // 16)].tolist():
-                if 4 <= size <= self.source.max_member_bytes:
-                    notes.kinds |= _kinds(os.pread(file.fileno(), size - 4, offset))
+            sizes = places[(places[:, 1] >= 4) & (places[:, 1] <= self.source.max_member_bytes)]
+
+            def features(places: Array) -> Iterator[dict[str, Any]]:
+                return (_features(os.pread(file.fileno(), size - 4, offset)) for offset, size in places.tolist())
+
+            some = {name: value for own in features(sizes[:: len(sizes) // 16 + 1]) for name, value in own.items()}
+            notes.stored = list(some)
+            notes.chosen = self.names.columns(name for name in some if "/" in name or self.names.matches(name))
+            for name in filter(None, (notes.chosen[number] for number in self.names.with_role("label"))):
+                if some[name][1] not in (Encoding.VARINTS, Encoding.TAGGED_VARINTS) or self.request.labelling.several:
+                    notes.add_labels(_value(*own[name]) for own in features(sizes) if name in own)
         if lost := int((places[:, 1] == 0).sum()):
-            notes.warnings.append(f"{label} has {lost} damaged stretches, each of which may have held many records.")
+            damage = damage or f"it has {lost} damaged stretches, each of which may have held many records"
         notes.damage = [f"{label} is incomplete: {damage}"] if damage else []
-        index.add(None, np.stack([places[:, 0], descriptor(places[:, 1], 0, Encoding.RAW)], axis=1)[:, None])
-        notes.stored = list(notes.kinds)
-        chosen = self.names.columns([name for name in notes.stored if "/" in name or self.names.matches(name)])
-        notes.present = [name is not None for name in chosen]
-        notes.labelled = notes.count
-        for number in self.names.with_role("label"):
-            if writer := self.request.conventions.counted_from_one.get(chosen[number] or ""):
-                notes.counted_from_one = writer
+        cells = np.stack([places[:, 0], descriptor(places[:, 1], 0, Encoding.RAW)], axis=1)
+        index.add(np.stack([np.zeros_like(cells), cells], axis=1))
 
 
-def _kinds(content: bytes) -> dict[str, dict[str, int]]:
+def _features(content: bytes) -> dict[str, tuple[Array, int]]:
     record, found = np.frombuffer(bytearray(content), np.uint8), np.empty((4096, 5), np.int64)
     features = found[: max(0, list_features(record, 0, len(record), found))].tolist()
-    return {
-        content[start:end].decode(errors="replace"): {_KINDS.get(kind, "int"): 1} for start, end, _, _, kind in features
-    }
+    return {content[a:b].decode(errors="replace"): (record[start:end], kind) for a, b, start, end, kind in features}
 
 
-def _records(descriptor: int) -> tuple[Array, str]:
-    """Offsets and sizes [n, 2]. A stretch without a valid header counts as one record, of size 0."""
-    length, at = os.fstat(descriptor).st_size, 0
-    pieces, places = [np.empty((0, 2), np.int64)], np.empty((_PIECE // 16 + 1, 2), np.int64)
+def _value(content: Array, encoding: int) -> Any:
+    with suppress(ValueError):
+        return as_plain(content, encoding)
+    return None
 
-    def read(start: int) -> Array:
-        return np.frombuffer(bytearray(os.pread(descriptor, _PIECE, start)), np.uint8)
 
-    while at + 12 <= length:
-        count, advance = find_records(read(at), places)
-        pieces.append(places[: count if count >= 0 else -1 - count] + np.array([at, 0]))
-        at += advance
-        if count < 0:
-            damaged = at
-            while at + 12 <= length and (found := next_header(read(at))) < 0:
-                at += _PIECE - 11
-            if at + 12 > length:
-                return np.concatenate(pieces), f"it has a damaged record at byte {damaged}, and none after it"
-            pieces.append(np.array([[damaged, 0]]))
-            at += found
-    records = np.concatenate(pieces)
-    return records[records.sum(axis=1) <= length], "" if at == length else f"it is cut off at byte {length}"
+def _records(file: BinaryIO) -> tuple[Array, str]:
+    """Offsets and sizes [n, 2], with the last checksum. A stretch without a valid header is one record, of size 0."""
+    length, at, places = os.fstat(file.fileno()).st_size, 0, array("q")
+    damage = ""
+    while at + 12 <= length and not damage:
+        file.seek(at)
+        if (size := record_length(file.read(12))) is None:
+            if (following := _next_header(file, at)) is None:
+                damage = f"it has a damaged record at byte {at}, and none after it"
+            else:
+                places.extend((at, 0))
+                at = following
+        elif (at := at + size + 16) <= length:
+            places.extend((at - size - 4, size + 4))
+    return np.array(places).reshape(-1, 2), damage or ("" if at == length else f"it is cut off at byte {length}")
+
+
+def _next_header(file: BinaryIO, at: int) -> int | None:
+    while len(piece := os.pread(file.fileno(), _PIECE, at)) >= 12:
+        for found in _MAY_BE_HEADER.finditer(piece):
+            if record_length(found[1]) is not None:
+                return at + found.start()
+        at += _PIECE - 11
+    return None

@@ -1,24 +1,21 @@
 """WebDataset tars, alone or one for each modality."""
 
 import os
-import re
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 
-from daliload.base.errors import DamageError, listed
+from daliload.base.errors import DamageError
 from daliload.sources.content.tar import Listing, NotTarError, list_tar
 from daliload.sources.formats.index import Cell, Index, descriptor
-from daliload.sources.formats.join import Join, Member, split_name
+from daliload.sources.formats.join import Join
 from daliload.sources.formats.named_files import NamedFiles
-from daliload.sources.locating.found import Shard
+from daliload.sources.formats.naming import Member, split_name
+from daliload.sources.layout import Shard
 from daliload.sources.storage.storage import File
 from daliload.sources.storage.urls import base_name, parent, shown
 
 
 class WebDataset(NamedFiles):
-    name = "webdataset"
-    layout = "WebDataset tars"
-    file_names = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
-
     def scan(self, shard: Shard, index: Index) -> None:
         join, label = Join(self.request, shard.folders, loose=False), shown(shard.files[0].url)
         cut: set[str] = set()
@@ -30,7 +27,7 @@ class WebDataset(NamedFiles):
                 if name := split_name(os.fsdecode(listing.cut_member)):
                     cut |= {name.stem, name.stem.rpartition(".")[0]}
             for path in listing.dead_links:
-                join.left_out.add(os.fsdecode(path), "a link out of its tar", "Make the tar with --dereference.")
+                join.left_out.add(os.fsdecode(path), "a link out of its tar", "Make it with --dereference.", lost=True)
             members = [(os.fsdecode(path), (file, slot, offset, size)) for path, offset, size in listing.members]
             folder = shard.folders[slot] if shard.folders else base_name(parent(file.url))
             join.add(folder, [(path, path, place) for path, place in members])
@@ -40,22 +37,18 @@ class WebDataset(NamedFiles):
                 cut.update(list(samples)[-1:])
             for key in [key for key, sample in samples.items() if not join.complete(sample) or key in cut]:
                 join.leave(samples.pop(key), "of a sample that is cut off", data=False)
-        if join.repeated:
-            join.warnings.append(f"{label} repeats names; the last of each counts: {listed(join.repeated, 5)}")
-        if not self.has_declared_counts:
-            samples = self._of_split(index, join, samples, label)
-        self._write(index, list(samples.items()), [join])
+        with ExitStack() as stack:
+            opened = cache(lambda file: stack.enter_context(self.storage.opened(file)))
+
+            def read(member: Member) -> bytes:
+                file, _, offset, size = member.place
+                return os.pread(opened(file).fileno(), size * (size <= self.source.max_member_bytes), offset)
+
+            self._write(index, list(self._of_split(index, join, samples, label).items()), [join], read)
 
     def _cell(self, index: Index, member: Member) -> Cell:
         _, slot, offset, size = member.place
         return offset, descriptor(size, slot, member.name.encoding)
-
-    def _stored(self, member: Member) -> bytes:
-        file, _, offset, size = member.place
-        if size > self.source.max_member_bytes:
-            raise ValueError("it is too large")
-        with self.storage.opened(file) as stored:
-            return os.pread(stored.fileno(), size, offset)
 
     def _list(self, file: File) -> Listing:
         try:

@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from daliload.base.errors import DataError, listed, suggestion
 
 ALL = "all"  # as a source's split: merge them
 UNNAMED = "(no split in the name)"
+Groups = Mapping[str, Sequence[str]]  # names, under the split of each
 _KINDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -19,9 +21,7 @@ _KINDS = {
 _EVERYDAY = ("train", "test", "dev")  # which may well be the name of a class
 _FILLERS = {"set", "data", "dataset", "split", "shard", "shards", "part", "chunk", "batch", "images", "imgs", "img"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_MOST_VARIANTS = 4
-_MANY_FOLDERS = 10
-_DEPTHS = 3  # of the folders in a key that may be splits
+_NUMBER = re.compile(r"\d+")
 
 
 class Split(NamedTuple):
@@ -41,23 +41,23 @@ class Split(NamedTuple):
         return not self.before and not self.variant
 
 
-def _words(name: str) -> list[str]:
-    words = (word.lower() for word in _WORD.findall(name))
-    return [short if (short := re.sub("(set|data|images)$", "", word)) in _KINDS else word for word in words]
-
-
 def split_of(name: str, skip: int = 0) -> Split | None:
     """The split that a name spells, if any, after the first `skip` such words."""
-    words = _words(name)
+    return _split_of(_NUMBER.sub("0", name), skip)
+
+
+@lru_cache(1024)
+def _split_of(name: str, skip: int) -> Split | None:
+    words = [word.lower() for word in _WORD.findall(name)]
+    words = [short if (short := re.sub("(set|data|images)$", "", word)) in _KINDS else word for word in words]
     places = [at for at, word in enumerate(words) if word in _KINDS][skip:]
     if not places:
         return None
-    after = words[places[0] + 1 :]
-    after = after[: next((at for at, word in enumerate(after) if word.isdigit()), len(after))]
+    after = [*words[places[0] + 1 :], "0"]
     # Shards are also counted in letters, as in train_aa.
     before, variant = (
-        tuple(word for word in side if len(word) > 2 and not word.isdigit() and word not in _FILLERS)
-        for side in (words[: places[0]], after)
+        tuple(word for word in side if len(word) > 2 and word not in _FILLERS)
+        for side in (words[: places[0]], after[: after.index("0")])
     )
     return Split(before, words[places[0]], variant)
 
@@ -66,33 +66,24 @@ def is_training(name: str) -> bool:
     return bool((split := split_of(name)) and split.kind == "train")
 
 
-def is_same(name: str, other: str) -> bool:
-    """Whether both name the same kind of split, as `val` and `Validation` do."""
-    first, second = split_of(name), split_of(other)
-    return bool(first and second and first.kind == second.kind)
-
-
 def is_plain_split(name: str) -> bool:
     return bool((split := split_of(name)) and split.plain)
 
 
 def by_split(names: Collection[str]) -> dict[str, list[str]]:
-    """Names without extensions, under the split of each."""
+    """Of names without extensions."""
     found = {name: split_of(name) for name in names}
     # In my_test_set-train and my_test_set-val, the first such word is part of the data set's own name.
     if len({split and split[:2] for split in found.values()}) == 1:
         later = {name: split_of(name, 1) for name in names}
-        if any(later.values()):
-            found = later
+        found = later if any(later.values()) else found
     variants = defaultdict(set)
     for own in filter(None, found.values()):
         variants[own.word].add(own.variant)
     groups = defaultdict(list)
     for name, split in found.items():
-        if split and 1 < len(variants[split.word]) <= _MOST_VARIANTS:
-            groups["_".join([split.word, *split.variant])].append(name)
-        elif split:
-            groups[split.word].append(name)
+        if split:
+            groups["_".join([split.word, *split.variant]) if len(variants[split.word]) > 1 else split.word].append(name)
         else:
             # As the Hub names its files, any word before the numbers is a split.
             numbered = re.fullmatch(r"([a-z_]+)-\d+-of-\d+.*", name) if variants else None
@@ -103,8 +94,6 @@ def by_split(names: Collection[str]) -> dict[str, list[str]]:
 def are_splits(folders: Collection[str]) -> bool:
     """Whether folders that lie side by side are splits, going by their names. `train` beside `bus` is a class."""
     named = [split for name in folders if (split := split_of(name))]
-    if len(folders) > _MANY_FOLDERS and 2 * len(named) < len(folders):
-        return False
     patterns = defaultdict(set)
     for split in named:
         patterns[split.before, split.variant].add(split.kind)
@@ -114,65 +103,72 @@ def are_splits(folders: Collection[str]) -> bool:
     return (unusual and len(folders) > 1) or any(len(kinds) > 1 for kinds in patterns.values())
 
 
-def choose(groups: Mapping[str, Sequence[str]], wanted: str | None, where: str) -> tuple[str | None, list[str]]:
-    """The split that is read of `by_split`'s groups, and its names. `wanted` is the source's setting."""
-    everything = [name for names in groups.values() for name in names]
-    named = [split for split in groups if split != UNNAMED]
-    asked = wanted and wanted.removesuffix("?")
-    if asked == ALL and ALL not in everything:
+def in_paths(paths: Collection[str], classes: Collection[str], *, stems: bool) -> dict[str, list[str]]:
+    """Paths by the first level of their folders that are splits, or with `stems` of their names' starts. Else {}."""
+    parted = {path: path.split("/") for path in paths}
+    folders = {tuple(pieces[:-1]) for pieces in parted.values()}
+    for depth in range(max(map(len, folders), default=0)):
+        if are_splits(names := {own[depth] for own in folders if len(own) > depth}.difference(classes)):
+            return grouped({path: own[depth] if len(own) > depth + 1 else "" for path, own in parted.items()}, names)
+    starts = {path: _NUMBER.split(pieces[-1], 1)[0] for path, pieces in parted.items()} if stems else {}
+    names = set(starts.values())
+    return grouped(starts, names) if all(map(split_of, names)) and are_splits(names) else {}
+
+
+def grouped(names: Mapping[str, str], among: Collection[str] | None = None) -> dict[str, list[str]]:
+    """Things by the split of each one's name."""
+    groups = by_split(set(names.values()) if among is None else among)
+    splits, found = {name: split for split, own in groups.items() for name in own}, defaultdict(list)
+    for thing, name in names.items():
+        found[splits.get(name, UNNAMED)].append(thing)
+    return dict(sorted(found.items()))
+
+
+def choose(groups: Groups, setting: str | None, where: str) -> tuple[str | None, set[str]]:
+    """The one place where a split is chosen: which is read of these groups, and its names.
+
+    The split is None if they name none, or only one that was not asked for. Something else then has to choose.
+    """
+    everything = {name for names in groups.values() for name in names}
+    named, asked = [split for split in groups if split != UNNAMED], (setting or "").removesuffix("?")
+    if asked == ALL and ALL not in groups:
         return ALL, everything
-    if not asked or (asked != wanted and not named and not _matching(groups, asked)):
-        if len(groups) > 1 and not all(map(is_training, named)):
+    if not asked:
+        if len(groups) > 1 and not all(map(is_training, groups)):
             raise several_splits(where, groups)
         return named[0] if len(named) == 1 else None, everything
     if chosen := _matching(groups, asked):
         return asked, chosen
-    raise DataError(f"{where} has no split {asked!r}. {suggestion(asked, named or everything)}")
+    if len(groups) > 1 or (named and asked != setting):
+        raise no_split(where, asked, suggestion(asked, named))
+    return None, everything
 
 
 def several_splits(where: str, splits: Collection[str]) -> DataError:
     first = next((split for split in splits if is_training(split)), "train" if UNNAMED in splits else min(splits))
     return DataError(
         f"{where} holds the splits {listed(splits)}. Choose one: Source(path, split={first!r}). "
-        f'split="{ALL}" merges them, and classes=[...] names folders '
-        "that are classes."
+        f'split="{ALL}" merges them, and classes=[...] names folders that are classes.'
     )
 
 
-def _matching(groups: Mapping[str, Sequence[str]], asked: str) -> list[str]:
-    names, words, split = [name for found in groups.values() for name in found], _words(asked), split_of(asked)
-    if same := groups.get("_".join(words)):
-        return list(same)
-    if not split or len(words) > 1:
-        pattern = re.compile(rf"(^|[-_.]){re.escape(asked)}($|[-.]|_\d)", re.IGNORECASE)
-        return list(filter(pattern.search, names))
+def no_split(where: str, asked: str, fix: str = "") -> DataError:
+    fix = (
+        fix or "Leave `split` out. If a column tells them apart, pass modality_name_map={COLUMN: 'split'}, or `where`."
+    )
+    return DataError(f"{where} has no split {asked!r}. {fix}")
+
+
+def _matching(groups: Groups, asked: str) -> set[str]:
+    split = split_of(asked)
+    if same := groups.get(asked) or groups.get("_".join(_WORD.findall(asked)).lower()):
+        return set(same)
+    if not split or len(_WORD.findall(asked)) > 1:
+        pattern = re.compile(rf"(^|[-_./]){re.escape(asked)}($|[-./]|_\d)", re.IGNORECASE)
+        return {name for names in groups.values() for name in names if pattern.search(name.rpartition("/")[2])}
     alike = [name for name in groups if name != UNNAMED and (own := split_of(name)) and own.kind == split.kind]
-    if len(alike) == 1:
-        return list(groups[alike[0]])
-    beside_others = not alike and split.kind == "train" and len(groups) > 1
-    return list(groups.get(UNNAMED, ())) if beside_others else []
-
-
-def splits_in_keys(keys: Collection[str], classes: Collection[str], *, stems: bool) -> dict[str, list[str]]:
-    """Keys by split, if folders in them, or with `stems` their last names, are splits. Otherwise nothing."""
-    folders = [folder.split("/") for folder in {key.rpartition("/")[0] for key in keys} if folder]
-    for depth in range(_DEPTHS):
-        names = {path[depth] for path in folders if len(path) > depth}.difference(classes)
-        if are_splits(names):
-            return _grouped(keys, by_split(names), depth)
-    if stems:
-        starts = {key: re.split(r"\d", key.rpartition("/")[2], maxsplit=1)[0] for key in keys}
-        names = set(starts.values())
-        if len(names) <= _MANY_FOLDERS and all(map(split_of, names)) and are_splits(names):
-            groups = by_split(names)
-            return {split: [key for key in keys if starts[key] in own] for split, own in groups.items()}
-    return {}
-
-
-def _grouped(keys: Iterable[str], groups: Mapping[str, Sequence[str]], depth: int) -> dict[str, list[str]]:
-    split_by_name = {name: split for split, names in groups.items() for name in names}
-    found = defaultdict(list)
-    for key in keys:
-        folders = key.split("/")[:-1]
-        found[split_by_name.get(folders[depth], UNNAMED) if len(folders) > depth else UNNAMED].append(key)
-    return dict(sorted(found.items()))
+    if split.kind == "train":  # Training data may come in several variants, or be all that is not held out.
+        alike = alike or [UNNAMED] * (len(groups) > 1)
+    return (
+        {name for own in alike for name in groups.get(own, ())} if len(alike) == 1 or split.kind == "train" else set()
+    )

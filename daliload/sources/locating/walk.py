@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from daliload.base.errors import DataError
 from daliload.sources.content.extensions import is_hidden
-from daliload.sources.locating.inventory import LeftOut
+from daliload.sources.inventory import LeftOut
 from daliload.sources.storage.storage import Storage
 
 

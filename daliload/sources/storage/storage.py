@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -25,13 +25,11 @@ from daliload.base.waiting import TIMEOUT
 from daliload.sources.content.gzip_streams import GZIP_HEAD, gunzipped, is_gzip
 from daliload.sources.content.members import UNSTAMPED, Location, Stamp, same_file
 from daliload.sources.content.wholeness import flaw_of
+from daliload.sources.source import Source
 from daliload.sources.storage.downloads import Downloads, cache_error
 from daliload.sources.storage.remote import Remote, version_of
 from daliload.sources.storage.retrying import NetworkError, Patience
 from daliload.sources.storage.urls import base_name, is_remote, is_web, parent, shown, unsigned
-
-if TYPE_CHECKING:
-    from daliload.sources.source import Source
 
 _log = logging.getLogger("daliload")
 _Result = TypeVar("_Result")
@@ -60,7 +58,7 @@ class File(NamedTuple):
 class Storage:
     """Lists files, and gives a local path for each: its own, or that of a download or an unpacked copy."""
 
-    def __init__(self, source: "Source") -> None:
+    def __init__(self, source: Source) -> None:
         self.cache = _cache_folder(source.cache_dir)
         self.downloads = Downloads(self.cache / "downloads", parse_bytes("cache_size", source.cache_size))
         seconds = source.retry_seconds

@@ -1,7 +1,5 @@
 """Writes TFRecord files of bytes and integers."""
 
-import numpy as np
-
 from daliload.sources.content.checksums import masked_crc
 
 
@@ -23,7 +21,5 @@ def example(features):
 
 def write_records(path, examples):
     pieces = [piece for one in map(example, examples) for piece in (len(one).to_bytes(8, "little"), one)]
-    path.write_bytes(
-        b"".join(p + masked_crc(np.frombuffer(bytearray(p), np.uint8)).to_bytes(4, "little") for p in pieces)
-    )
+    path.write_bytes(b"".join(p + masked_crc(p) for p in pieces))
     return path

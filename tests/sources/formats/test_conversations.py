@@ -14,8 +14,8 @@ import daliload
 from daliload import DataError, Field, Source
 from daliload.recipes.fields import CONVERSATION
 from daliload.sources.content.members import Members
-from daliload.sources.formats.tables import json_rows
-from tests.builders import encoded, photo, put, read, warnings, write_tar
+from daliload.sources.tables import json_rows
+from tests.builders import encoded, load, photo, put, read, warnings, write_tar
 
 COUNTS = [0, 0, 1, 12, 0, 2]
 SIZES = [[[16 + row, 20 + page] for page in range(count)] for row, count in enumerate(COUNTS)]
@@ -91,8 +91,8 @@ def test_the_cauldrons_images_may_be_empty_or_null(tmp_path):
     table = pa.table({"images": [None, *cells[1:]], "texts": texts})
     pq.write_table(table[:2].drop_columns("images"), tmp_path / "0.parquet")
     pq.write_table(table[2:], tmp_path / "1.parquet")
-    pq.write_table(table, put(tmp_path, {"whole/.keep": ""}) / "whole/all.parquet")
     check(tmp_path, texts)
+    pq.write_table(table, put(tmp_path, {"whole/.keep": ""}) / "whole/all.parquet")
     check(tmp_path / "whole", texts)
     check(table.to_pandas().to_dict("records"), texts)
 
@@ -139,10 +139,10 @@ def test_a_tar_may_mix_samples_of_no_one_and_many_images(tmp_path, keys, folder,
     assert not warnings(caplog)
 
 
-def test_no_image_of_a_tar_is_dropped_or_added_in_silence(tmp_path, caplog):
+def test_no_image_of_a_tar_is_dropped_or_added_in_silence(tmp_path):
     members = {"a.json": [], "a.jpg": photo(0), "a.depth.png": photo(1)}
     assert read(write_tar(tmp_path / "a.tar", members), Talks())["sizes"] == [[[40, 48]]]
-    assert "a.depth.png" in warnings(caplog)
+    assert "a.depth.png" in str(load(tmp_path / "a.tar", Talks(), batch_size=1).layout)
     with pytest.raises(DataError, match="HEIC"):
         read(write_tar(tmp_path / "b.tar", {"a.json": [], "a.heic": b"\0\0\0\0ftypheic"}), Talks(), on_error="raise")
     path = write_tar(tmp_path / "c.tar", {"a.json": [], "b.json": [], "b.0.jpg": photo(0)})

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import datasets
 import pytest
@@ -20,7 +21,6 @@ from tests.builders import (
     pictures,
     put,
     read,
-    warnings,
     write_samples,
     write_tar,
 )
@@ -34,30 +34,26 @@ def test_each_image_of_a_class_folder_is_a_sample(tmp_path):
     assert labels(write_tar(tmp_path / "a.tar", pictures(names))) == [0] * 7 + [1] * 3
 
 
-@pytest.mark.parametrize("ending", [".depth.png", ".seg.jpg", ".0.png", "_depth.png", "-mask.png"])
+@pytest.mark.parametrize("ending", [".depth.png", ".seg.jpg", "_depth.png", "-mask.png"])
 @pytest.mark.parametrize("recipe", [None, Photos()])
-def test_a_companion_of_most_images_is_no_sample(tmp_path, caplog, ending, recipe):
+def test_a_companion_of_most_images_is_no_sample(tmp_path, ending, recipe):
     stems = [f"{name}/{n}" for name in "ab" for n in range(3)]
     put(tmp_path, [f"{stem}.jpg" for stem in stems] + [stem + ending for stem in stems[1:]])
     assert read(tmp_path, recipe)["__key__"] == stems
-    assert "5 ." in warnings(caplog)
+    assert "5 ." in str(load(tmp_path, recipe, batch_size=1).layout)
     assert len(read(Source(tmp_path, companions=[]), recipe)["__key__"]) == 11
 
 
-def test_a_rare_map_is_a_sample_until_it_is_declared(tmp_path, caplog):
-    put(tmp_path, ["1.jpg", "2.jpg", "3.jpg", "1.depth.png"])
-    assert len(keys(tmp_path)) == 4
-    assert "companions=['.depth.png']" in warnings(caplog)
-    caplog.clear()
-    assert keys(Source(tmp_path, companions=[".depth.png"])) == ["1", "2", "3"]
-    assert not warnings(caplog)
-
-
-def test_twins_in_another_format_are_warned_of_and_can_be_declared(tmp_path, caplog):
-    put(tmp_path, ["1.jpg", "1.png", "2.jpg", "2.png"])
-    assert len(keys(tmp_path)) == 4
-    assert "twin" in warnings(caplog)
-    assert keys(Source(tmp_path, companions=[".png"])) == ["1", "2"]
+@pytest.mark.parametrize(
+    ("others", "ending"),
+    [(["1.depth.png"], ".depth.png"), (["1.png", "2.png", "3.png"], ".png"), (["1.0.png", "2.0.png"], ".0.png")],
+)
+def test_images_that_may_be_samples_or_not_need_the_setting(tmp_path, others, ending):
+    put(tmp_path, ["1.jpg", "2.jpg", "3.jpg", *others])
+    with pytest.raises(DataError, match=re.escape(f"companions=[{ending!r}]")):
+        keys(tmp_path)
+    assert keys(Source(tmp_path, companions=[ending])) == ["1", "2", "3"]
+    assert len(keys(Source(tmp_path, companions=[]))) == 3 + len(others)
 
 
 @pytest.mark.parametrize(
@@ -182,17 +178,16 @@ def test_json_labels_win_over_folders_that_say_otherwise(tmp_path):
     assert labels(put(tmp_path, dict(itertools.chain.from_iterable(map(dict.items, files))))) == [9, 8, 7, 6]
 
 
-def test_a_label_offset_and_the_warning_on_imagenets_records(tmp_path, caplog):
+def test_imagenets_records_need_a_label_offset(tmp_path):
     from tests.sources.formats.records import write_records
 
     path = write_records(
         tmp_path / "a.tfrecord", [{"image/encoded": picture(), "image/class/label": n} for n in (1, 1000)]
     )
-    assert labels(path) == [1, 1000]
-    assert "label_offset=-1" in warnings(caplog)
-    caplog.clear()
+    with pytest.raises(DataError, match="label_offset=-1"):
+        labels(path)
+    assert labels(Source(path, label_offset=0)) == [1, 1000]
     assert labels(Source(path, label_offset=-1)) == [0, 999]
-    assert not warnings(caplog)
     with pytest.raises(DataError, match="takes it below 0"):
         labels(Source(path, label_offset=-2))
 

@@ -17,7 +17,6 @@ from tests.builders import (
     put,
     read,
     small,
-    warnings,
     write_samples,
 )
 
@@ -61,17 +60,18 @@ def test_lists_captions_and_class_names():
     assert (labels(pairs), load(pairs, batch_size=1).classes) == ([1, 0, 1], ["cat", "dog"])
 
 
-def test_an_image_folder_is_read_by_its_paths(tmp_path, caplog):
+def test_an_image_folder_is_read_by_its_paths(tmp_path):
     put(tmp_path, ["a/1.jpg", "b/1.jpg", "b/2.png"])
-    folder = ImageFolder(tmp_path, ToTensor())
+    folder = ImageFolder(tmp_path)
     assert_same(read(folder), read(tmp_path))
-    assert "transform is not applied" in warnings(caplog)
+    with pytest.raises(ValueError, match="in place of a transform"):
+        load(ImageFolder(tmp_path, ToTensor()))
     assert load(folder, batch_size=1).classes == ["a", "b"]
     assert labels(torch.utils.data.Subset(ImageFolder(tmp_path, target_transform=lambda n: n + 5), [2, 0])) == [6, 5]
 
 
 def test_an_item_that_raises_or_holds_floats_is_a_bad_sample():
-    assert read(Mine(lambda n: (photo(n), 12 // (n - 3))))["__filler__"].nonzero().tolist() == [[3]]
+    assert read(Mine(lambda n: (photo(n), 12 // abs(n - 3))))["__filler__"].nonzero().tolist() == [[3]]
     with pytest.raises(DataError, match="leave ToTensor"):
         labels(Mine(lambda n: (torch.zeros(3, 8, 8), n)))
     with pytest.raises(DataError, match="ZeroDivisionError"):

@@ -9,7 +9,7 @@ import pytest
 
 import daliload
 from daliload import DataError, Source
-from daliload.sources.formats.tables import delimited, json_rows
+from daliload.sources.tables import delimited, json_rows
 from tests.builders import Captions, Numbers, encoded, keys, labels, load, photo, put, read, warnings
 
 
@@ -144,18 +144,16 @@ def test_snlis_rows_have_any_number_of_votes(tmp_path, sentences):
 @pytest.mark.parametrize(
     ("delimiter", "values", "expected"),
     [
-        (",", ["12,000", "5"], [12000, 5]),
-        (";", ["12,000", "1,234,567"], [12000, 1234567]),
         (",", ["12,000", "0,500"], [12.0, 0.5]),
-        (";", ["3,800", "4"], [3.799999952316284, 4.0]),
+        (";", ["3,800", "4,5", "4"], [3.799999952316284, 4.5, 4.0]),
         (",", ["1.0", *["2"] * 3000], [1, *[2] * 3000]),
         (",", [*["2"] * 3001, "2.5"], [*[2.0] * 3001, 2.5]),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_a_columns_type_comes_from_all_its_values(tmp_path, sentences, delimiter, values, expected):
     with open(tmp_path / "a.csv", "w") as file:
-        csv.writer(file, delimiter=delimiter).writerows([("sentence", "label"), *(("a", value) for value in values)])
+        csv.writer(file, delimiter=delimiter).writerows([("sentence", "score"), *(("a", value) for value in values)])
     assert repr(labels(tmp_path / "a.csv", sentences, batch_size=1000)) == repr(expected)
 
 
@@ -169,15 +167,15 @@ def test_bare_quotes_that_swallow_rows_are_refused_and_a_long_cell_is_not(tmp_pa
         tmp_path,
         {"a.csv": 'label,sentence\n0,"a\n1,b\n1,c\n0,a 15"\n', "b.csv": 'label,sentence\n0,"a\nb, c\nd, e\nf"\n'},
     )
-    with pytest.raises(DataError, match="line 2 that makes the next 3 rows"):
+    with pytest.raises(DataError, match="makes the 3 rows after"):
         load(tmp_path / "a.csv", sentences)
     assert labels(tmp_path / "b.csv", sentences) == [0]
     assert not warnings(caplog)
 
 
 def test_pieces_do_not_show(tmp_path, monkeypatch):
-    for module in (delimited, json_rows):
-        monkeypatch.setattr(module, "PIECE_ROWS", 3)
+    monkeypatch.setattr(delimited, "PIECE_BYTES", 5)
+    monkeypatch.setattr(json_rows, "PIECE_ROWS", 3)
     put(tmp_path, {"a.csv": "\n".join(["cls", *map(str, range(10))])})
     assert labels(tmp_path / "a.csv", Numbers()) == list(range(10))
 

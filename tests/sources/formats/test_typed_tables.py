@@ -39,23 +39,25 @@ def test_nan_is_a_missing_value_outside_a_text(tmp_path, name):
     assert read(tmp_path / name, Labelled(), on_error="raise")["text"] == ['a "NaN" \\', "NaN"]
 
 
-def test_a_row_of_totals_is_warned_of(tmp_path, caplog):
+def test_a_row_of_totals_is_refused(tmp_path, caplog):
     put(tmp_path, {"a.csv": "text,label\ntotal,1\nb,2\n", "b.csv": "text,label\na,1\nb,2\nTotal,3\n"})
     assert (labels(tmp_path / "a.csv", Labelled()), warnings(caplog)) == ([1, 2], "")
-    assert labels(tmp_path / "b.csv", Labelled()) == [1, 2, 3]
-    assert "if it is a sum" in warnings(caplog)
+    with pytest.raises(DataError, match="ends in a row of totals"):
+        labels(tmp_path / "b.csv", Labelled())
 
 
 @pytest.mark.parametrize("twin", ["CAF\xc9", "caf\xe9.", "cafe\u0301", "\uff43af\xe9"])
-def test_classes_that_differ_only_in_spelling_are_warned_of(tmp_path, twin, caplog):
+def test_classes_that_differ_only_in_spelling_need_the_setting(tmp_path, twin, caplog):
     path = put(tmp_path, {"a.csv": f"text,label\nx,caf\xe9\nx,{twin}\nx,a\nx,A\n"}) / "a.csv"
     assert (labels(Source(path, classes=["caf\xe9", twin, "a", "A"]), Labelled()), warnings(caplog)) == (
         [0, 1, 2, 3],
         "",
     )
-    labels(path, Labelled())
-    assert ascii(twin) in warnings(caplog)
-    assert "'A'" not in warnings(caplog)
+    assert labels(Source(path, classes=["caf\xe9", "a", "A"]), Labelled()) == [0, 0, 1, 2]
+    with pytest.raises(DataError, match="differ only in their spelling") as refusal:
+        labels(path, Labelled())
+    assert ascii(twin) in str(refusal.value)
+    assert "'A'" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from daliload import DataError, Part, Source
 from daliload.planning.parts import open_part
+from daliload.sources.opening import layout_of
 from tests.builders import (
     Captions,
     Photos,
@@ -53,10 +54,12 @@ def test_every_file_of_any_tree_is_in_the_inventory(tmp_path_factory, names, rec
         dataset = open_part(Part(Source(root, split=split)), recipe(), strict=True).dataset
     except DataError:
         return
-    inventory = dataset.inventory()
-    counted = inventory.files + sum(entry.count for entry in inventory.left_out if entry.extension != "/")
+    inventory = layout_of(dataset)
+    counted = sum(notes.files for notes in dataset.seen.values()) + sum(
+        entry.count for entry in inventory.left_out if entry.extension != "/"
+    )
     # A folder that is left out counts as one entry. So those files are taken off that lie in none that was read.
-    read_folders = [path for _, paths in dataset.found.roots for path in paths]
+    read_folders = [path for _, paths in inventory.roots for path in paths]
     entered = {root, *(parent for path in read_folders for parent in (root / path).parents)}
     visible = [
         name
@@ -79,7 +82,7 @@ def test_one_line_gives_the_layout_and_only_data_is_warned_of(tmp_path, caplog):
     put(tmp_path, ["train/a/1.jpg", "train/b/1.jpg", "train/b/.DS_Store", "train/README.md", "val/a/1.jpg"])
     load(Source(tmp_path, split="train"), batch_size=1)
     (line,) = caplog.messages
-    assert "loose files in 2 class folders, split train; 2 samples" in line
+    assert "loose files, split train; 2 samples" in line
     assert all(entry in line for entry in ("1 folder (another split)", "1 .md file (no data)", "(hidden)"))
 
 
@@ -91,7 +94,6 @@ def test_one_line_gives_the_layout_and_only_data_is_warned_of(tmp_path, caplog):
         ("a/2", "no extension"),
         ("a/.2.jpg", "hidden"),
         ("a/film.mp4", "1 .mp4 file"),
-        ("labels.csv", "labels.csv"),
     ],
 )
 def test_data_among_loose_files_is_warned_of(tmp_path, caplog, name, said):
@@ -99,11 +101,19 @@ def test_data_among_loose_files_is_warned_of(tmp_path, caplog, name, said):
     assert said in warnings(caplog)
 
 
-@pytest.mark.parametrize("name", ["1.tar.bz2", "1.tar.partial", "more/1.tar", "more/1.jpg", "1.jpg", "1.tfrecord"])
-def test_data_beside_shards_is_warned_of(tmp_path, caplog, name):
+@pytest.mark.parametrize("name", ["1.tar.bz2", "1.tar.partial", "more/1.tar", "more/1.jpg", "1.tfrecord"])
+def test_data_beside_shards_needs_a_pattern(tmp_path, name):
     write_tar(put(tmp_path, [name]) / "0.tar", labelled([7]))
-    assert labels(tmp_path) == [7]
-    assert str(tmp_path / name.partition("/")[0]) in warnings(caplog)
+    with pytest.raises(DataError, match=f"and also {name.partition('/')[0]}, which may be samples"):
+        labels(tmp_path)
+    assert labels(tmp_path / "*.tar") == [7]
+
+
+def test_files_that_would_be_samples_count_as_bad_ones(tmp_path):
+    put(tmp_path, ["a/1.jpg", "b/1.jpg", "b/2.heic", "b/3.heic"])
+    with pytest.raises(DataError, match=r"would lose more than max_error_rate=0\.4 allows: 2 \.heic files"):
+        read(tmp_path, max_error_rate=0.4)
+    assert read(tmp_path, max_error_rate=0.5)["label"].tolist() == [0, 1]
 
 
 def test_img2datasets_own_files_are_no_cause_for_a_warning(tmp_path, caplog):
@@ -114,10 +124,11 @@ def test_img2datasets_own_files_are_no_cause_for_a_warning(tmp_path, caplog):
     assert not warnings(caplog)
 
 
-def test_shards_that_a_series_lacks_are_warned_of(tmp_path, caplog):
+def test_shards_that_a_series_lacks_are_refused(tmp_path):
     write_tar(tmp_path / "x-00001-of-00003.tar", labelled([7]))
-    assert read(tmp_path)["label"].tolist() == [7]
-    assert "1 of the 3 shards" in warnings(caplog)
+    with pytest.raises(DataError, match="2 of the 3 shards"):
+        read(tmp_path)
+    assert labels(Source(tmp_path, skip_missing=True)) == [7]
 
 
 def test_archives_say_how_to_unpack_them(tmp_path):

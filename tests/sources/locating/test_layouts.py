@@ -149,11 +149,12 @@ def test_declared_counts_save_the_scan(tmp_path):
     assert [len(list((tmp_path / cache / "indexes").iterdir())) for cache in ("one", "two")] == [1, 1]
 
 
-def test_a_shard_shorter_than_declared_gives_bad_samples_and_a_longer_one_warns(tmp_path, caplog):
-    found = read(Source(write_shards(tmp_path, [4, 3, 5], numbered), samples_per_shard=4), Numbers())
+def test_a_shard_shorter_than_declared_gives_bad_samples_and_a_longer_one_is_refused(tmp_path, caplog):
+    found = read(Source(write_shards(tmp_path, [4, 3, 4], numbered), samples_per_shard=4), Numbers())
     assert found["__filler__"].nonzero().tolist() == [[7]]
     assert "has 3 samples, not the declared 4" in caplog.text
-    assert "has 5 samples but is declared to have 4" in caplog.text
+    with pytest.raises(DataError, match="has 4 samples, and is declared to have 3"):
+        read(Source(tmp_path, samples_per_shard=3), Numbers())
 
 
 def test_nothing_is_written_beside_the_data_and_a_damaged_cache_is_rebuilt(tmp_path, clean):

@@ -205,16 +205,15 @@ def test_several_nodes_with_one_lane_are_told_of_lanes(server, monkeypatch, capl
 
 
 @pytest.mark.parametrize("name", ["../outside.tar", "inner/a.tar", "a.tar?x=1"])
-def test_a_manifest_names_only_plain_files_of_its_own_folder(tmp_path, monkeypatch, caplog, name):
+def test_a_manifest_names_only_plain_files_of_its_own_folder(tmp_path, monkeypatch, name):
     """Each of these shards exists, and the server would send it."""
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     shard = write_tar(tmp_path / "set" / name.partition("?")[0], labelled(range(4)))
     shards = [{"name": name, "samples": 4, "bytes": os.path.getsize(shard)}]
     manifest = {"format": "daliload", "version": 1, "samples": 4, "shards": shards}
     (tmp_path / "set/manifest.json").write_text(json.dumps(manifest))
-    with web_server(tmp_path) as running, pytest.raises(DataError):
+    with web_server(tmp_path) as running, pytest.raises(DataError, match="a shard needs a plain file name"):
         load(f"{running.url}/set")
-    assert "a shard needs a plain file name" in caplog.text
     assert list(running.sent) == ["manifest.json"]
 
 

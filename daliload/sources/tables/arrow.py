@@ -1,24 +1,20 @@
 """Parquet and Arrow files."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from daliload.base.errors import DamageError, require
-from daliload.sources.formats.tables.pieces import PIECE_BYTES, PIECE_ROWS, Piece, Reading
+import pyarrow as arrow
+import pyarrow.parquet as parquet
+
+from daliload.base.errors import DamageError
+from daliload.sources.tables.pieces import PIECE_BYTES, PIECE_ROWS, Piece, Reading
 
 _JSON = "arrow.json"
-_KINDS = {
-    "text": r"(large_)?string(_view)?|dictionary<values=(large_)?string.*",
-    "int": r"u?int\d+|bool",
-    "fraction": "float|double|halffloat",
-}
 
 
 def read_arrow(path: str, reading: Reading, *, is_parquet: bool) -> Iterator[Piece]:
-    arrow, parquet = (require(module, "hf", "Reading Parquet and Arrow") for module in ("pyarrow", "pyarrow.parquet"))
     try:
         with open(path, "rb") as file:
             if is_parquet:
@@ -40,29 +36,36 @@ def read_arrow(path: str, reading: Reading, *, is_parquet: bool) -> Iterator[Pie
     arrow.default_memory_pool().release_unused()
 
 
+def footer_of(file: Any, reading: Reading) -> tuple[int, list[Any]] | None:
+    """A Parquet file's rows, and the values of its column of splits. None leaves that to the scan."""
+    try:
+        stored = parquet.ParquetFile(file)
+        column = reading.request.names.split_column(stored.schema_arrow.names)
+        values = stored.read([column], use_threads=False).column(0).unique().to_pylist() if column else []
+    except ValueError:  # A damaged file, or a server without ranges
+        return None
+    return int(stored.metadata.num_rows), values
+
+
 def rows_a_piece(rows: int, size: int) -> int:
     return max(1, min(PIECE_ROWS, rows * PIECE_BYTES // max(size, 1)))
 
 
 def arrow_pieces(schema: Any, batches: Iterable[Any], reading: Reading) -> Iterator[Piece]:
-    kinds = {column.name: _kind(str(column.type)) for column in schema}
     wanted, classes = reading.wanted(schema.names), _classes(schema)
     for batch in batches:
         step = rows_a_piece(batch.num_rows, batch.nbytes)
         for start in range(0, batch.num_rows, step):
             rows = batch.slice(start, step)
-            yield Piece(rows.num_rows, {name: _cells(rows[name]) for name in wanted}, {}, kinds, classes)
-
-
-def _kind(name: str) -> str:
-    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, name)), "other")
+            yield Piece(rows.num_rows, schema.names, {name: _cells(rows[name]) for name in wanted}, {}, classes)
 
 
 def _classes(schema: Any) -> dict[str, list[str]]:
-    """Hugging Face's `ClassLabel` columns."""
+    """Hugging Face's columns of a `ClassLabel`, or of lists of one."""
     with suppress(TypeError, LookupError, ValueError, AttributeError, RecursionError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        labels = {name: own for name, own in features.items() if isinstance(own, dict) and "names" in own}
+        items = {name: own[0] if isinstance(own, list) else own.get("feature", own) for name, own in features.items()}
+        labels = {name: own for name, own in items.items() if isinstance(own.get("names"), list)}
         return {name: list(map(str, feature["names"])) for name, feature in labels.items()}
     return {}
 

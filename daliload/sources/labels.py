@@ -1,0 +1,120 @@
+"""From a stored label to its number. One parser serves every format."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+from unicodedata import normalize
+
+from daliload.base.errors import listed
+from daliload.sources.content.values import as_whole, is_numeric
+
+IGNORED = -100
+# As spreadsheets, pandas, R, databases and GLUE write it
+_NO_LABEL = re.compile(r"|-|\?|N/?A|n/a|<NA>|-?NaN|-?nan|NULL|null|\\N|#N/?A|#[A-Z/0]+[!?]")
+SEPARATORS = "[,;|]"
+
+
+def label_text(value: Any) -> str:
+    """A label in the one form that every format's has. A list of several is JSON."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if isinstance(value, list):
+        return json.dumps(list(map(label_text, value)))
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value).strip()
+
+
+def is_missing(text: str) -> bool:
+    return bool(_NO_LABEL.fullmatch(text))
+
+
+def folded(name: str) -> str:
+    """The same for `cat`, `Cat` and `cat.`, and for `1` and `1.0`. A lone letter's case is meant."""
+    with suppress(ValueError):
+        return str(as_whole(name))
+    plain = " ".join(normalize("NFKC", name).rstrip(".").replace("_", " ").split())
+    return plain.casefold() if len(plain) > 1 else plain or name
+
+
+def items_of(text: str, separator: str) -> list[str]:
+    """The labels in a cell that may hold several. `separator` is a pattern."""
+    if text.startswith("["):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return list(map(label_text, ast.literal_eval(text)))
+    return [item for piece in re.split(separator, text.strip("[]")) if (item := piece.strip(" '\""))]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """How a data set's labels are read."""
+
+    classes: tuple[str, ...] = ()
+    stored: tuple[str, ...] = ()  # what the stored numbers stand for, if the data declares that
+    named: bool = False  # whether labels are stored as the names of their classes
+    depth: int | None = None  # which folder of a key is its label, if any is
+    offset: int = 0
+    scores: bool = False  # whether they are any numbers, and no classes
+    commas: bool = False  # whether those have decimal commas
+    separator: str = SEPARATORS
+    changed_since: int = 0  # the last version of a loader's state under which the classes had other numbers
+
+    def among(self, classes: tuple[str, ...]) -> "Labels":
+        """The same names, numbered by a longer list."""
+        moved = 2 * (classes[: len(self.classes)] != self.classes)
+        stored = self.stored if self._renumbers else self.classes
+        return replace(self, classes=classes, stored=stored, changed_since=max(moved, self.changed_since))
+
+    def of_key(self, key: str) -> str | None:
+        folders = key.split("/")[:-1]
+        return folders[self.depth] if self.depth is not None and self.depth < len(folders) else None
+
+    def number(self, text: str) -> int:
+        """Raises ValueError with the cause."""
+        if is_missing(text) and text not in self._numbers:
+            raise ValueError(
+                f"{text!r} is a mark for no label" + "; if it is a class, name it in `classes`" * bool(text)
+            )
+        if self.named or (self.classes and not is_numeric(text)):
+            return self._shifted(self._named(text))
+        if (number := as_whole(text)) == IGNORED or (number < 0 and self.stored):
+            return IGNORED
+        if number < 0:
+            raise ValueError(f"{number} is negative, and so no label; if it is a class, name all in `classes`")
+        names, number = self.stored or self.classes, self._shifted(number)
+        if names and number >= len(names):
+            raise ValueError(f"{number} is beyond the {len(names)} classes {listed(names, 5)}")
+        return self._named(names[number]) if self._renumbers else number
+
+    def numbers(self, text: str) -> list[int]:
+        return [self.number(item) for item in items_of(text, self.separator)]
+
+    def _shifted(self, number: int) -> int:
+        if number + self.offset < 0:
+            raise ValueError(f"label_offset={self.offset} takes it below 0")
+        return number + self.offset
+
+    def _named(self, name: str) -> int:
+        if (number := self._numbers.get(name, self._numbers.get(folded(name)))) is None:
+            raise ValueError(f"{name[:40]!r} is not among the classes {listed(self.classes, 5)}")
+        return number
+
+    @cached_property
+    def _renumbers(self) -> bool:
+        """Classes that share no name with the declared ones only give those other names."""
+        return self.stored != self.classes and any(name in self._numbers for name in self.stored)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        """By each name, and by any other spelling that fits only that one."""
+        spellings = Counter(map(folded, self.classes))
+        others = {folded(name): number for number, name in enumerate(self.classes) if spellings[folded(name)] == 1}
+        return others | {name: number for number, name in enumerate(self.classes)}
+
+
+def joined_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """The first list, and then what each later one adds."""
+    return tuple(dict.fromkeys(name for names in lists for name in names))

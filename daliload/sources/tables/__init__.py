@@ -1,0 +1,1 @@
+"""Reads tables in files, a piece at a time."""
