@@ -1,11 +1,10 @@
 """Sequence packing: the selection that puts several of a shard's samples in each row."""
 
-import gc
 import inspect
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sized
-from contextlib import contextmanager, suppress
+from collections.abc import Sized
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from tqdm import tqdm
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DataError, RejectedError, check_count
-from daliload.base.processes import parallel_map, usable_cores
+from daliload.base.processes import parallel_map, uncollected, usable_cores
 from daliload.order.bins import pack_rows
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Reading, Samples
@@ -110,18 +109,6 @@ def _lengths_key(recipe: Recipe) -> object:
     return signature(recipe), code
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """A chunk's parsed records live long enough to set off full collections, which find nothing."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class _Measured(NamedTuple):
     lengths: Array  # -1 for a bad sample
     counts: Counter[str]
@@ -153,7 +140,7 @@ class _Packer:
         rows = pack_rows(lengths[fits], self._capacity)
         return Table.of(Ragged(numbers[fits][rows.values], rows.bounds), stored, dict(counts), examples)
 
-    @_uncollected()
+    @uncollected()
     def _measure(self, shard: int, numbers: Array) -> _Measured:
         found = _Measured(np.full((len(numbers), len(self._capacity)), -1), Counter(), {})
         sound = np.arange(len(numbers))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import chain
 
 from daliload.base.errors import DataError, listed
+from daliload.base.processes import uncollected
 from daliload.sources.classes import find_labels
 from daliload.sources.formats import FORMATS
 from daliload.sources.formats.dataset import Dataset
@@ -19,6 +20,7 @@ _HINTS = {
 }
 
 
+@uncollected()
 def open_dataset(request: Request) -> Dataset:
     """Find the shards, without reading any."""
     layout = locate(request)

@@ -1,23 +1,26 @@
 """The cached index of each shard of a layout: built when it is needed, and brought back when the cache has lost it."""
 
+import json
 import logging
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
 import numpy as np
 from tqdm import tqdm
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DamageError, DataError, printable
 from daliload.base.files import atomic, locked
-from daliload.base.processes import parallel_map, usable_cores
+from daliload.base.processes import parallel_map, uncollected, usable_cores
 from daliload.sources.content.members import UNSTAMPED, Location, Stamp
 from daliload.sources.formats.index import MAGIC, Index, Notes, read_notes
 from daliload.sources.inventory import Entry
@@ -28,6 +31,7 @@ from daliload.sources.storage.storage import digest
 from daliload.sources.storage.urls import is_remote, shown
 
 _log = logging.getLogger("daliload")
+_WORTH_ONE_FILE = 256  # shards
 _WORTH_A_POOL = 256 << 20
 
 
@@ -77,8 +81,13 @@ class Indexes(ABC):
         self.report(number, notes)
         return notes
 
-    def notes_of(self, numbers: Iterable[int]) -> dict[int, Notes]:
+    def notes_of(self, numbers: Sequence[int]) -> dict[int, Notes]:
         """Scans those that have no index, in parallel. It reports nothing of them."""
+        if len(numbers) > _WORTH_ONE_FILE:
+            name = "notes", self._reading, [self.shards[number][:2] for number in numbers]
+            if known := self.storage.remembered(name, bytes, partial(self._stored_together, numbers), bool):
+                with uncollected():
+                    return dict(zip(numbers, msgspec.convert(json.loads(known), list[Notes]), strict=True))
         found = {number: self.seen.get(number) or self._stored_notes(number, verify=False) for number in numbers}
         built = self._build_all([number for number, notes in found.items() if notes is None])
         return {number: notes or built[number] for number, notes in found.items()}
@@ -169,6 +178,11 @@ class Indexes(ABC):
 
     def _stored_notes(self, number: int, *, verify: bool) -> Notes | None:
         return read_notes(self._index_path(number), verify=verify)
+
+    def _stored_together(self, numbers: Sequence[int]) -> bytes:
+        """Their notes as JSON, which one read brings back; or nothing, if any has no index yet."""
+        found = list(takewhile(bool, (self._stored_notes(number, verify=False) for number in numbers)))
+        return json.dumps(msgspec.to_builtins(found)).encode() if len(found) == len(numbers) else b""
 
     def _build(self, number: int) -> Notes:
         path = Path(self._index_path(number))

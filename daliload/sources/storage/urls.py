@@ -45,6 +45,8 @@ def unsigned(url: str) -> str:
 
 
 def base_name(url: str) -> str:
+    if url.startswith("/"):  # Locating asks several times for each of many thousands.
+        return url.rstrip("/").rpartition("/")[2]
     name = shown(url).rstrip("/").rpartition("/")[2]
     return unquote(name) if is_web(url) else name
 

@@ -47,8 +47,9 @@ def read_delimited(path: str, reading: Reading) -> Iterator[Piece]:
         try:
             for block in _blocks(text, header.delimiter if quoted else None, reading):
                 table, faults = _parsed(block, header, done, reading, quoted=quoted)
-                _check_long_cells(table, header, reading)
-                done += block.count("\n")
+                done += (lines := block.count("\n"))
+                if lines >= table.num_rows + block.endswith("\n"):
+                    _check_long_cells(table, header, reading)
                 if table.num_rows:
                     columns = {name: table.column(header.names.index(name)) for name in reading.wanted(header.names)}
                     yield Piece(table.num_rows, list(filter(None, header.names)), columns, faults)
