@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import data, host, report
 from benchmarks.trials import isolated, trial
 from benchmarks.works import WORKS
-from daliload.sources.storage.storage import digest
+from daliload.base.identity import digest
 from daliload.tools.measure import hardware
 
 

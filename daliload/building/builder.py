@@ -17,16 +17,15 @@ from tqdm import tqdm
 
 from daliload.base.cluster import ENGINES, ray_map
 from daliload.base.errors import DataError, check_choice, check_count, check_flags, printable
+from daliload.base.identity import digest, identity
 from daliload.base.processes import parallel_map, usable_cores
-from daliload.building.chunks import ChunkWriter, digest_inputs, digest_values
+from daliload.building.chunks import ChunkWriter, digest_inputs
 from daliload.building.destination import Destination, exclusive
 from daliload.building.examples import Schema, check_schema
-from daliload.building.freshness import arguments_of, newest_file
 from daliload.building.ordering import Ordering
 from daliload.building.shards import ShardWriter
 from daliload.building.shrinking import Shrinker
-from daliload.sources.locating.declared import MANIFEST, Manifest
-from daliload.sources.storage.storage import digest
+from daliload.sources.locating.declared import Manifest
 from daliload.sources.storage.urls import is_remote
 
 _log = logging.getLogger("daliload")
@@ -103,7 +102,7 @@ def pack(
         call = digest(call, shrink)
     writer = ChunkWriter(
         process=process,
-        arguments=digest(arguments_of(process)),
+        identity=identity(process),
         folder=root,
         split="",
         schema=schema,
@@ -171,10 +170,10 @@ class _Job:
     ) -> Manifest:
         rewriting = overwrite and done and not (place.work / "published").exists()
         if done and not rewriting:
-            if not self._made_from(chunks, done, place):
+            if not self._made_from(chunks, done):
                 (place.work / "published").unlink(missing_ok=True)
                 again = ", or make this call once more to replace them" if overwrite else ", or pass overwrite=True"
-                raise place.taken("holds shards of other inputs, files or arguments", again)
+                raise place.taken("holds shards of other inputs, files or arguments, or of other code", again)
             return done
         try:
             manifest = self._write(split, chunks, total, place)
@@ -187,17 +186,11 @@ class _Job:
         place.drop_chunks()
         return manifest
 
-    def _made_from(self, chunks: Iterator[list[Any]], done: Manifest, place: Destination) -> bool:
-        inputs, values, newest = "", "", 0
+    def _made_from(self, chunks: Iterator[list[Any]], done: Manifest) -> bool:
+        inputs = ""
         for chunk in chunks:
-            inputs = digest(inputs, digest_inputs(chunk, self.writer.arguments))
-            values, newest = digest(values, digest_values(chunk)), max(newest, newest_file(chunk))
-        if done.job != self.call + values:
-            return done.job == self.call + inputs
-        # Release 0.1.0 recorded the inputs' values alone.
-        if arguments_of(self.writer.process):
-            _log.warning("Keeping %s, though the arguments that it was made with are not on record.", place.folder)
-        return newest <= (place.folder / MANIFEST).stat().st_mtime_ns
+            inputs = digest(inputs, digest_inputs(chunk, self.writer.identity))
+        return done.job == self.call + inputs
 
     def _write(self, split: str, chunks: Iterator[list[Any]], total: int | None, place: Destination) -> Manifest:
         folder = place.work / "chunks"
@@ -230,5 +223,7 @@ class _Job:
         manifest = Manifest(
             samples=ordering.count, shards=[], skipped=skipped, job=self.call + inputs, classes=self.classes
         )
+        for entries in ordering.shards(self.shard_size, shuffle=self.shuffle):
+            manifest.order = identity(manifest.order, entries["high"])
         manifest.max_side = self.writer.shrink.max_side if self.writer.shrink else None
         return place.publish(staging, folders, counts, manifest)

@@ -4,9 +4,7 @@ A chunk file is its examples as MessagePack, one after another, then its `Summar
 """
 
 import hashlib
-import io
 import os
-import pickle
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,10 +16,10 @@ import numpy as np
 
 from daliload.base.errors import DataError
 from daliload.base.files import atomic
+from daliload.base.identity import digest, identity
 from daliload.building.examples import Schema, encode_example, modality_of
 from daliload.building.freshness import digest_files
 from daliload.building.shrinking import InPixelsError, Shrinker
-from daliload.sources.storage.storage import digest
 
 # An example's place, with the 128-bit hash that orders it.
 ENTRY = np.dtype([("high", "u8"), ("low", "u8"), ("chunk", "i8"), ("offset", "i8"), ("size", "i8")])
@@ -35,19 +33,9 @@ class Summary(msgspec.Struct):
     skipped: list[dict[str, str]] = []
 
 
-def digest_inputs(inputs: list[Any], arguments: str) -> str:
-    """`arguments` is a digest of those of `process`."""
-    return digest(digest_values(inputs), digest_files(inputs), arguments)
-
-
-def digest_values(inputs: list[Any]) -> str:
-    pickler = pickle.Pickler(content := io.BytesIO(), 4)
-    pickler.fast = True  # Without the memo, equal inputs give equal bytes.
-    try:
-        pickler.dump(inputs)
-    except Exception:  # Whatever cannot be pickled; it can still be packed without workers.
-        content.write(repr(inputs).encode(errors="replace"))
-    return hashlib.blake2b(content.getbuffer(), digest_size=16).hexdigest()
+def digest_inputs(inputs: list[Any], process: str) -> str:
+    """`process` is that function's identity."""
+    return digest(identity(inputs), digest_files(inputs), process)
 
 
 def chunk_path(folder: Path, number: int) -> Path:
@@ -62,7 +50,7 @@ def read_example(folder: Path, entry: Any) -> tuple[str, dict[str, bytes]]:
 @dataclass(frozen=True, kw_only=True)
 class ChunkWriter:
     process: Callable[[Any], Any]
-    arguments: str
+    identity: str  # of `process`
     folder: Path
     split: str
     schema: Schema | None
@@ -72,7 +60,7 @@ class ChunkWriter:
 
     def __call__(self, job: tuple[int, list[Any]]) -> Summary:
         number, inputs = job
-        summary, path = Summary(digest_inputs(inputs, self.arguments), len(inputs)), chunk_path(self.folder, number)
+        summary, path = Summary(digest_inputs(inputs, self.identity), len(inputs)), chunk_path(self.folder, number)
         finished = _read_summary(path)
         if finished and finished.inputs == summary.inputs and (self.skip or not finished.skipped):
             return finished
@@ -108,7 +96,7 @@ class ChunkWriter:
                 return None
             failure = DataError(
                 f"The input {name} of the split {self.split!r} failed: {cause}.\n"
-                'Fix it and make the same call, which keeps the finished work, or pass on_error="skip".'
+                'Fix it and make the same call, which keeps what the fix leaves valid, or pass on_error="skip".'
             )
             failure.add_note("".join(traceback.format_exception(error)))
             raise failure from None

@@ -84,7 +84,9 @@ class Destination:
                 os.replace(staging / folder / target.name, target)
                 shards.append(ShardEntry(target.name, count, target.stat().st_size))
             if folder:
-                write_manifest(self.folder / folder, Manifest(samples=manifest.samples, shards=shards))
+                write_manifest(
+                    self.folder / folder, Manifest(samples=manifest.samples, shards=shards, order=manifest.order)
+                )
             else:
                 manifest.shards = shards
         write_manifest(self.folder, manifest)

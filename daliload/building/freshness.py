@@ -1,4 +1,4 @@
-"""What an example depends on beside its input's own value: the files that it names, and `process`'s arguments."""
+"""What an example depends on beside its input's own value: the files that it names."""
 
 import hashlib
 import os
@@ -6,24 +6,16 @@ import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from daliload.sources.storage.storage import digest
+from daliload.base.identity import digest
 
 _HASHED_WHOLE = 1 << 24
 _DEEPEST = 6
-_SCALARS = (str, bytes, int, float, complex, bool, type(None), os.PathLike, np.generic, range)
 
 
 def digest_files(inputs: Any) -> str:
     return digest(*map(_version, _paths(inputs, _DEEPEST)))
-
-
-def newest_file(inputs: Any) -> int:
-    return max((os.stat(path).st_mtime_ns for path in _paths(inputs, _DEEPEST)), default=0)
 
 
 def _paths(value: Any, depth: int) -> Iterator[str]:
@@ -51,39 +43,3 @@ def _version(path: str) -> object:
             return status.st_size, status.st_mtime_ns
         return hashlib.file_digest(file, "sha1").digest()
     return None
-
-
-def arguments_of(process: Any, depth: int = _DEEPEST) -> list[Any]:
-    """A partial's arguments; and the numbers and texts that a closure, its defaults or a callable object hold.
-
-    A list or dict there is left out, since it is as often a log or a cache as a setting.
-    """
-    if isinstance(process, partial):
-        return [
-            _described(process.args, depth),
-            _described(process.keywords, depth),
-            *arguments_of(process.func, depth),
-        ]
-    held = [*(getattr(process, "__defaults__", None) or ()), *(getattr(process, "__kwdefaults__", None) or {}).values()]
-    for cell in getattr(process, "__closure__", None) or ():
-        with suppress(ValueError):
-            held.append(cell.cell_contents)
-    held += getattr(getattr(process, "__self__", process), "__dict__", {}).values()
-    return [_described(value, depth) for value in held if isinstance(value, (*_SCALARS, tuple, frozenset))]
-
-
-def _described(value: Any, depth: int) -> Any:
-    """The same in every process, which neither a repr nor a pickle need be."""
-    if isinstance(value, _SCALARS):
-        return repr(value)
-    if not depth:
-        return type(value).__qualname__
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return value.dtype.str, value.shape, hashlib.sha1(value.tobytes()).digest()
-    if isinstance(value, Mapping):
-        return sorted(repr(_described(item, depth - 1)) for item in value.items())
-    if isinstance(value, list | tuple | set | frozenset):
-        items = [repr(_described(item, depth - 1)) for item in value]
-        return sorted(items) if isinstance(value, set | frozenset) else items
-    name = getattr(getattr(value, "func", value), "__qualname__", type(value).__qualname__)
-    return name, [] if isinstance(value, type) else arguments_of(value, depth - 1)

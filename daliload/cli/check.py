@@ -20,13 +20,19 @@ def main(arguments: Sequence[str]) -> int:
 def _run(config: DictConfig) -> int:
     data, reports = read_data(config), []
     workers = usable_cores() if config.loader.num_workers is None else config.loader.num_workers
-    for part in (
+    parts = [
         *(data.source.parts if isinstance(data.source, Mixture) else [Part(data.source)]),
         *data.validation.values(),
-    ):
+    ]
+    for part in parts:
         reports.append(
             check_part(
-                part, data.recipe, workers=workers, seed=config.loader.seed, save_selection=config.save_selection
+                part,
+                data.recipe,
+                workers=workers,
+                seed=config.loader.seed,
+                save_selection=config.save_selection,
+                alone=len(parts) == 1,
             )
         )
         if config.json != "-":
@@ -35,6 +41,8 @@ def _run(config: DictConfig) -> int:
         lines = dict.fromkeys(line for report in reports for line in report.bad_keys)
         Path(config.bad_keys).expanduser().write_text("".join(f"{line}\n" for line in lines), "utf-8")
     sound = not any(report.bad or report.damaged_shards for report in reports)
+    for report in reports:
+        sound &= sum(loss["samples"] for loss in report.lost) <= max(1, config.loader.max_error_rate * report.samples)
     if config.json:
         write_json(config.json, {"version": 1, "ok": sound, "sources": list(map(asdict, reports))})
     return 0 if sound else 1

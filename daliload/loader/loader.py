@@ -14,7 +14,7 @@ from daliload.loader.placement import rank_in_group
 from daliload.loader.producer import Producer
 from daliload.loader.progress import Progress
 from daliload.loader.settings import Settings
-from daliload.loader.stats import Clock, Skips
+from daliload.loader.stats import Clock
 from daliload.order.schedule import Step
 from daliload.pipeline.decoder import Decoder
 from daliload.recipes.base import Recipe
@@ -124,7 +124,7 @@ class Loader:
         self._producer = Producer(source, recipe, settings, self._devices_of_rank())
         self._progress = Progress(self._producer.epoch_size, Step(0, 0))
         self._group, self._fillers = process_group, list[bool]()
-        self._clock, self._skips = Clock(), Skips(max_error_rate, self.num_samples)
+        self._clock = Clock()
         self._turn = 0  # which iterator may move the saved position
 
     def __len__(self) -> int:
@@ -194,9 +194,10 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Go on from a saved position, with any batch size and number of ranks.
 
-        A state of other shards or order settings raises ValueError, unless `strict` is False. Another recipe or
+        A state of other samples or order settings raises ValueError, unless `strict` is False. Another recipe or
         tokenizer gives a warning.
         """
+        self._producer.make_room_for(state)
         self._go_to(*self._producer.states.load(state, strict=strict))
 
     def continue_from(self, state: Mapping[str, Any]) -> None:
@@ -204,6 +205,7 @@ class Loader:
 
         Each part goes on exactly where it was. A new one starts at its beginning; a removed one may come back.
         """
+        self._producer.make_room_for(state)
         self._go_to(*self._producer.states.continued(state))
 
     def explain(self, step: int, rank: int | None = None) -> list[dict[str, Any]]:
@@ -237,9 +239,11 @@ class Loader:
 
         `samples`, `batches`, `skipped` and `samples_per_second`; `wait_seconds` and `wait_share`, the time that the
         caller waited, without `startup_seconds` for each epoch's first batch; `stage_seconds` for reading, planning and
-        decoding; and, if the caller waited 5% of the time or more, the `bottleneck` among them with `advice`.
+        decoding; and, if the caller waited 5% of the time or more, the `bottleneck` among them with `advice`. `lost`
+        has all that counts against `max_error_rate`, by kind.
         """
-        return {**self._clock.report(self._producer.advice), "skipped": self._skips.count}
+        ledger = self._producer.ledger
+        return {**self._clock.report(self._producer.advice), "skipped": ledger.skipped, "lost": ledger.report}
 
     def close(self) -> None:
         """Release the workers and the pipeline. Iterating again starts new ones."""
@@ -296,7 +300,7 @@ class _Epoch:
         if not loader._producer.schedule.steps_from(self._step.offset):
             raise StopIteration
         plan, batch, waits = loader._producer.get(self._step)
-        loader._skips.add(plan)
+        loader._producer.account_for(plan, self._step)
         batch, loader._fillers = loader._handed_out(batch), plan.fillers
         loader._clock.add(plan, asked, waits, first=self._first)
         self._step, self._first = loader._producer.schedule.end_of(self._step), False

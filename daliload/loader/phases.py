@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from daliload.base.errors import listed
+from daliload.loader.contents import Contents, difference
 
 _log = logging.getLogger("daliload")
 
@@ -20,6 +21,8 @@ class PartRecord(msgspec.Struct, omit_defaults=True):
     number: int = 0  # which keys its order, and stays when other parts come and go
     drawn: list[int] = []  # for each lane, the samples that it had given when the phase began
     classes: str = ""  # how many it has, and a digest of their names; empty if that is not on record
+    contents: Contents | None = None
+    outline: list[tuple[int, str]] = []  # of its selection
 
 
 class Phase(msgspec.Struct, omit_defaults=True):
@@ -78,6 +81,10 @@ def title(part: PartRecord, place: int) -> str:
     return f"the part {part.name!r}" if part.name else f"part {place}"
 
 
+def other_samples(old: PartRecord, new: PartRecord) -> str | None:
+    return difference(old.contents, new.contents) if old.contents and new.contents else None
+
+
 def _stored(part: PartRecord) -> tuple[str, str]:
     return part.shards, part.sizes
 
@@ -90,6 +97,7 @@ def _check_same(old: PartRecord, new: PartRecord, place: int) -> None:
     for what, same in (
         ("other shards", old.shards == new.shards),
         ("another selection, by its filter or its packing", old.selection == new.selection),
+        (f"other samples ({other_samples(old, new)})", not other_samples(old, new)),
         ("other repeats", old.repeats == new.repeats),
     ):
         if not same:

@@ -20,8 +20,9 @@ from daliload.order.blend import Blend
 from daliload.order.passes import Passes
 from daliload.order.schedule import Schedule, Step
 from daliload.pipeline.runner import Setup
+from daliload.planning.exclusion import check_excluded
 from daliload.planning.forked_workers import ForkedWorkers
-from daliload.planning.losses import check_excluded
+from daliload.planning.losses import Ledger
 from daliload.planning.mixture import Mixture, Part
 from daliload.planning.parts import OpenPart, open_part, settle_labels
 from daliload.planning.planner import Planner
@@ -75,28 +76,40 @@ class Producer:
         self.num_samples = sum(
             own.selection.samples if own.selection else int(own.dataset.counts.sum()) for own in opened
         )
-        self.epoch_size = settings.epoch_size or opened[0].passes.size
-        self.states = States(
-            opened,
-            self._names,
-            seed=settings.seed,
-            shuffle=settings.shuffle,
-            shuffle_window=settings.shuffle_window,
-            lanes=settings.lanes,
-            epoch_size=self.epoch_size,
-            repeats=self._repeats,
-            weights=weights,
-        )
+        self.ledger = Ledger(settings.max_error_rate, self.num_samples, [part.losses for part in opened])
+        self._take_measure()
         self.phase = self.states.first_phase
         self._planner.prepare(self.schedule, Step(0, 0), local_only=True)
         for part in opened:
             _log.info("%s", layout_of(part.dataset).summary)
 
+    def _take_measure(self) -> None:
+        settings, parts = self._settings, self._planner.parts
+        self.epoch_size = settings.epoch_size or parts[0].passes.size
+        rows = sum(int((part.selection or part.dataset).counts.sum()) for part in parts)
+        self._samples_a_row = self.num_samples / rows
+        order = {name: getattr(settings, name) for name in ("seed", "shuffle", "shuffle_window", "lanes")}
+        sizes = {"epoch_size": self.epoch_size, "repeats": self._repeats, "weights": self._weights}
+        self.states = States(parts, self._names, **order, **sizes)
+
+    def make_room_for(self, state: Any) -> None:
+        """Under a filter or packing, a shard that has been cut since this state gets its rows back, for stand-ins."""
+        for part, record, earlier in self.states.other_selections(state):
+            if part.selection and part.selection.restore(earlier.outline, earlier.selection):
+                self.close()
+                part.passes = self._passes(
+                    part.selection.counts, record.repeats, self.phase.parts[record.number].number
+                )
+                self._take_measure()
+
+    def account_for(self, plan: Plan, step: Step) -> None:
+        schedule = self.schedule
+        self.ledger.add(plan, int(schedule.start_of(step) * self._samples_a_row) // schedule.world_size)
+
     def _open(self, part: Part, number: int, recipe: Recipe | None) -> OpenPart:
         settings = self._settings
-        opened = open_part(
-            part, recipe, strict=not settings.skip, timeout=settings.timeout, max_error_rate=settings.max_error_rate
-        )
+        opened = open_part(part, recipe, strict=not settings.skip, timeout=settings.timeout)
+        opened.losses.check(opened.dataset.layout.source, settings.max_error_rate, strict=not settings.skip)
         return OpenPart(*opened, self._passes(opened.counts, self._repeats[number], number), self._excluded)
 
     def _passes(self, counts: Array, repeats: int, number: int) -> Passes:

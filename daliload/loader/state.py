@@ -8,18 +8,20 @@ import hashlib
 import json
 import logging
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
 
 from daliload.base.errors import check_count, listed, printable
-from daliload.loader.phases import PartRecord, Phase, following, title
+from daliload.base.identity import digest
+from daliload.loader.contents import contents_of
+from daliload.loader.phases import PartRecord, Phase, following, other_samples, title
 from daliload.order.blend import Blend
 from daliload.order.schedule import Step
 from daliload.planning.parts import OpenPart
 from daliload.recipes.signature import changes, signature
-from daliload.sources.storage.storage import digest
 
 VERSION = 2
 _log = logging.getLogger("daliload")
@@ -64,12 +66,22 @@ class States:
                     order["repeats"][number],
                     number,
                     classes=_classes(part.dataset.labels.classes) if part.dataset.examined else "",
+                    outline=part.selection.outline() if part.selection else [],
                 )
                 for number, part in enumerate(parts)
             ]
         )
 
+    @cached_property
+    def _records(self) -> list[PartRecord]:
+        """With their contents, for which a start need not wait."""
+        pairs = zip(self.first_phase.parts, self._parts, strict=True)
+        return [msgspec.structs.replace(record, contents=contents_of(part.dataset)) for record, part in pairs]
+
     def save(self, step: Step, phase: Phase) -> dict[str, Any]:
+        pairs = zip(phase.parts, self._records, strict=True)
+        parts = [msgspec.structs.replace(part, contents=own.contents) for part, own in pairs]
+        phase = msgspec.structs.replace(phase, parts=parts)
         shards = msgspec.json.encode(_Shards(self._fingerprint["shards"], phase)).decode()
         fingerprint = json.loads(json.dumps(self._fingerprint)) | {"shards": shards}
         return {"version": VERSION, "epoch": step.epoch, "offset": step.offset, "fingerprint": fingerprint}
@@ -81,17 +93,17 @@ class States:
         if differences := self._differences(saved):
             if not strict:
                 return step, self.first_phase
-            other_samples = saved.fingerprint.get("shards") != self._fingerprint["shards"]
+            other_shards = saved.fingerprint.get("shards") != self._fingerprint["shards"]
             raise ValueError(
                 f"The state belongs to another stream: {'; '.join(differences)}. Resuming would repeat and drop "
-                f"samples.{_CORRECTED if other_samples and not saved.phase else ''} Restore those settings and shards. "
+                f"samples.{_CORRECTED if other_shards and not saved.phase else ''} Restore those settings and shards. "
                 "For new weights or parts, use loader.continue_from(state). Or pass strict=False to keep just the "
                 "epoch and offset."
             )
         if not saved.phase:
             self._warn_of_new_numbers(self._parts, 1)
             return step, self.first_phase
-        own = zip(self.first_phase.parts, saved.phase.parts, strict=True)
+        own = zip(self._records, saved.phase.parts, strict=True)
         parts = [msgspec.structs.replace(new, number=old.number, drawn=old.drawn) for new, old in own]
         self._warn_of_changes(saved.phase.parts, parts, strict=strict)
         return step, msgspec.structs.replace(saved.phase, parts=parts)
@@ -99,7 +111,7 @@ class States:
     def continued(self, state: Mapping[str, Any]) -> tuple[Step, Phase]:
         """As `load`, but with other parts, weights or epoch size a new phase begins."""
         saved, size, lanes = _read(state), self._fingerprint["epoch_size"], self._fingerprint["lanes"]
-        names = [part.name for part in self.first_phase.parts]
+        names = [part.name for part in self._records]
         renamed = saved.phase and any(
             part.name and new and part.name != new for part, new in zip(saved.phase.parts, names, strict=False)
         )
@@ -122,10 +134,18 @@ class States:
             raise ValueError("The state's epoch and offset lie outside its own phase. Pass it as it was saved.")
         drawn = blend_of(old, saved.fingerprint["weights"], self._fingerprint["seed"], lanes).drawn_by(start).tolist()
         earlier = [msgspec.structs.replace(part, drawn=own) for part, own in zip(old.parts, drawn, strict=True)]
-        parts, removed = following([*earlier, *old.removed], self.first_phase.parts, lanes)
+        parts, removed = following([*earlier, *old.removed], self._records, lanes)
         self._warn_of_changes([*earlier, *old.removed], parts)
-        removed = [msgspec.structs.replace(part, recipe={}) for part in removed]
+        removed = [msgspec.structs.replace(part, recipe={}, outline=[]) for part in removed]
         return step, Phase(parts, removed, start, start - step.epoch * size - step.offset)
+
+    def other_selections(self, state: Mapping[str, Any]) -> Iterator[tuple[OpenPart, PartRecord, PartRecord]]:
+        """Each part whose shards a state knows with another selection; with its record now, and in that state."""
+        saved = _read(state).phase
+        for part, new in zip(self._parts, self._records, strict=True):
+            alike = [old for old in (saved.parts if saved else ()) if (old.shards, old.name) == (new.shards, new.name)]
+            if alike and all(old.selection != new.selection for old in alike):
+                yield part, new, alike[0]
 
     def _check_reach(self, epoch: int) -> None:
         if (epoch + 1) * self._fingerprint["epoch_size"] >= _LAST_POSITION:
@@ -137,10 +157,14 @@ class States:
             for name, now in self._fingerprint.items()
             if saved.fingerprint.get(name) != now and (not names or name in names)
         ]
-        own = [part.selection for part in self.first_phase.parts]
+        own = [part.selection for part in self._records]
         selections = [part.selection for part in saved.phase.parts] if saved.phase else [""] * len(own)
         if not names and (selections != own) and (any([*selections, *own]) or not found):
             found.append("the selection of samples, by `where`, `keys` or packing, is another")
+        if saved.phase and not found and not names:
+            for old, new, part in zip(saved.phase.parts, self._records, self._parts, strict=False):
+                if cause := other_samples(old, new):
+                    found.append(printable(f"{part.dataset.layout.source} has changed, since {cause}"))
         return found
 
     def _warn_of_changes(

@@ -1,10 +1,8 @@
 """Sequence packing: the selection that puts several of a shard's samples in each row."""
 
-import inspect
 import logging
 from collections import Counter
 from collections.abc import Sized
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -13,19 +11,19 @@ from tqdm import tqdm
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DataError, RejectedError, check_count
+from daliload.base.identity import digest, identity
 from daliload.base.processes import parallel_map, uncollected, usable_cores
 from daliload.order.bins import pack_rows
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Reading, Samples
-from daliload.recipes.signature import signature
 from daliload.sources.formats.dataset import Dataset
-from daliload.sources.selection import Selection, Table
-from daliload.sources.storage.storage import digest
+from daliload.sources.locating.walk import files_version
+from daliload.sources.selection import CUT, Selection, Table
 
 _log = logging.getLogger("daliload")
 _CHUNK = 1024
 _UNLIMITED = 2**31
-_USED, _BAD, _TOO_LONG, _WARNED = "used", "bad", "too long", "warned: "
+_USED, _BAD, TOO_LONG, _WARNED = "used", "bad", "too long", "warned: "
 _WELL_PACKED = 0.95
 _FEW_ROWS = 30  # in a shard, whose last one is then a noticeable loss
 
@@ -34,7 +32,15 @@ def packing_of(dataset: Dataset, recipe: Recipe, kept: Selection | None) -> Sele
     """Of the samples that a filter has `kept`. Logs what it costs, and refuses if nothing is left."""
     capacity = _capacity(recipe)
     source, fields = dataset.source, list(dataset.fields.values())
-    reading = source.modality_name_map, source.companions, source.max_pixels, source.max_member_bytes
+    reading: tuple[object, ...] = (
+        source.modality_name_map,
+        source.companions,
+        source.max_pixels,
+        source.max_member_bytes,
+    )
+    roots = [path for root in dataset.layout.roots for path in root.paths]
+    if roots:
+        reading += (files_version(dataset.storage, roots, images=True),)
     settings = digest("packing", capacity.tolist(), _lengths_key(recipe), fields, reading, kept and kept.settings)
     # Few shards cannot keep all cores busy, so each is then measured in parallel.
     few = len(dataset.shards) < usable_cores()
@@ -42,8 +48,8 @@ def packing_of(dataset: Dataset, recipe: Recipe, kept: Selection | None) -> Sele
     selection = Selection(dataset, settings, packer, "Packing", within=kept, in_parallel=not few)
     if selection.samples == selection.total(_BAD)[0]:
         raise DataError(
-            f"No sample of {dataset.label(0)} and the other shards can be packed into a row of {_shown(recipe)}. "
-            + " ".join(f"One is {kind}: {found}." for kind in (_BAD, _TOO_LONG) if (found := selection.total(kind)[1]))
+            f"No sample of {dataset.label(0)} and the other shards can be packed into a row of {shown_limits(recipe)}. "
+            + " ".join(f"One is {kind}: {found}." for kind in (_BAD, TOO_LONG) if (found := selection.total(kind)[1]))
         )
     headline, *warnings = packing_report(selection, recipe)
     _log.info("%s", headline)
@@ -57,12 +63,6 @@ def packing_report(selection: Selection, recipe: Recipe) -> list[str]:
     capacity, rows = _capacity(recipe), int(selection.counts.sum())
     fill = selection.total(_USED)[0] / (rows * int(capacity[0]))
     lines = [f"Packed {selection.samples:,} samples into {rows:,} rows, which are {fill:.1%} full."]
-    count, example = selection.total(_TOO_LONG)
-    if count:
-        lines.append(
-            f"Left out {count:,} samples that are longer than a row of {_shown(recipe)}, such as {example}. "
-            "To train on them, raise that limit."
-        )
     for name in sorted({name for own in selection.summaries for name in own.counts if name.startswith(_WARNED)}):
         lines.append("{:,} samples are like {}.".format(*selection.total(name)))
     shards = int(np.count_nonzero(selection.counts))
@@ -74,12 +74,12 @@ def packing_report(selection: Selection, recipe: Recipe) -> list[str]:
     elif fill < _WELL_PACKED and rows >= _FEW_ROWS and rows < selection.samples:
         lines.append(
             f"The rows are only {fill:.0%} full, with {selection.samples / rows:.1f} samples each. "
-            f"Larger limits than {_shown(recipe)} would pack better."
+            f"Larger limits than {shown_limits(recipe)} would pack better."
         )
     return lines
 
 
-def _shown(recipe: Recipe, amounts: Array | None = None) -> str:
+def shown_limits(recipe: Recipe, amounts: Array | None = None) -> str:
     """A row's limits, or a sample's `amounts` of them. A capacity that is a named tuple lends them its names."""
     capacity = _capacity(recipe)
     amounts, limited = capacity if amounts is None else amounts, np.flatnonzero(capacity < _UNLIMITED)
@@ -98,15 +98,7 @@ def _capacity(recipe: Recipe) -> Array:
 def _lengths_key(recipe: Recipe) -> object:
     if (key := recipe.lengths_key()) is not None:
         return type(recipe).__name__, key
-    code = []
-    for kind in type(recipe).__mro__[: type(recipe).__mro__.index(Recipe)]:
-        try:
-            code.append(inspect.getsource(kind))
-        except (OSError, TypeError):  # as in a notebook
-            with suppress(AttributeError, KeyError):
-                compiled = vars(kind)["lengths"].__code__
-                code.append(repr((compiled.co_code, [c for c in compiled.co_consts if not inspect.iscode(c)])))
-    return signature(recipe), code
+    return identity(recipe)
 
 
 class _Measured(NamedTuple):
@@ -134,6 +126,7 @@ class _Packer:
             examples = found.examples | examples
         lengths = np.concatenate(pieces)
         bad, fits = lengths[:, 0] < 0, (lengths <= self._capacity).all(axis=1)
+        counts[CUT] = stored - self._dataset.extent(shard)[0]
         counts[_USED] = int(lengths[fits & ~bad, 0].sum())
         # A bad sample keeps a small seat, so that every run meets, counts and reports it as it does any other.
         lengths[bad] = lengths[fits & ~bad].min(axis=0) if (fits & ~bad).any() else self._capacity
@@ -156,8 +149,8 @@ class _Packer:
                 continue
             found.lengths[sound] = lengths
             if len(long := np.flatnonzero((lengths > self._capacity).any(axis=1))):
-                cause = f"it needs {_shown(self._recipe, lengths[long[0]])}"
-                _tally(found, _TOO_LONG, len(long), rows.bad(int(long[0]), "*", cause))
+                cause = f"it needs {shown_limits(self._recipe, lengths[long[0]])}"
+                _tally(found, TOO_LONG, len(long), rows.bad(int(long[0]), "*", cause))
             for remark in {remark.cause: remark for remark in reading.remarks}.values():
                 _tally(found, _WARNED + remark.cause, reading.doubts[remark.cause], remark)
             break

@@ -13,7 +13,7 @@ from daliload.base.errors import BadSample, DataError, RejectedError, check_coun
 from daliload.order.passes import WINDOW_ATTEMPTS, Passes
 from daliload.pixels.views import Input
 from daliload.planning.drafts import Draft, Seats, draft_rows
-from daliload.planning.losses import check_losses
+from daliload.planning.losses import Losses
 from daliload.planning.mixture import Part
 from daliload.planning.packing import packing_of
 from daliload.planning.survey import survey
@@ -39,6 +39,7 @@ class Opened(NamedTuple):
     dataset: Dataset
     recipe: Recipe
     selection: Selection | None
+    losses: Losses
 
     @property
     def counts(self) -> Array:
@@ -53,7 +54,6 @@ def open_part(
     strict: bool,
     scan_all: bool = False,
     timeout: float | None = None,
-    max_error_rate: float = 1,
 ) -> Opened:
     source, recipe = as_source(part.source), part.recipe or recipe
     if timeout and not source.timeout:
@@ -73,8 +73,9 @@ def open_part(
     if dataset.seen or not dataset.remote or adaptive:
         examine(dataset)
     kept = filter_of(dataset)
-    check_losses(dataset, kept, max_error_rate)
-    opened = Opened(dataset, recipe, kept if recipe.capacity is None else packing_of(dataset, recipe, kept))
+    packed = None if recipe.capacity is None else packing_of(dataset, recipe, kept)
+    dataset.storage.sweep()
+    opened = Opened(dataset, recipe, packed or kept, Losses.of(dataset, recipe, kept, packed))
     settle_labels([opened])
     return opened
 
@@ -122,6 +123,7 @@ class OpenPart:
     dataset: Dataset
     recipe: Recipe
     selection: Selection | None
+    losses: Losses
     passes: Passes
     excluded: KeyList | None = None
 

@@ -50,7 +50,7 @@ class Recipe(ABC):
         raise ValueError(f"{type(self).__name__} has a `capacity`, so it needs a method `lengths(samples)`.")
 
     def lengths_key(self) -> Any:  # noqa: B027
-        """Plain values that change whenever `lengths` would. None: the recipe's attributes, and its classes' code."""
+        """Plain values that change whenever `lengths` would. None: all of the recipe's attributes and code."""
 
     def absent(self, key: str) -> Any:
         """In a mixture: what fills the array at `key` for the samples of a part that lacks it."""

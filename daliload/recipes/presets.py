@@ -1,9 +1,7 @@
 """Recipes whose defaults stand in conf/recipe/."""
 
 import dataclasses
-import logging
 import pydoc
-import warnings
 from abc import abstractmethod
 from typing import Any, ClassVar
 
@@ -44,13 +42,10 @@ class Preset(Recipe):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if getattr(self, "_built", False) and name in self.__dataclass_fields__:
-            message = (
-                f"{type(self).__name__} is built, so setting `{name}` now is ignored, wholly or in part. "
-                f"Make another, as with dataclasses.replace(recipe, {name}=...), and give it to a new Loader."
+            raise dataclasses.FrozenInstanceError(
+                f"{type(self).__name__} is built, so `{name}` cannot be set. Make another, as with "
+                f"dataclasses.replace(recipe, {name}=...), and give it to a new Loader."
             )
-            # The log has a run's other warnings, and Python's own names the line.
-            logging.getLogger("daliload").warning("%s", message)
-            warnings.warn(message, stacklevel=2)
         super().__setattr__(name, value)
 
     def _settle(self, **settings: Any) -> None:

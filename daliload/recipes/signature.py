@@ -6,9 +6,9 @@ from typing import Any
 import tokenizers
 
 from daliload.base.config import plain
+from daliload.base.identity import digest
 from daliload.recipes.base import Recipe
 from daliload.recipes.presets import Preset, preset_settings
-from daliload.sources.storage.storage import digest
 
 CLASS = "the recipe"
 _LONGEST = 40

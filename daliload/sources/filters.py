@@ -1,7 +1,6 @@
 """`where` and `keys`: the selection of the samples that meet them."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,19 +12,17 @@ import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import DataError, printable, suggestion
+from daliload.base.identity import digest
 from daliload.sources.conditions import Condition, Where, matches
 from daliload.sources.content.members import GZIPPED, Encoding
 from daliload.sources.content.values import as_json, as_scalar, gunzip
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.named_files import NamedFiles
 from daliload.sources.formats.rows import Rows
-from daliload.sources.inventory import LeftOut
 from daliload.sources.key_lists import KeyList
 from daliload.sources.locating import splits
-from daliload.sources.locating.walk import files_under
 from daliload.sources.opening import split_groups
-from daliload.sources.selection import Selection, Table
-from daliload.sources.storage.storage import digest
+from daliload.sources.selection import CUT, Selection, Table
 from daliload.sources.wanted import SPLIT
 
 _log = logging.getLogger("daliload")
@@ -62,7 +59,8 @@ def filter_of(dataset: Dataset) -> Selection | None:
     if not where and keys is None:
         return None
     reading = list(dataset.fields.values()), source.modality_name_map, source.companions
-    settings = digest(where, None if keys is None else keys.digest, reading, _loose_versions(dataset) if where else "")
+    # Saved selections are named by this.
+    settings = digest(where, None if keys is None else keys.digest, reading, digest([]) if where else "")
     selection = Selection(dataset, settings, _Filter(dataset, where, keys), "Filtering")
     stored = {name.removeprefix(_HAS) for own in selection.summaries for name in own.counts if name.startswith(_HAS)}
     for column in {condition.column for group in where for condition in group} - stored:
@@ -80,17 +78,6 @@ def filter_of(dataset: Dataset) -> Selection | None:
         _log.warning("Only %d of the %d given keys are in %s.", found, len(keys), printable(dataset.layout.source))
     _log.info("The filter keeps %s of %s samples.", f"{selection.samples:,}", f"{dataset.counts.sum():,}")
     return selection
-
-
-def _loose_versions(dataset: Dataset) -> str:
-    """Of the JSON files of a loose set, whose own version does not show that one was edited in place."""
-    stamps = []
-    for root in (root for _, roots in dataset.layout.roots for root in roots):
-        for _, path in files_under(root, LeftOut()):
-            if path.lower().removesuffix(".gz").endswith(_JSON_ENDINGS):
-                with suppress(OSError):
-                    stamps.append(((status := os.stat(path)).st_size, status.st_mtime_ns))
-    return digest(stamps)
 
 
 def _with_split(dataset: Dataset) -> Where:
@@ -133,6 +120,7 @@ class _Filter:
             ]
             counts.update(_HAS + name for name in [*stored[:_MOST_NAMES], *found])
         numbers = np.concatenate(kept)
+        counts[CUT] = int(self._dataset.counts[shard]) - self._dataset.extent(shard)[0]
         examples = {name: printable(example) for name, example in examples.items()}
         return Table.of(
             Ragged(numbers, np.arange(len(numbers) + 1)), int(self._dataset.counts[shard]), dict(counts), examples

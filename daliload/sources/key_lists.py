@@ -1,20 +1,21 @@
-"""Lists of keys, and files with a key on each line. A tab and a shard's name may follow a key that is not unique."""
+"""Lists of keys, and files with a key on each line. A tab and the end of a shard's path may follow a key."""
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from daliload.base.config import plain
-from daliload.sources.storage.storage import digest
+from daliload.base.identity import digest
 from daliload.sources.storage.urls import base_name
 
 
 def key_line(key: str, shard: str | None = None) -> str:
     """A key that a line could not hold is written as a JSON string."""
     line = key if key.isprintable() and key == key.strip() and not key.startswith('"') else json.dumps(key)
-    return line if shard is None else f"{line}\t{base_name(shard)}"
+    return line if shard is None else f"{line}\t{shard}"
 
 
 class KeyList:
@@ -28,6 +29,9 @@ class KeyList:
         self.first = entries[0][0] if entries else ""
         self._anywhere = {key for key, shard in entries if shard is None}
         self._placed = {(key, shard) for key, shard in entries if shard is not None}
+        self.shards, self._shards_of = {shard for _, shard in self._placed}, defaultdict(list)
+        for key, shard in self._placed:
+            self._shards_of[key].append(shard)
 
     def __len__(self) -> int:
         return len(self._anywhere) + len(self._placed)
@@ -37,7 +41,11 @@ class KeyList:
         return digest(sorted(self._anywhere), sorted(self._placed))
 
     def has(self, key: str, shard: Callable[[], str]) -> bool:
-        return key in self._anywhere or (bool(self._placed) and (key, base_name(shard())) in self._placed)
+        return key in self._anywhere or any(is_named(shard(), name) for name in self._shards_of.get(key, ()))
+
+
+def is_named(shard: str, name: str) -> bool:
+    return name in (shard, base_name(shard)) or shard.endswith(f"/{name}")
 
 
 def _lines(setting: str, path: str | os.PathLike[str]) -> list[str]:

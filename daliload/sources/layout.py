@@ -62,6 +62,7 @@ class Layout:
     roots: tuple[Root, ...] = field(default=(), repr=False)
     only: frozenset[str] = field(default=frozenset(), repr=False)  # of the roots' images, if a pattern picks some
     described: tuple[str, ...] = field(default=(), repr=False)  # folders of files that the shards' rows name
+    order: str = field(default="", repr=False)  # a digest of the keys, if manifests declare it
     beside: bool = field(default=False, repr=False)  # whether the other splits lie beside the source, and not in it
 
     def __post_init__(self) -> None:

@@ -14,12 +14,14 @@ from tqdm import tqdm
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import DataError
+from daliload.base.identity import digest
 from daliload.base.processes import parallel_map, usable_cores
 from daliload.sources.formats.dataset import Dataset
-from daliload.sources.storage.storage import digest
 from daliload.sources.storage.urls import base_name, has_no_folder, parent, shown
 
 VERSION = 1
+CUT = "cut"  # among a table's counts: the declared samples that its shard has lost
+_GROUPS = 16
 _Kind = TypeVar("_Kind")
 _WORTH_A_POOL = 5000  # samples
 _HELD = 256  # tables in memory: those of some shuffle windows
@@ -78,6 +80,8 @@ class Selection:
         self.settings, self._within, self._in_parallel = settings, within, in_parallel
         self._dataset, self._make = dataset, make
         self._held: dict[int, Ragged] = {}
+        self._filled: dict[int, int] = {}
+        self._restored: list[tuple[int, str]] = []
         self._saved = self._read_saved()
         if not dataset.is_versioned:  # Nothing of it can be cached, so its tables stay in memory.
             self._saved = {self._portable_name(shard): make(shard) for shard in range(len(dataset.shards))}
@@ -92,9 +96,39 @@ class Selection:
         example = next((own.examples[name] for own in self.summaries if name in own.examples), "")
         return sum(summary.counts.get(name, 0) for summary in self.summaries), example
 
+    def outline(self) -> list[tuple[int, str]]:
+        """For each of a few groups of shards: its rows, and a digest of its tables."""
+        return self._restored or self._outline()
+
+    def _outline(self) -> list[tuple[int, str]]:
+        groups = (self.summaries[first::_GROUPS] for first in range(min(_GROUPS, len(self.summaries))))
+        return [(sum(own.rows for own in group), digest([own.digest for own in group])[:4]) for group in groups]
+
+    def restore(self, outline: list[tuple[int, str]], name: str) -> bool:
+        """Take on an earlier outline and digest, if only shards that have been cut since stand in the way.
+
+        Each gets its rows back, with a lost sample in those that it has no others for.
+        """
+        own, filled = self._outline(), {}
+        if len(own) != len(outline):
+            return False
+        for first in (first for first in range(len(own)) if own[first] != outline[first]):
+            cut = [shard for shard in range(first, len(self.summaries), _GROUPS) if self._is_cut(shard)]
+            lacking = outline[first][0] - own[first][0]
+            if len(cut) != 1 or not 0 <= lacking <= self._dataset.counts[cut[0]]:
+                return False
+            filled[cut[0]] = lacking
+        if filled:
+            self._filled, self._held, self.digest, self._restored = filled, {}, name, outline
+            self.counts = np.array([own.rows + filled.get(shard, 0) for shard, own in enumerate(self.summaries)])
+        return bool(filled)
+
     def table(self, shard: int) -> Ragged:
         if (rows := self._held.get(shard)) is None:
             rows = self._table(shard).rows
+            if lacking := self._filled.get(shard):
+                lost, ends = np.full(lacking, self._dataset.counts[shard] - 1), np.arange(lacking) + 1 + rows.bounds[-1]
+                rows = Ragged(np.concatenate([rows.values, lost]), np.concatenate([rows.bounds, ends]))
             self._held = {**dict(list(self._held.items())[-_HELD:]), shard: rows}
         return rows
 
@@ -114,6 +148,9 @@ class Selection:
         tables = {self._portable_name(shard): self._table(shard) for shard in range(len(self._dataset.shards))}
         self._dataset.storage.write_small(url, msgspec.msgpack.encode(_Saved(VERSION, self._saved | tables)))
         return shown(url)
+
+    def _is_cut(self, shard: int) -> bool:
+        return any(own.summaries[shard].counts.get(CUT) for own in (self, self._within) if own)
 
     def _summaries(self, title: str) -> list[Summary]:
         dataset = self._dataset

@@ -24,7 +24,7 @@ class Source:
         max_samples: Keeps a fixed random subset of a set of loose files.
         skip_missing: Go on without the shards of a pattern, a manifest or a series that do not exist.
         cache_dir: Holds indexes and downloads. Default: `$DALILOAD_CACHE`, else `~/.cache/daliload`.
-        cache_size: The most that downloads and copies of a table's images may take there, in bytes or as in "200GB".
+        cache_size: The most that copies of shards and indexes may take there, in bytes or as in "200GB".
         storage_options: Passed to fsspec, as in `{"endpoint_url": ...}`.
         retries: How often a failed request is tried again, at least.
         max_pixels: A larger image is a bad sample.

@@ -31,6 +31,7 @@ from daliload.sources.formats.dataset import Dataset
 from daliload.sources.key_lists import key_line
 from daliload.sources.opening import layout_of
 from daliload.sources.selection import Selection
+from daliload.sources.storage.urls import base_name
 
 _ROWS = 32
 
@@ -51,6 +52,7 @@ class Report:
     bad_keys: list[str] = field(default_factory=list)  # as the lines of a file of keys
     saved_selection: str | None = None
     packing: list[str] = field(default_factory=list)
+    lost: list[dict[str, Any]] = field(default_factory=list)  # beside the bad samples: kind, samples and cause
 
     def __str__(self) -> str:
         fields = ", ".join(f"{name} ({count:,})" for name, count in self.fields.items())
@@ -60,6 +62,7 @@ class Report:
             *(f"bad: {sample}" for sample in self.bad if not sample.lost_with_it),
             *(f"bad: {count:,} samples of {shard}: {cause}" for (shard, cause), count in lost.items()),
             *(f"doubtful: {sample}" for sample in self.doubtful),
+            *(f"lost: {own['samples']:,} ({own['kind']}): {own['cause']}" for own in self.lost),
             *self.layout.splitlines(),
             f"{self.source}: {self.samples:,} samples in {self.shards:,} shards; "
             f"{len(self.bad):,} bad samples, {len(self.damaged_shards):,} damaged shards.",
@@ -73,9 +76,9 @@ class Report:
 
 
 def check_part(
-    part: Part, recipe: Recipe | None, *, workers: int, seed: int = 0, save_selection: bool = False
+    part: Part, recipe: Recipe | None, *, workers: int, seed: int = 0, save_selection: bool = False, alone: bool = True
 ) -> Report:
-    dataset, recipe, selection = open_part(part, recipe, strict=False, scan_all=True)
+    dataset, recipe, selection, losses = open_part(part, recipe, strict=False, scan_all=True)
     notes = [dataset.notes(shard) for shard in range(len(dataset.shards))]
     layout = layout_of(dataset)
     report = Report(
@@ -97,6 +100,7 @@ def check_part(
         list(layout.classes),
         str(layout),
     )
+    report.lost = [loss._asdict() for loss in losses.found]
     results = parallel_map(lambda job: _check_rows(dataset, recipe, seed, *job), _jobs(dataset, selection), workers)
     with tqdm(desc="Checking", total=report.samples, unit="sample", leave=False, disable=None) as progress:
         for count, present, bad, remarks in results:
@@ -104,7 +108,7 @@ def check_part(
             report.doubtful = list({(one.field, one.cause): one for one in [*remarks, *report.doubtful]}.values())
             report.fields = {name: total + present[name] for name, total in report.fields.items()}
             progress.update(count)
-    report.bad_keys = _key_lines(dataset, [sample for sample in report.bad if not sample.lost_with_it])
+    report.bad_keys = _key_lines(dataset, [sample for sample in report.bad if not sample.lost_with_it], alone=alone)
     if selection and recipe.capacity is not None:
         report.packing = packing_report(selection, recipe)
     if save_selection and selection:
@@ -112,12 +116,14 @@ def check_part(
     return report
 
 
-def _key_lines(dataset: Dataset, bad: list[BadSample]) -> list[str]:
-    """With its shard's name where a key alone would name other samples too."""
+def _key_lines(dataset: Dataset, bad: list[BadSample], *, alone: bool) -> list[str]:
+    """With its shard where a key could name other samples too. Unless the source is `alone`, any key could."""
     keys, counts = {sample.key for sample in bad}, Counter[str]()
-    for shard, numbers in _jobs(dataset, None) if bad else ():
+    for shard, numbers in _jobs(dataset, None) if bad and alone else ():
         counts.update(filter(keys.__contains__, dataset.rows(np.full(len(numbers), shard), numbers).keys))
-    return list(dict.fromkeys(key_line(one.key, one.shard if counts[one.key] > 1 else None) for one in bad))
+    names = Counter(base_name(dataset.label(shard)) for shard in range(len(dataset.shards)))
+    shards = {one.shard: name if alone and names[name := base_name(one.shard)] == 1 else one.shard for one in bad}
+    return list(dict.fromkeys(key_line(one.key, None if counts[one.key] == 1 else shards[one.shard]) for one in bad))
 
 
 def _jobs(dataset: Dataset, selection: Selection | None) -> Iterator[tuple[int, Array]]:

@@ -10,6 +10,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.draws import Random, key_of
 from daliload.base.errors import DataError, RejectedError
+from daliload.base.identity import digest
 from daliload.building.destination import ADDED
 from daliload.building.extend import PackedSet
 from daliload.building.freshness import digest_files
@@ -26,7 +27,6 @@ from daliload.sources.locating.declared import manifest_in
 from daliload.sources.opening import counted, examine
 from daliload.sources.request import Request
 from daliload.sources.source import Source
-from daliload.sources.storage.storage import digest
 from daliload.sources.storage.urls import base_name
 
 

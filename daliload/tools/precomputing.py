@@ -1,17 +1,13 @@
 """Run a model over planned crops of every image, and store its outputs as a modality."""
 
-import hashlib
-import inspect
 import io
 import itertools
 import json
 import logging
 import os
-import re
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +18,9 @@ from tqdm import tqdm
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError, check_count, check_flags, check_fraction
 from daliload.base.files import locked
+from daliload.base.identity import digest, identity
 from daliload.building import pack
 from daliload.building.extend import PackedSet, check_modality_name
-from daliload.building.freshness import arguments_of
 from daliload.building.loose import as_example, find_samples
 from daliload.building.staging import Staging
 from daliload.loader import Loader
@@ -34,7 +30,6 @@ from daliload.recipes.crops import check_range
 from daliload.recipes.fourm.geometry import CROP_SETTINGS
 from daliload.recipes.signature import signature
 from daliload.sources.source import Source
-from daliload.sources.storage.storage import digest
 from daliload.tools.crop_planning import Cropping, Images
 
 _log = logging.getLogger("daliload")
@@ -92,7 +87,7 @@ def precompute(
     drawing = digest(images.version, recipe.count, seed, recipe.drawing, shown.exif_transpose)[:16]
     # Outputs are only ever kept together with the crops that they were made for.
     crops_version = (images.stored_crops or drawing) if recipe.count else None
-    job = digest(images.version, crops_version, field, signature(recipe)["views"], _model_digest(model))[:16]
+    job = digest(images.version, crops_version, field, signature(recipe)["views"], identity(model))[:16]
     outputs = Staging(packed.folder_for(name), job, images.shards)
     draws = recipe.count and not images.has_crops
     settings = Staging(packed.folder_for(CROP_SETTINGS), drawing, images.shards) if draws else None
@@ -168,33 +163,3 @@ def _stored(array: Array, as_json: bool) -> bytes:
         array = array.astype(np.int32)
     np.save(out := io.BytesIO(), array)
     return out.getvalue()
-
-
-def _model_digest(model: Any) -> str:
-    """The weights of a module, or of those that a function holds or names; and that function's code and arguments."""
-    function = getattr(model, "func", model)
-    owner, code = getattr(function, "__self__", function), getattr(function, "__code__", None)
-    if isinstance(owner, torch.nn.Module):
-        keywords = arguments_of(model)[:2] if isinstance(model, partial) else None
-        return digest(type(owner).__qualname__, getattr(function, "__name__", ""), _weights([owner]), keywords)
-    held = [
-        *getattr(model, "args", ()),
-        *getattr(model, "keywords", {}).values(),
-        *getattr(owner, "__dict__", {}).values(),
-    ]
-    if code:
-        named = inspect.getclosurevars(function)
-        held += [value for _, value in sorted({**named.globals, **named.nonlocals}.items())]
-    constants = [one for one in code.co_consts if isinstance(one, int | float | str)] if code else None
-    arguments = re.sub(r"cuda:\d+", "cuda", repr(arguments_of(model)))  # Each rank has its own device.
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    return digest(name, code and code.co_code, constants, arguments, _weights(held))
-
-
-def _weights(held: Iterable[Any]) -> bytes:
-    weights = hashlib.sha1()
-    for thing in held:
-        for tensor in thing.state_dict().values() if isinstance(thing, torch.nn.Module) else [thing]:
-            if isinstance(tensor, torch.Tensor):
-                weights.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return weights.digest()

@@ -76,7 +76,7 @@ def test_a_damaged_shard_of_a_manifest_gets_stand_ins_and_changes_no_other_row(c
 @pytest.mark.parametrize("harm", list(HARMS)[:-1])
 def test_without_a_manifest_the_damage_shows_in_the_shard_itself(tmp_path, caplog, harm):
     HARMS[harm](Path(write_shards(tmp_path, [30, 30], numbered), "shard-000.tar"))
-    assert read(tmp_path, Numbers())["label"].tolist()[-30:] == list(range(30, 60))
+    assert read(tmp_path, Numbers(), max_error_rate=0.5)["label"].tolist()[-30:] == list(range(30, 60))
     assert "shard-000.tar" in warnings(caplog)
     with pytest.raises(DataError, match=r"shard-000\.tar"):
         load(tmp_path, Numbers(), on_error="raise")
@@ -96,7 +96,7 @@ def test_too_many_lost_samples_or_shards_raise(packed):
         read(packed, Numbers())
     assert read(packed, Numbers(), max_error_rate=0.1)["__filler__"].sum() == 90
     (packed / "manifest.json").unlink()
-    with pytest.raises(DataError, match="3 of 30 shards cannot be read"):
+    with pytest.raises(DataError, match=r"would lose more .* 90 of 900 samples"):
         load(packed, Numbers())
 
 

@@ -75,7 +75,7 @@ def test_no_part_repeats_or_skips_a_sample_through_any_changes(sets, seed):
                 drawn[name := list(COUNTS)[label // 100]].append(label)
                 assert weights.get(name)
         (state,) = {json.dumps(loader.state_dict()) for loader in ranks}
-        assert len(state) < 1200
+        assert len(state) < 1800
     assert any(len(labels) > sum(COUNTS[name]) for name, labels in drawn.items())
     for name, labels in drawn.items():
         assert_whole_passes(labels, sum(COUNTS[name]))
@@ -247,7 +247,7 @@ def test_shards_of_other_byte_lengths_warn_and_another_selection_is_refused(tmp_
         other.load_state_dict(one.state_dict())
 
 
-def test_assigning_to_a_built_recipe_warns():
+def test_assigning_to_a_built_recipe_raises():
     recipe = small()
-    with pytest.warns(UserWarning, match="setting `size` now is ignored"):
+    with pytest.raises(AttributeError, match="`size` cannot be set"):
         recipe.size = 32

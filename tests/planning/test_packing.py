@@ -1,5 +1,7 @@
 """Packing, through a recipe that has only public names."""
 
+import os
+
 import hypothesis.strategies as st
 import numpy as np
 import pytest
@@ -140,7 +142,7 @@ def test_a_bad_sample_costs_only_itself_and_check_lists_it(tmp_path, caplog):
     )
     assert all_keys(rows(source)) == [n for n in range(100) if n not in (7, 9)]
     assert "Skipping" in warnings(caplog)
-    assert "Left out 1 samples that are longer than a row of [100]" in warnings(caplog)
+    assert "Left out: 1 samples that are longer than a row of [100]" in warnings(caplog)
     report = check_part(Part(source), Sentences(), workers=1)
     assert [sample.key for sample in report.bad] == ["0007"]
     assert "% full" in str(report)
@@ -177,3 +179,39 @@ def test_lengths_are_cached_and_a_sample_that_has_grown_is_reported(tmp_path, ca
         next(iter(loader))
         assert loader.stats()["skipped"] > 0
     assert "has grown since it was measured" in warnings(caplog)
+
+
+def test_samples_that_are_too_long_count_against_the_budget(sentences):
+    long = int((LENGTHS > 20).sum())
+    with pytest.raises(daliload.DataError, match=f"would lose more .* {long} of 400 samples"):
+        load(sentences, Sentences(20))
+    assert load(sentences, Sentences(20), max_error_rate=0.5).stats()["lost"] == {"too long": long}
+    assert f"lost: {long} (too long)" in str(check_part(Part(sentences), Sentences(20), workers=1))
+
+
+class Padded(Sentences):
+    def __init__(self, padding):
+        super().__init__()
+        self._padding = padding
+
+    def lengths(self, samples):
+        return super().lengths(samples) + self._padding
+
+
+def test_a_private_attribute_is_part_of_the_packings_name(sentences):
+    assert len(load(sentences, Padded(0), batch_size=1)) < len(load(sentences, Padded(20), batch_size=1))
+
+
+def test_a_state_outlives_a_cut_in_a_packed_shard(tmp_path):
+    write_shards(tmp_path, [100] * 4, members)
+    source = Source(tmp_path, samples_per_shard=100)
+    state, before = load(source, Sentences()).state_dict(), read_keys(load(source, Sentences(), shuffle=True))
+    os.truncate(cut := tmp_path / "shard-001.tar", cut.stat().st_size * 9 // 10)
+    (loader := load(source, Sentences())).load_state_dict(state)
+    kept = [(old, new) for old, new in zip(before, read_keys(loader), strict=True) if not 100 <= int(old[0]) < 200]
+    assert len(kept) > 30
+    assert all(old == new for old, new in kept)
+
+
+def read_keys(loader):
+    return [keys for batch in loader for keys in batch["__key__"]]

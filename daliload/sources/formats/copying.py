@@ -10,6 +10,7 @@ import pyarrow as arrow
 
 from daliload.base.arrays import Array, Ragged
 from daliload.sources.content.members import IN_FILE, Encoding
+from daliload.sources.content.sums import mixed
 from daliload.sources.formats.index import Index
 from daliload.sources.formats.python_values import encoded, first_filled, is_empty
 from daliload.sources.request import Request
@@ -36,9 +37,11 @@ def copy_table(request: Request, label: str, index: Index, pieces: Callable[[Rea
 
 def _add(request: Request, index: Index, piece: Piece, chosen: list[str | None]) -> None:
     cells, names = np.zeros((piece.count, len(chosen) + 2, 2), np.int64), request.names
+    key_hashes, hashes = None, np.zeros(piece.count, np.uint64)
     if named_by := names.key_column(list(piece.columns)):
         keys = ["" if key is None else str(key) for key in as_list(piece.columns[named_by])]
         cells[:, 0] = index.hold_keys(keys)
+        key_hashes = index.hashes
     for number, ((name, field), column) in enumerate(zip(request.fields.items(), chosen, strict=True)):
         values, image = piece.columns.get(column or ""), name in request.images
         if number in names.lists and (own := names.alternatives(list(piece.columns), number)):
@@ -47,7 +50,9 @@ def _add(request: Request, index: Index, piece: Piece, chosen: list[str | None])
             continue
         cells[:, 1 + number] = held = (_hold_pages if field.parts else _hold)(index, values, image)
         is_path = held[:, 1] & IN_FILE != 0
-        if field.role == "image" and not named_by and not field.parts:
+        hashes = hashes if field.parts else mixed(hashes, index.hashes)
+        if field.role == "image" and not named_by and not field.parts and is_path.any():
+            key_hashes = index.hashes
             cells[is_path, 0] = held[is_path]  # A path is its row's key.
         if field.role == "label":
             index.notes.classes = piece.classes.get(column, [])
@@ -57,7 +62,7 @@ def _add(request: Request, index: Index, piece: Piece, chosen: list[str | None])
         index.notes.split_values = sorted(found.union(index.notes.split_values))[:100]
     for row, cause in piece.faults.items():
         cells[row, -1] = index.hold(cause.encode(errors="replace"))
-    index.add(cells)
+    index.add(cells, key_hashes, hashes)
 
 
 def _hold(index: Index, values: Any, image: bool) -> Array:

@@ -17,12 +17,17 @@ from daliload.sources.formats.join import Join
 from daliload.sources.formats.named_files import Keyed, NamedFiles
 from daliload.sources.formats.naming import Member
 from daliload.sources.inventory import LeftOut
-from daliload.sources.layout import Shard
+from daliload.sources.layout import Layout, Shard
 from daliload.sources.locating.splits import is_plain_split
 from daliload.sources.locating.walk import files_under, folders_in
+from daliload.sources.request import Request
 
 
 class Folders(NamedFiles):
+    def __init__(self, request: Request, layout: Layout) -> None:
+        super().__init__(request, layout)
+        self.storage.hold(self.index_name(0), self)  # A file may be added to the folder while a run goes on.
+
     def scan(self, shard: Shard, index: Index) -> None:
         samples: Keyed = []
         joins = []

@@ -21,11 +21,12 @@ import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.sources.content.members import Encoding
+from daliload.sources.content.sums import Sums, hashed
 from daliload.sources.content.values import is_numeric
 from daliload.sources.inventory import Entry, LeftOut
 from daliload.sources.labels import is_missing, label_text
 
-MAGIC = b"DLINDEX3"
+MAGIC = b"DLINDEX4"
 HEADER = struct.Struct("<8sqII")
 OWN_SLOT = 255
 Cell = tuple[int, int]
@@ -59,6 +60,8 @@ class Notes(msgspec.Struct, omit_defaults=True):
     fraction: bool = False
     folders: list[str] = []  # those in the keys, if no sample has a label
     classes: list[str] = []  # the name of each label, if the shard itself declares them
+    keys: Sums = Sums()  # zeros if its samples have none
+    values: Sums = Sums()  # of what the scan has seen of each sample
     paths: list[str] = []  # the first relative paths in a table
 
     def add_labels(self, values: Iterable[tuple[Any, int]]) -> None:
@@ -82,6 +85,7 @@ class Index:
 
     def __init__(self, file: BinaryIO, scratch: Any) -> None:
         self._file, self._cells = file, scratch
+        self.hashes: Array = np.empty(0, np.uint64)  # of the column that was held last
         self.restart()
 
     def restart(self) -> None:
@@ -99,14 +103,21 @@ class Index:
 
     def hold_all(self, contents: Ragged, encodings: Any = Encoding.RAW) -> Array:
         """`hold` for a column: cells [rows, 2]."""
+        self.hashes = hashed(contents)
         offsets = contents.bounds[:-1] + self.hold(contents.values.data)[0]
         return np.stack([offsets, descriptor(contents.lengths, OWN_SLOT, encodings)], axis=1)
 
     def hold_keys(self, keys: list[str]) -> Array:
         return self.hold_all(Ragged.of_bytes([key.encode(errors="surrogateescape") for key in keys]))
 
-    def add(self, cells: Array) -> None:
-        """Append rows of cells [samples, 1 + fields, 2]. A sample whose first cell is empty is named by its row."""
+    def add(self, cells: Array, keys: Array | None, values: Array) -> None:
+        """Append rows of cells [samples, 1 + fields, 2]. A sample whose first cell is empty is named by its row.
+
+        `keys` and `values` are a hash of each sample's key, and of what else tells it from others.
+        """
+        if keys is not None:
+            self.notes.keys = self.notes.keys.followed_by(Sums.of(keys), self.notes.count)
+        self.notes.values = self.notes.values.followed_by(Sums.of(values), self.notes.count)
         self._cells.write(cells.tobytes())
         self.notes.count += len(cells)
 

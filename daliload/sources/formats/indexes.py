@@ -5,7 +5,7 @@ import logging
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
@@ -15,11 +15,13 @@ from typing import BinaryIO
 
 import msgspec
 import numpy as np
+import psutil
 from tqdm import tqdm
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DamageError, DataError, printable
-from daliload.base.files import atomic, locked
+from daliload.base.files import locked
+from daliload.base.identity import digest
 from daliload.base.processes import parallel_map, uncollected, usable_cores
 from daliload.sources.content.members import UNSTAMPED, Location, Stamp
 from daliload.sources.formats.index import MAGIC, Index, Notes, read_notes
@@ -27,11 +29,11 @@ from daliload.sources.inventory import Entry
 from daliload.sources.labels import Labels
 from daliload.sources.layout import Layout, Shard
 from daliload.sources.request import Request
-from daliload.sources.storage.storage import digest
 from daliload.sources.storage.urls import is_remote, shown
 
 _log = logging.getLogger("daliload")
 _WORTH_ONE_FILE = 256  # shards
+_WORTH_A_RECORD = 1 << 20  # bytes
 _WORTH_A_POOL = 256 << 20
 
 
@@ -84,8 +86,9 @@ class Indexes(ABC):
     def notes_of(self, numbers: Sequence[int]) -> dict[int, Notes]:
         """Scans those that have no index, in parallel. It reports nothing of them."""
         if len(numbers) > _WORTH_ONE_FILE:
+            slot = "notes", self._reading, self.layout.source
             name = "notes", self._reading, [self.shards[number][:2] for number in numbers]
-            if known := self.storage.remembered(name, bytes, partial(self._stored_together, numbers), bool):
+            if known := self.storage.remembered(name, bytes, partial(self._stored_together, numbers), bool, slot):
                 with uncollected():
                     return dict(zip(numbers, msgspec.convert(json.loads(known), list[Notes]), strict=True))
         found = {number: self.seen.get(number) or self._stored_notes(number, verify=False) for number in numbers}
@@ -103,7 +106,7 @@ class Indexes(ABC):
 
     def locations(self, number: int) -> tuple[list[str], Array]:
         """The paths of a shard's files, and last of its index; and their stamps. Any may have to be restored."""
-        if self.remote or self.bounded or number not in self._locations:
+        if self.bounded or number not in self._locations or (self._locations[number][1] < 0).any():
             index = self._index_path(number), self.extent(number)[2]
             found = [*map(self.storage.location, self.shards[number].files), index]
             self._locations[number] = [path for path, _ in found], np.array([stamp for _, stamp in found], np.int64)
@@ -152,8 +155,12 @@ class Indexes(ABC):
                 f"{self.label(number)} has {notes.count:,} samples, and is declared to have {self.counts[number]:,}. "
                 "Correct or delete the manifest or _info.json beside it, or samples_per_shard."
             )
-        if self.seen.setdefault(number, notes) is notes:
+        if (first := self.seen.setdefault(number, notes)) is notes:
             self.warn_of(notes.left_out)
+        elif first.keys != notes.keys:
+            raise DataError(
+                f"{self.label(number)} has changed since the loader started. Restore it, then resume the run."
+            )
 
     def warn_of(self, left_out: Iterable[Entry]) -> None:
         for entry in left_out:
@@ -166,8 +173,9 @@ class Indexes(ABC):
         """All that an index depends on, beside its shard."""
         source, request = self.source, self.request
         settings = source.modality_name_map, source.companions, request.classes, source.split, self.layout.split
+        limits = source.max_member_bytes, request.own, bool(request.labelling.several), self.declares_counts
         wanted = [(field, field.role) for field in self.fields.values()], request.images, request.header.fields
-        return digest(MAGIC, self.layout.format, wanted, request.conventions, settings, self.declares_counts)
+        return digest(MAGIC, self.layout.format, wanted, request.conventions, settings, limits)
 
     def _index_path(self, number: int) -> str:
         name = self.index_name(number)
@@ -177,7 +185,16 @@ class Indexes(ABC):
         return f"{self.storage.cache}/indexes/{name}"
 
     def _stored_notes(self, number: int, *, verify: bool) -> Notes | None:
-        return read_notes(self._index_path(number), verify=verify)
+        path = self._index_path(number)
+        with suppress(FileNotFoundError):
+            if verify and os.path.getsize(path) > _WORTH_A_RECORD:
+                verify = not self._is_sound(path, lambda: bool(read_notes(path, verify=True)))
+        return read_notes(path, verify=verify)
+
+    def _is_sound(self, path: str, check: Callable[[], bool]) -> bool:
+        """A large index is checked once for all processes, until it is written to or the machine restarts."""
+        name = "sound", path, Stamp.of(os.stat(path))[:3], psutil.boot_time()
+        return self.storage.remembered(name, bool, check, slot=("sound", path))
 
     def _stored_together(self, numbers: Sequence[int]) -> bytes:
         """Their notes as JSON, which one read brings back; or nothing, if any has no index yet."""
@@ -190,18 +207,27 @@ class Indexes(ABC):
             if notes := read_notes(str(path), verify=True):
                 return notes  # Another rank was faster.
             if not self.bounded:
-                path.parent.mkdir(exist_ok=True)
-                with atomic(path) as file:
-                    return self._scan_into(file, self.shards[number])
-            # Such an index takes its download's place.
-            with tempfile.TemporaryFile(dir=self.storage.cache) as file:
-                notes = self._scan_into(file, self.shards[number])
-                path.unlink(missing_ok=True)
-                self.storage.discard(self.shards[number].files[0])
-                size = file.seek(0, os.SEEK_END)
-                file.seek(0)
-                self.storage.downloads.store(path.name, size, iter(partial(file.read, 1 << 22), b""))
+                with self.storage.publishing(path) as file:
+                    notes = self._scan_into(file, self.shards[number])
+            else:
+                notes = self._build_bounded(number, path)
+            if not self.remote and self.layout.format != "datasets":  # whose shards all have one name
+                self.storage.supersede((self._reading, [file.url for file in self.shards[number].files]), path)
+            with suppress(FileNotFoundError):
+                if path.stat().st_size > _WORTH_A_RECORD:
+                    self._is_sound(str(path), lambda: True)
             return notes
+
+    def _build_bounded(self, number: int, path: Path) -> Notes:
+        """Such an index takes its download's place."""
+        with tempfile.TemporaryFile(dir=self.storage.cache) as file:
+            notes = self._scan_into(file, self.shards[number])
+            path.unlink(missing_ok=True)
+            self.storage.discard(self.shards[number].files[0])
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            self.storage.downloads.store(path.name, size, iter(partial(file.read, 1 << 22), b""))
+        return notes
 
     def _scan_into(self, file: BinaryIO, shard: Shard) -> Notes:
         with tempfile.SpooledTemporaryFile(1 << 22, dir=str(self.storage.cache)) as scratch:

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from daliload.sources.content.members import GZIPPED, Encoding
+from daliload.sources.content.sums import mixed
 from daliload.sources.content.values import as_plain, gunzip
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import NO_CELL, Cell, Index
@@ -57,7 +58,10 @@ class NamedFiles(Dataset):
             index.left_out.merge(join.left_out)
             index.notes.stored += [name for name, _ in join.stored.most_common(60) if name not in index.notes.stored]
         table = np.array(cells, np.int64).reshape(len(cells), len(self.fields), 2)
-        index.add(np.concatenate([index.hold_keys([key for key, _ in samples])[:, None], table], axis=1))
+        keys, sizes = index.hold_keys([key for key, _ in samples]), np.zeros(len(samples), np.uint64)
+        for column in table[..., 1].T if self.layout.format == "webdataset" else ():
+            sizes = mixed(sizes, column)
+        index.add(np.concatenate([keys[:, None], table], axis=1), index.hashes, sizes)
 
     def _note_labels(self, index: Index, samples: Keyed, number: int, read: Reader) -> None:
         """A label is a member; where no sample has one, a key of KEY.json; and where none has that, a folder."""

@@ -13,8 +13,10 @@ from PIL import Image
 from tqdm import tqdm
 
 from daliload.base.arrays import Array, Ragged
+from daliload.base.draws import key_of
 from daliload.base.errors import BadSample, DataError
 from daliload.sources.content.members import Encoding, Files, Members, find_file
+from daliload.sources.content.sums import Sums
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Index, Notes
 from daliload.sources.formats.naming import split_name
@@ -185,6 +187,8 @@ class Objects(Dataset):
                 raise DataError(f"No item of {self.label(0)} can be had: {type(error).__name__}: {error}") from error
         notes.stored = list(dict.fromkeys(name for item in items for name in item))
         notes.chosen, split = self.names.columns(notes.stored), self.names.split_column(notes.stored)
+        if key := self.names.key_column(notes.stored):
+            notes.keys = Sums.of(np.array([key_of(item.get(key)) for item in items]))
         classes = getattr(self.source.path, "classes", None)
         if isinstance(classes, list | tuple) and not getattr(self.source.path, "target_transform", None):
             notes.classes = list(map(str, classes))

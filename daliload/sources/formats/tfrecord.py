@@ -103,19 +103,19 @@ class TFRecords(Dataset):
             sizes = places[(places[:, 1] >= 4) & (places[:, 1] <= self.source.max_member_bytes)]
 
             def features(places: Array) -> Iterator[dict[str, Any]]:
-                return (_features(os.pread(file.fileno(), size - 4, offset)) for offset, size in places.tolist())
+                return (_features(os.pread(file.fileno(), size - 4, offset)) for offset, size, _ in places.tolist())
 
             some = {name: value for own in features(sizes[:: len(sizes) // 16 + 1]) for name, value in own.items()}
             notes.stored = list(some)
             notes.chosen = self.names.columns(name for name in some if "/" in name or self.names.matches(name))
             for name in filter(None, (notes.chosen[number] for number in self.names.with_role("label"))):
                 if some[name][1] not in (Encoding.VARINTS, Encoding.TAGGED_VARINTS) or self.request.labelling.several:
-                    notes.add_labels(_value(*own[name]) for own in features(sizes) if name in own)
+                    notes.add_labels((_value(*own[name]), 1) for own in features(sizes) if name in own)
         if lost := int((places[:, 1] == 0).sum()):
             damage = damage or f"it has {lost} damaged stretches, each of which may have held many records"
         notes.damage = [f"{label} is incomplete: {damage}"] if damage else []
         cells = np.stack([places[:, 0], descriptor(places[:, 1], 0, Encoding.RAW)], axis=1)
-        index.add(np.stack([np.zeros_like(cells), cells], axis=1))
+        index.add(np.stack([np.zeros_like(cells), cells], axis=1), None, places[:, 2])
 
 
 def _features(content: bytes) -> dict[str, tuple[Array, int]]:
@@ -131,7 +131,7 @@ def _value(content: Array, encoding: int) -> Any:
 
 
 def _records(file: BinaryIO) -> tuple[Array, str]:
-    """Offsets and sizes [n, 2], with the last checksum. A stretch without a valid header is one record, of size 0."""
+    """[n, 3]: offset, size with the checksum, and that. A stretch without a valid header is one record, of size 0."""
     length, at, places = os.fstat(file.fileno()).st_size, 0, array("q")
     damage = ""
     while at + 12 <= length and not damage:
@@ -140,11 +140,12 @@ def _records(file: BinaryIO) -> tuple[Array, str]:
             if (following := _next_header(file, at)) is None:
                 damage = f"it has a damaged record at byte {at}, and none after it"
             else:
-                places.extend((at, 0))
+                places.extend((at, 0, 0))
                 at = following
         elif (at := at + size + 16) <= length:
-            places.extend((at - size - 4, size + 4))
-    return np.array(places).reshape(-1, 2), damage or ("" if at == length else f"it is cut off at byte {length}")
+            file.seek(at - 4)
+            places.extend((at - size - 4, size + 4, int.from_bytes(file.read(4))))
+    return np.array(places).reshape(-1, 3), damage or ("" if at == length else f"it is cut off at byte {length}")
 
 
 def _next_header(file: BinaryIO, at: int) -> int | None:

@@ -21,7 +21,8 @@ class WebDataset(NamedFiles):
         cut: set[str] = set()
         for slot, file in enumerate(shard.files):
             # Cached apart from the index, so that another recipe need not list the tar again.
-            listing = self.storage.remembered(("tar", file), Listing, partial(self._list, file))
+            place = None if self.remote else ("tar", file.url)
+            listing = self.storage.remembered(("tar", file), Listing, partial(self._list, file), slot=place)
             if listing.damage:
                 index.notes.damage.append(f"{shown(file.url)} is incomplete: {listing.damage}")
                 if name := split_name(os.fsdecode(listing.cut_member)):

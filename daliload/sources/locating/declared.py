@@ -41,6 +41,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     job: str = ""  # a digest of the call and the inputs, by which `pack` knows its own finished work
     classes: list[str] = []  # the name of each `cls`, if known
     max_side: int | None = None  # the longer side that `pack` shrank the images to
+    order: str = ""  # a digest of the keys in their order, if known
 
 
 class Listed(NamedTuple):

@@ -12,7 +12,7 @@ from daliload.sources.content.members import spellings
 from daliload.sources.content.values import as_text
 from daliload.sources.locating.splits import are_splits, split_of
 from daliload.sources.locating.tree import Folder, format_of, stem_of
-from daliload.sources.locating.walk import folders_in
+from daliload.sources.locating.walk import files_version, folders_in
 from daliload.sources.request import Request
 from daliload.sources.storage.urls import base_name, is_remote, shown
 from daliload.sources.tables.json_rows import is_list
@@ -123,5 +123,6 @@ def _is_given_alike(request: Request, folder: Folder, table: str, needed: list[i
                 return False
         return True
 
-    name = "alike", request.storage.stat(table), numbers, request.fields, request.source.modality_name_map
+    reading = request.fields, request.source.modality_name_map, request.source.image_root
+    name = "alike", request.storage.stat(table), numbers, reading, files_version(request.storage, [folder.path])
     return not are_splits(numbers) and request.storage.remembered(name, bool, all_alike)

@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from daliload.base.errors import DataError, check_choice, listed
+from daliload.base.identity import digest
 from daliload.sources.content.extensions import ARCHIVES, extension_of, is_hidden, is_image
 from daliload.sources.inventory import UNREAD, LeftOut
 from daliload.sources.layout import DESCRIPTIONS, Layout, Root, Shard
@@ -16,9 +17,9 @@ from daliload.sources.locating import declared, splits
 from daliload.sources.locating.described import tables_of
 from daliload.sources.locating.patterns import as_glob, expand_braces, normalised, split_brackets
 from daliload.sources.locating.tree import Folder, Tree, format_of, stem_of
-from daliload.sources.locating.walk import folder_times
+from daliload.sources.locating.walk import files_version, folder_times
 from daliload.sources.request import Request
-from daliload.sources.storage.storage import DESCRIBED, File, digest
+from daliload.sources.storage.storage import DESCRIBED, File
 from daliload.sources.storage.urls import base_name, has_no_folder, is_remote, is_web, parent, shown
 
 _FORMATS = ("auto", *(name for name in DESCRIPTIONS if name not in ("datasets", "objects")))
@@ -108,6 +109,9 @@ class _Locator:
             only=frozenset(self._only),
             described=tuple(self._described),
             beside=bool(beside),
+            order=digest(orders)[:8]
+            if (orders := sorted(own.order for own in manifests if own)) and all(orders)
+            else "",
         )
 
     def _choose(self, groups: splits.Groups, where: str) -> tuple[bool, set[str]]:
@@ -368,8 +372,11 @@ class _Locator:
 
     def _all_loose(self) -> Shard:
         """Loose files are one shard, which changes with any of their folders."""
-        times = folder_times(self._storage, [path for root in self._roots for path in root.paths])
-        version = digest(self._roots, sorted(self._only), self._source.max_samples, times)
+        roots = [path for root in self._roots for path in root.paths]
+        # An index holds the names of labels, and a filter what it has read in JSON files.
+        edits = (self._request.names.with_role("label") or self._source.where) and files_version(self._storage, roots)
+        times = folder_times(self._storage, roots)
+        version = digest(self._roots, sorted(self._only), self._source.max_samples, times, edits)
         return Shard((File(self._roots[0].paths[0], None, version),))
 
     def _shards(self) -> tuple[Shard, ...]:

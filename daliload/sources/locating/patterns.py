@@ -3,12 +3,15 @@
 import glob
 import os
 import re
+from itertools import islice
 
 from braceexpand import braceexpand
 
 from daliload.sources.storage.urls import is_remote, is_web, shown
 
 _BRACKETS = re.compile(r"\[([^\[\]/:]+)\]")
+_RANGE = re.compile(r"\{(-?\d{1,4000})\.\.(-?\d{1,4000})(?:\.\.-?(\d{1,4000}))?\}")
+_MOST_NAMES = 1_000_000
 _CHARACTER_CLASS = re.compile(r"!?(\w-\w)+")
 
 
@@ -38,10 +41,15 @@ def split_brackets(pattern: str) -> tuple[list[str], list[str]]:
 def expand_braces(pattern: str) -> list[str]:
     if not is_remote(pattern) and os.path.exists(pattern):
         return [pattern]
+    # braceexpand holds each range whole, so those are measured first.
+    spans = [abs(int(a) - int(b)) // (int(step or 1) or 1) + 1 for a, b, step in _RANGE.findall(pattern)]
     try:
-        return list(braceexpand(pattern, escape=False))
+        found = list(islice(braceexpand(pattern, escape=False), _MOST_NAMES + 1)) if sum(spans) <= _MOST_NAMES else []
     except ValueError:
         raise ValueError(f"source {shown(pattern)!r} has unbalanced braces. A range is {{000..099}}.") from None
+    if not 0 < len(found) <= _MOST_NAMES:
+        raise ValueError(f"source {shown(pattern)!r} stands for more than {_MOST_NAMES:,} names. Check its digits.")
+    return found
 
 
 def as_glob(pattern: str) -> str | None:

@@ -1,10 +1,13 @@
 """The files under a local folder."""
 
 import os
+from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 
 from daliload.base.errors import DataError
-from daliload.sources.content.extensions import is_hidden
+from daliload.base.identity import identity
+from daliload.sources.content.extensions import is_hidden, is_image
 from daliload.sources.inventory import LeftOut
 from daliload.sources.storage.storage import Storage
 
@@ -54,3 +57,18 @@ def folder_times(storage: Storage, roots: list[str]) -> dict[bytes, int]:
         return all(os.path.isdir(folder) and os.stat(folder).st_mtime_ns == time for folder, time in known.items())
 
     return storage.remembered(("folders", roots), dict[bytes, int], listed, unchanged)
+
+
+def files_version(storage: Storage, roots: list[str], *, images: bool = False) -> str:
+    """Changes when a file is edited in place, which its folder's time does not show. Images count only if asked."""
+
+    def listed() -> list[bytes]:
+        paths = (path for root in roots for _, path in files_under(root, LeftOut()))
+        return [os.fsencode(path) for path in paths if images or not is_image(path)]
+
+    slot, stamps = ("files", roots, images), array("q")
+    for path in storage.remembered((slot, folder_times(storage, roots)), list[bytes], listed, slot=slot):
+        with suppress(OSError):
+            status = os.stat(path)
+            stamps.extend((status.st_size, status.st_mtime_ns))
+    return identity(stamps.tobytes())

@@ -1,6 +1,5 @@
 """Object stores, web servers and `pipe:` commands."""
 
-import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +21,8 @@ _EXTRAS = {
     "gcs": ("gcsfs", "gcs"),
     "hf": ("huggingface_hub", "hf"),
 }
-_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime")
+_VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "Last-Modified", "mtime")
+_HUB = re.compile(r"hf://(((?!buckets/)(?:datasets/|spaces/)?[^/@]+/[^/@*]+)(@refs/(convert|pr)/\w+|@[^/]+)?)(?=/|$)")
 _STALL = 60
 _RANGES = 4  # of one file at a time
 _LEAST_RANGE, _LARGEST_RANGE = 1 << 19, 1 << 23
@@ -37,6 +37,7 @@ class Remote:
 
     def __init__(self, options: Mapping[str, Any] | None, patience: Patience, timeout: float) -> None:
         self._options, self._patience, self._timeout = dict(options or {}), patience, timeout
+        self._commits: dict[str, str] = {}  # for a revision on the Hub, where it stood at the first look
 
     def retry(self, url: str, action: Callable[[], _Result]) -> _Result:
         if not url.startswith("pipe:"):
@@ -46,7 +47,7 @@ class Remote:
     def info(self, url: str) -> dict[str, Any] | None:
         """fsspec's description of a file or folder, or None if there is none."""
         if url.startswith("pipe:"):
-            return {"type": "file", "ETag": os.getcwd()}  # Its paths may be relative.
+            return {"type": "file"}
         try:
             return self.retry(url, lambda: self._info(url))
         except FileNotFoundError:
@@ -55,10 +56,10 @@ class Remote:
     def entries(self, folder: str) -> dict[str, dict[str, Any]]:
         """The URL and description of everything directly in a folder."""
         try:
-            found = self._listing(folder, lambda system: system.ls(folder, detail=True))
+            found = self._listing(folder, lambda system: system.ls(self._pinned(folder), detail=True))
         except FileNotFoundError:
             return {}
-        own = folder.partition("://")[2].strip("/")
+        own = self._pinned(folder).partition("://")[2].strip("/")
         return {
             f"{folder.rstrip('/')}/{entry['name'].rstrip('/').rpartition('/')[2]}": entry
             for entry in found
@@ -67,14 +68,16 @@ class Remote:
 
     def glob(self, pattern: str) -> dict[str, dict[str, Any]]:
         scheme = pattern.partition("://")[0]
-        found = self._listing(pattern, lambda system: system.glob(pattern, detail=True))
+        found = self._listing(pattern, lambda system: system.glob(self._pinned(pattern), detail=True))
+        for revision, commit in self._commits.items():
+            found = {name.replace(commit, revision, 1): own for name, own in found.items()}
         return {
             name if "://" in name else f"{scheme}://{name}": own for name, own in found.items() if not _is_marker(own)
         }
 
     def open(self, url: str) -> Any:
         """A file that can seek."""
-        return self._system(url).open(url, "rb")
+        return self._system(url).open(self._pinned(url), "rb")
 
     def write(self, url: str, content: bytes) -> None:
         if is_web(url):
@@ -140,11 +143,24 @@ class Remote:
         from huggingface_hub.utils import build_hf_headers
 
         hub = self._system(url)
-        address = hub.url(url)
+        address = hub.url(self._pinned(url))
         return WebFile(_web_system(address, {"encoded": True}), address, size, "", build_hf_headers(token=hub.token))
 
+    def _pinned(self, url: str) -> str:
+        """A branch on the Hub may move during a run, and a commit does not."""
+        if not (parts := _HUB.match(url)):
+            return url
+        revision, repository = parts[1], parts[2]
+        if revision not in self._commits:
+            from huggingface_hub import HfApi
+
+            own = (hub := self._system(url)).resolve_path(revision)
+            info = HfApi(hub.endpoint, hub.token).repo_info(own.repo_id, revision=own.revision, repo_type=own.repo_type)
+            self._commits[revision] = f"{repository}@{info.sha}"
+        return f"hf://{self._commits[revision]}{url[parts.end() :]}"
+
     def _attempts(self, url: str) -> Attempts:
-        return Attempts(url, self._patience, self._secrets(url))
+        return Attempts(url, self._patience, self._secrets(url), lambda: type(self._system(url)).clear_instance_cache())
 
     def _listing(self, url: str, action: Callable[[Any], _Result]) -> _Result:
         """fsspec would keep it, give it to later loaders, and search all of it for each file's size."""
@@ -161,7 +177,7 @@ class Remote:
 
     def _info(self, url: str) -> dict[str, Any]:
         try:
-            return self._system(url).info(url)
+            return self._system(url).info(self._pinned(url))
         except FileNotFoundError as error:
             # fsspec reports every HTTP failure, a 503 too, as a missing file.
             if is_web(url) and error.__cause__ and getattr(error.__cause__, "status", None) not in (404, 410):

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -15,6 +16,8 @@ from daliload.sources.storage.urls import scrubbed, shown
 _Result = TypeVar("_Result")
 _log = logging.getLogger("daliload")
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED = 0.25, 30.0, 3600.0
+# S3's reply to HEAD has no body, and so says only Bad Request.
+_EXPIRED = re.compile(r"ExpiredToken|TokenRefresh|token has expired|^TokenRetrieval|invalid_grant|22\] Bad Request")
 _NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "DefaultCredentialsError", "GatedRepoError")
 
 
@@ -36,12 +39,13 @@ class Patience(NamedTuple):
 class Attempts:
     """The failures of one request."""
 
-    def __init__(self, url: str, patience: Patience, secrets: Sequence[str]) -> None:
-        self._url, self._patience, self._secrets = url, patience, secrets
+    def __init__(self, url: str, patience: Patience, secrets: Sequence[str], log_in: Callable[[], None]) -> None:
+        """`log_in` has the next request look for its credentials anew."""
+        self._url, self._patience, self._secrets, self._log_in = url, patience, secrets, log_in
         self.progressed()
 
     def progressed(self) -> None:
-        self._failures, self._paused, self._since = 0, 0.0, 0.0
+        self._failures, self._paused, self._since, self._renewed = 0, 0.0, 0.0, False
 
     def run(self, action: Callable[[], _Result]) -> _Result:
         while True:
@@ -55,6 +59,14 @@ class Attempts:
         if isinstance(error, DataError | NoRoomError | CacheTooSmallError | BlockingIOError):
             raise error
         cause, name = printable(scrubbed(f"{type(error).__name__}: {error}", list(self._secrets))), shown(self._url)
+        if any(_EXPIRED.search(f"{type(own).__name__} {own}") for own in _causes(error)):
+            if self._renewed or self._url.startswith("pipe:"):
+                raise NetworkError(
+                    f"The credentials for {name} have expired, or do not fit ({cause}). Renew them, and resume."
+                ) from None
+            self._renewed = True
+            self._log_in()
+            return
         if _is_refusal(error):
             raise NetworkError(f"Access to {name} was refused ({cause}). Check the credentials.", True) from None
         if isinstance(error, FileNotFoundError):

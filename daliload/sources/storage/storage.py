@@ -1,47 +1,42 @@
-"""One view of local and remote files, and the cache folder that goes with them."""
+"""One view of local and remote files."""
 
 import glob
 import hashlib
-import logging
 import os
 import socket
 import stat
-import tempfile
-import zlib
+import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 
-import msgspec
 import numpy as np
+import psutil
 
-from daliload.base.errors import DamageError, DataError, parse_bytes
-from daliload.base.files import atomic, locked
+from daliload.base.errors import DamageError, DataError
+from daliload.base.files import atomic
+from daliload.base.identity import digest
 from daliload.base.waiting import TIMEOUT
 from daliload.sources.content.gzip_streams import GZIP_HEAD, gunzipped, is_gzip
 from daliload.sources.content.members import UNSTAMPED, Location, Stamp, same_file
 from daliload.sources.content.wholeness import flaw_of
 from daliload.sources.source import Source
-from daliload.sources.storage.downloads import Downloads, cache_error
+from daliload.sources.storage.cache import Cache
 from daliload.sources.storage.remote import Remote, version_of
 from daliload.sources.storage.retrying import NetworkError, Patience
 from daliload.sources.storage.urls import base_name, is_remote, is_web, parent, shown, unsigned
+from daliload.sources.storage.web import changed
 
-_log = logging.getLogger("daliload")
-_Result = TypeVar("_Result")
 DESCRIBED = "described:"  # begins a version that is not the server's own
+_OF_RUN = f"{DESCRIBED}run "
+_LAUNCHERS = ("slurmstepd", "mpirun", "orted", "prted", "prterun", "hydra_pmi_proxy")
 _LFS_POINTER = b"version https://git-lfs"
 _RETRIES, _RETRY_SECONDS = 6, 600.0
 _WORTH_A_LISTING = 16  # files of one remote folder
-
-
-def digest(*things: object) -> str:
-    """A cache file's name. It gives away nothing of the URLs that went into it."""
-    return hashlib.blake2b(repr(things).encode(), digest_size=16).hexdigest()
 
 
 class File(NamedTuple):
@@ -55,19 +50,19 @@ class File(NamedTuple):
         return repr((unsigned(self.url), self.size, self.version))
 
 
-class Storage:
+class Storage(Cache):
     """Lists files, and gives a local path for each: its own, or that of a download or an unpacked copy."""
 
     def __init__(self, source: Source) -> None:
-        self.cache = _cache_folder(source.cache_dir)
-        self.downloads = Downloads(self.cache / "downloads", parse_bytes("cache_size", source.cache_size))
+        super().__init__(source)
         seconds = source.retry_seconds
         if seconds is None:
             seconds = _RETRY_SECONDS if source.retries == _RETRIES else 0.0
         self.remote = Remote(source.storage_options, Patience(source.retries, seconds), source.timeout or TIMEOUT)
         self._listed: dict[str, File | None] = {}  # what listings have said of remote files
         self._stamps: dict[str, Stamp] = {}  # of local files, as this machine first saw them
-        self._machine = socket.gethostname()
+        self._gzipped: dict[str, bool] = {}
+        self._machine, self._run = socket.gethostname(), _this_run()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_listed": {}}
@@ -80,7 +75,7 @@ class Storage:
     def stat(self, url: str) -> File | None:
         """None for a folder, and for what does not exist."""
         if is_remote(url):
-            return self._listed[url] if url in self._listed else _remote_file(url, self.remote.info(url))
+            return self._listed[url] if url in self._listed else self._remote_file(url, self.remote.info(url))
         try:
             status = os.stat(url)
         except (FileNotFoundError, NotADirectoryError):
@@ -152,12 +147,10 @@ class Storage:
                 file.write(content)
 
     def location(self, file: File) -> Location:
-        """Where `fetch` puts a file, without fetching it. A remote file counts as just used."""
-        if is_remote(file.url):
+        """Where `fetch` puts a file, without fetching it. A copy counts as just used."""
+        if self._is_copied(file):
             self.downloads.use(name := digest(file))
             return self.downloads.path(name), UNSTAMPED
-        if (unpacked := self._unpacked_path(file)).exists():
-            return str(unpacked), UNSTAMPED
         if file.url not in self._stamps:
             self.stat(file.url)
         return file.url, self._stamps.get(file.url, UNSTAMPED)
@@ -170,16 +163,14 @@ class Storage:
         self._check_unchanged(file)
         try:
             with open(file.url, "rb") as stored:
-                if not is_gzip(stored.read(GZIP_HEAD)):
+                if not self._is_copied(file):
                     return file.url
-                stored.seek(0)
-                unpacked = self._unpacked_path(file)
-                with locked(self.lock_for(unpacked.name)), self.writing():
-                    if not unpacked.exists():
-                        unpacked.parent.mkdir(exist_ok=True)
-                        with atomic(unpacked, durable=True) as out:
-                            out.writelines(self._unpacked(iter(partial(stored.read, 1 << 20), b""), file))
-                return str(unpacked)
+                if not self.downloads.use(name := digest(file)):
+                    self.supersede(("unpacked", file.url), Path(self.downloads.path(name)))
+                    pieces = self._unpacked(iter(partial(stored.read, 1 << 20), b""), file)
+                    with self.writing():
+                        self.downloads.store(name, file.size, pieces)
+                return self.downloads.path(name)
         except OSError as error:
             raise DataError(f"{file.url} cannot be read: {error}.") from None
 
@@ -203,40 +194,9 @@ class Storage:
             return os.fsdecode((self.cache / "damage" / digest(file)).read_bytes())
         return None
 
-    def remembers(self, name: object) -> bool:
-        return (self.cache / "listings" / digest(name)).exists()
-
-    def remembered(
-        self, name: object, kind: Any, compute: Callable[[], _Result], valid: Callable[[_Result], bool] = lambda _: True
-    ) -> _Result:
-        """`compute()`, whose result is kept in the cache under `name`, as msgspec's type `kind`."""
-        path = self.cache / "listings" / digest(name)
-        with locked(self.lock_for(path.name)):
-            with suppress(OSError, msgspec.DecodeError):
-                stored = path.read_bytes()
-                if stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):
-                    known: _Result = msgspec.msgpack.decode(stored[4:], type=kind)
-                    if valid(known):
-                        return known
-            content = msgspec.msgpack.encode(result := compute())
-            with self.writing():
-                path.parent.mkdir(exist_ok=True)
-                with atomic(path) as file:
-                    file.write(zlib.crc32(content).to_bytes(4) + content)
-            return result
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Blames the cache, and neither the data nor the network, for a failure to write there."""
-        try:
-            yield
-        except OSError as error:
-            raise cache_error(self.cache, error) or error from None
-
     def discard(self, file: File) -> None:
         """Remove the cache's copy of a file."""
-        for copy in (self._unpacked_path(file), Path(self.downloads.path(digest(file)))):
-            copy.unlink(missing_ok=True)
+        Path(self.downloads.path(digest(file))).unlink(missing_ok=True)
 
     def discard_if_damaged(self, file: File, needed: int) -> None:
         """Remove the cache's copy of a file if it is shorter than its index says."""
@@ -244,14 +204,8 @@ class Storage:
             if os.path.getsize(self.location(file)[0]) < needed:
                 self.discard(file)
 
-    def lock_for(self, name: str) -> Path:
-        with self.writing():
-            (self.cache / "locks").mkdir(parents=True, exist_ok=True)
-            os.close(os.open(self.cache / "locks" / name, os.O_CREAT | os.O_RDWR, 0o666))
-        return self.cache / "locks" / name
-
     def _noted(self, entries: dict[str, dict[str, Any]]) -> dict[str, File | None]:
-        self._listed |= (files := {url: _remote_file(url, info) for url, info in entries.items()})
+        self._listed |= (files := {url: self._remote_file(url, info) for url, info in entries.items()})
         return files
 
     def _check_unchanged(self, file: File) -> None:
@@ -266,13 +220,23 @@ class Storage:
             return
         raise DataError(f"{file.url} {change} since the loader started. Restore it, then resume the run.")
 
-    def _unpacked_path(self, file: File) -> Path:
-        return self.cache / "unpacked" / digest("unpacked", file)
+    def _is_copied(self, file: File) -> bool:
+        """Whether it is read from a copy among the downloads, as a remote or a gzipped file is."""
+        if not is_remote(file.url) and file.url not in self._gzipped:
+            with suppress(OSError), open(file.url, "rb") as stored:
+                self._gzipped[file.url] = is_gzip(stored.read(GZIP_HEAD))
+        return self._gzipped.get(file.url, is_remote(file.url))
+
+    def _remote_file(self, url: str, info: dict[str, Any] | None) -> File | None:
+        """What has neither version nor size, as a command's output, may be another in the next run."""
+        if not info or info["type"] != "file":
+            return None
+        size = None if info.get("contentEncoding") == "gzip" else info.get("size")  # GCS unpacks those as it sends.
+        return File(url, size, version_of(info) or (self._run if size is None else ""))
 
     def _note_damage(self, file: File, damage: str) -> None:
-        with self.writing():
-            (self.cache / "damage").mkdir(exist_ok=True)
-            (self.cache / "damage" / digest(file)).write_bytes(os.fsencode(damage))
+        with self.publishing(self.cache / "damage" / digest(file)) as note:
+            note.write(os.fsencode(damage))
 
     def _unpacked(self, pieces: Iterable[bytes], file: File) -> Iterator[bytes]:
         """A gzip stream that is cut off is kept as far as it goes, unless the download itself may have been cut."""
@@ -290,10 +254,17 @@ class Storage:
     def _download(self, file: File, keep: Collection[str]) -> None:
         def check(path: str) -> None:
             # An object store gives what it holds, and a command says by its status whether it has finished.
-            if not is_web(file.url) and not file.url.startswith("pipe:"):
-                return
-            if flaw := flaw_of(path, base_name(file.url), may_be_cut=is_web(file.url) and file.size is None):
+            unsure, may_be_cut = (
+                is_web(file.url) or file.url.startswith("pipe:"),
+                is_web(file.url) and file.size is None,
+            )
+            if unsure and (flaw := flaw_of(path, base_name(file.url), may_be_cut=may_be_cut)):
                 raise OSError(flaw)
+            if file.version.startswith(_OF_RUN):  # A second download must fit the first one's index.
+                with open(path, "rb") as copy:
+                    content = hashlib.file_digest(copy, "sha1").hexdigest()
+                if self.remembered(("content", file), str, lambda: content) != content:
+                    raise changed(file.url)
 
         def attempt() -> None:
             version = "" if file.version.startswith(DESCRIBED) else file.version
@@ -308,26 +279,10 @@ class Storage:
             raise NetworkError(f"{shown(file.url)} has vanished. Restore it, then resume the run.") from None
 
 
-def _remote_file(url: str, info: dict[str, Any] | None) -> File | None:
-    return File(url, info.get("size"), version_of(info)) if info and info["type"] == "file" else None
-
-
-def _cache_folder(chosen: str | os.PathLike[str] | None) -> Path:
-    chosen = chosen or os.environ.get("DALILOAD_CACHE")
-    default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "daliload")
-    folder = Path(chosen or default).expanduser().absolute()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-        return folder
-    except OSError as error:
-        if chosen:
-            raise ValueError(f"cache_dir {folder} cannot be written ({error.strerror}). Choose another.") from None
-    fallback = Path(tempfile.gettempdir(), f"daliload-{os.getuid()}")
-    fallback.mkdir(mode=0o700, exist_ok=True)
-    if fallback.stat().st_uid != os.getuid():
-        raise ValueError(
-            f"Neither {folder} nor {fallback} can hold the cache. Set DALILOAD_CACHE to a folder of yours."
-        )
-    _log.warning("%s cannot be written; caching in %s. Set DALILOAD_CACHE to choose.", folder, fallback)
-    return fallback
+def _this_run() -> str:
+    """The ranks that one launcher has started on a node share it. Otherwise it is new for each loader."""
+    with suppress(psutil.Error):
+        parent = psutil.Process(os.getppid())
+        if "TORCHELASTIC_RUN_ID" in os.environ or parent.name() in _LAUNCHERS:
+            return f"{_OF_RUN}{socket.gethostname()} {parent.pid} {parent.create_time()}"
+    return f"{_OF_RUN}{uuid.uuid4()}"

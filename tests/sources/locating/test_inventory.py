@@ -111,7 +111,9 @@ def test_data_beside_shards_needs_a_pattern(tmp_path, name):
 
 def test_files_that_would_be_samples_count_as_bad_ones(tmp_path):
     put(tmp_path, ["a/1.jpg", "b/1.jpg", "b/2.heic", "b/3.heic"])
-    with pytest.raises(DataError, match=r"would lose more than max_error_rate=0\.4 allows: 2 \.heic files"):
+    with pytest.raises(
+        DataError, match=r"would lose more than max_error_rate=0\.4 allows, 2 of 4 samples: 2 \.heic files"
+    ):
         read(tmp_path, max_error_rate=0.4)
     assert read(tmp_path, max_error_rate=0.5)["label"].tolist() == [0, 1]
 

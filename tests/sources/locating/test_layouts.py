@@ -75,7 +75,7 @@ def test_odd_members_load_as_clean_ones(tmp_path, clean, members):
 def test_a_compressed_tar_is_unpacked_once(tmp_path, clean, name):
     source = Source(write_tar(tmp_path / name, CLEAN, "w:gz"), cache_dir=tmp_path / "cache")
     assert_same(read(source), clean)
-    (unpacked,) = (tmp_path / "cache/unpacked").iterdir()
+    (unpacked,) = (tmp_path / "cache/downloads/files").iterdir()
     written = unpacked.stat().st_mtime_ns
     assert_same(read(source), clean)
     assert unpacked.stat().st_mtime_ns == written

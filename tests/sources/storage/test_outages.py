@@ -1,6 +1,8 @@
 """Remote storage as it behaves on a bad day."""
 
 import errno
+import gzip
+import itertools
 import json
 import os
 import time
@@ -16,8 +18,9 @@ import pytest
 import daliload
 from daliload import DataError, Source
 from daliload.base.files import locked
+from daliload.base.identity import digest
 from daliload.sources.storage import remote, retrying
-from daliload.sources.storage.storage import Storage, digest
+from daliload.sources.storage.storage import Storage
 from tests.builders import Numbers, labels, load, numbered, wait_until, warnings, write_shards, write_tar
 from tests.servers import s3_server, web_server
 
@@ -245,3 +248,50 @@ def test_a_full_or_foreign_cache_is_named_and_not_retried(server, clock, tmp_pat
     with pytest.raises(DataError, match=rf"The cache {tmp_path}/cache cannot be written.*cache_dir"):
         load(f"{server.url}/{SHARDS}")
     assert not clock.pauses
+
+
+def test_a_run_reads_one_commit_of_the_hub(server):
+    content = {commit: Path(server.folder, f"shard-00{n}.tar").read_bytes() for n, commit in enumerate("ab")}
+    head = ["a"]
+
+    def route(request):
+        commit = next((own for own in content if own * 40 in request.path), head[0])
+        if "/resolve/" in request.path:
+            return (200, {"Content-Length": len(content[commit])}, content[commit]) if ".tar" in request.path else 404
+        entry = {"type": "file", "path": "0.tar", "oid": commit, "size": len(content[commit])}
+        reply = (
+            [entry] if "/tree/" in request.path or "paths-info" in request.path else {"id": "o/p", "sha": commit * 40}
+        )
+        return 200, {"Content-Type": "application/json"}, json.dumps(reply).encode()
+
+    server.route, options = route, {"endpoint": server.url, "token": "dummy-token"}
+    source = Source("hf://datasets/o/p/*.tar", storage_options=options, samples_per_shard=4)
+    loader, head[0] = load(source, Numbers(), shuffle=False), "b"
+    assert next(iter(loader))["label"].tolist() == [0, 1, 2, 3]
+    assert numbers(source) == [4, 5, 6, 7]
+
+
+def test_gcs_goes_by_generations_and_unpacks_what_it_stores_gzipped(server):
+    stored, etags = gzip.compress(Path(server.folder, "shard-000.tar").read_bytes()), itertools.count()
+
+    def route(request):
+        if "a.tar" not in request.path:
+            return 404
+        if "alt=media" in request.path:
+            return 200, {"Content-Encoding": "gzip"}, stored
+        item = {"name": "a.tar", "bucket": "z", "size": len(stored), "generation": "1", "etag": str(next(etags))}
+        return 200, {"Content-Type": "application/json"}, json.dumps(item | {"contentEncoding": "gzip"}).encode()
+
+    server.route, options = route, {"token": "anon", "endpoint_url": server.url, "project": "dummy"}
+    assert numbers(Source("gs://z/a.tar", storage_options=options)) == [0, 1, 2, 3]
+
+
+def test_expired_credentials_are_looked_up_once_more_and_then_named(server, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    reply = b"<Error><Code>ExpiredToken</Code><Message>The provided token has expired.</Message></Error>"
+    server.route = lambda request: (400, {"Content-Length": len(reply)}, reply * (request.command == "GET"))
+    options = {"key": "dummy", "secret": "dummy", "endpoint_url": server.url}
+    for path in ("s3://b/set", "s3://b/set/a.tar"):
+        with pytest.raises(DataError, match=r"credentials for s3://b/set.* have expired"):
+            load(Source(path, storage_options=options))
+    assert len(server.requests) < 20
