@@ -120,6 +120,11 @@ def main(root: Path) -> None:
     cold, _, count = isolated(start_up, many, 200)
     later, _ = warm(many, 1)
     print(f"10,000 shards, 1024 open files: read {count:,} samples; first batch {cold:.1f} s cold, {later:.1f} s warm")
+    for folder in (root / "loose" / str(number) for number in range(500)):
+        folder.mkdir(parents=True)
+        for number in range(1000):
+            (folder / f"{number}.cls").write_text("7")
+    print(f"500,000 loose label files: warm start-up {warm(root / 'loose', 1)[0]:.2f} s")
     for samples in (2_000, 20_000):
         folder = write_shards(root / str(samples), 100, samples)
         print(

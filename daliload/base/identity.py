@@ -4,6 +4,7 @@ import argparse
 import dis
 import hashlib
 import os
+import random
 import re
 import site
 import sys
@@ -12,14 +13,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from importlib.machinery import PathFinder
 from itertools import pairwise
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_SHARED_GENERATORS = [getattr(draw, "__self__", None) for draw in (random.choice, np.random.choice)]
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _ONLY_WRITES = {"append", "add", "extend"}
 _NO_BEHAVIOUR = ("__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl")
 _VOLATILE = re.compile(r"(?<=^cuda):\d+$| at 0x[0-9a-f]+")  # Each rank has its own device, and its own addresses.
@@ -33,9 +39,9 @@ def digest(*things: object) -> str:
 def identity(*things: object) -> str:
     """Of any objects. It covers the user's own code, with the constants, closures, globals and weights that it reads.
 
-    What is installed as a library is known by its name, and a function of it by its own code too.
-    A pickle would not do: it names a script's functions without
-    their code, and its bytes depend on line numbers, on the order of sets and on which objects are shared.
+    What is installed as a library is known by its name, and a function of it by its own code too. A pickle would not
+    do: it names a script's functions without their code, and its bytes depend on line numbers, on the order of sets and
+    on which objects are shared.
     """
     return digest(_Walk().of(things))
 
@@ -45,14 +51,28 @@ class _Walk:
         self._known: dict[int, tuple[Any, str]] = {}  # each with the object, so that its id stays its own
 
     def of(self, thing: Any) -> Any:
-        if type(thing) in (int, float, complex, bool, type(None), range):
-            return thing
-        if isinstance(thing, str | os.PathLike):
-            return _VOLATILE.sub("", os.fsdecode(thing))
-        if id(thing) not in self._known:
-            self._known[id(thing)] = thing, "itself"
-            self._known[id(thing)] = thing, digest(*map(self.of, self._parts(thing)))
-        return self._known[id(thing)][1]
+        """Without recursion, since a parsed document is a chain as long as it has elements."""
+        whole: list[Any] = []
+        stack: list[tuple[Any, Iterator[Any], list[Any]]] = [(None, iter([thing]), whole)]
+        while stack:
+            owner, parts, found = stack[-1]
+            for part in parts:
+                if type(part) in (int, float, complex, bool, type(None), range):
+                    found.append(part)
+                elif isinstance(part, str | os.PathLike):
+                    found.append(_VOLATILE.sub("", os.fsdecode(part)))
+                elif id(part) in self._known:
+                    found.append(self._known[id(part)][1])
+                else:
+                    self._known[id(part)] = part, "itself"
+                    stack.append((part, iter(self._parts(part)), []))
+                    break
+            else:
+                stack.pop()
+                if stack:
+                    self._known[id(owner)] = owner, digest(*found)
+                    stack[-1][2].append(self._known[id(owner)][1])
+        return whole[0]
 
     def _parts(self, thing: Any) -> Any:
         torch = sys.modules.get("torch")
@@ -66,16 +86,13 @@ class _Walk:
             return [part for item in thing.items() for part in item]
         if isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
             return thing.dtype.str, thing.shape, _hashed(thing)
-        if torch and isinstance(thing, torch.Tensor):
-            plain = thing.dequantize() if thing.is_quantized else thing.detach().to_dense()
-            return str(thing.dtype), *thing.shape, _hashed(plain.cpu().contiguous().view(-1).view(torch.uint8).numpy())
-        if torch and isinstance(thing, torch.device):
-            return [thing.type]
-        if torch and isinstance(thing, torch.nn.Module):  # Its hooks are numbered by the process.
-            state = {name: own for name, own in vars(thing).items() if name != "training"}
-            return type(thing), [
-                (n, list(own.values()) if "_hooks" in n and isinstance(own, dict) else own) for n, own in state.items()
-            ]
+        if torch and (parts := _of_torch(torch, thing)):
+            return parts
+        if isinstance(thing, np.random.Generator):  # The entropy of one without a seed is new in each process.
+            seed = getattr(thing.bit_generator.seed_seq, "entropy", None)
+            return [type(thing), None if isinstance(seed, int) and seed >> 96 else seed]
+        if isinstance(thing, tqdm) or any(thing is own for own in _SHARED_GENERATORS):
+            return [type(thing).__name__]
         if isinstance(thing, ModuleType | type | FunctionType | MethodType | CodeType):
             return _of_code(thing)
         if isinstance(thing, staticmethod | classmethod | property | cached_property):
@@ -87,6 +104,32 @@ class _Walk:
         except Exception:  # an open file, a lock, a connection
             return type(thing), repr(thing)
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+
+def _of_torch(torch: Any, thing: Any) -> Any:
+    if isinstance(thing, torch.Tensor):
+        plain = (thing.dequantize() if thing.is_quantized else thing.detach().to_dense()).cpu().contiguous()
+        return str(thing.dtype), *thing.shape, _hashed(plain.view(-1).view(torch.uint8).numpy())
+    if isinstance(thing, torch.device):
+        return [thing.type]
+    if isinstance(thing, torch.ScriptMethod):
+        return thing.name, torch.jit._recursive.wrap_cpp_module(thing.owner)
+    if isinstance(thing, torch.jit.ScriptModule):
+        graphs = [thing._c._get_method(name).inlined_graph for name in thing._c._method_names()]
+        return dict(thing.state_dict()), [_of_graph(graph) for graph in graphs]
+    if isinstance(thing, torch.jit.ScriptFunction):
+        return _of_graph(thing.inlined_graph)
+    if isinstance(thing, torch.nn.Module):  # Its hooks are numbered by the process.
+        state = {name: own for name, own in vars(thing).items() if name != "training"}
+        hooks = {name: list(own.values()) for name, own in state.items() if "_hooks" in name and isinstance(own, dict)}
+        return type(thing), state | hooks
+    return None
+
+
+def _of_graph(graph: Any) -> Any:
+    """A frozen model's weights are constants."""
+    constants = [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]
+    return re.sub(r"___torch_mangle_\d+\.|:\d+(?=\)|\")| # .*", "", str(graph)), constants
 
 
 def _hashed(array: Any) -> str:
@@ -125,22 +168,51 @@ def _is_library(module: str) -> bool:
 
 
 def _read(code: CodeType, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The outer values that code reads: not a log that it only adds to, nor a variable that it sets itself."""
-    uses, assigned = defaultdict(set), set()
-    for one, following in pairwise(_instructions(code)):
+    """The outer values that code reads: not a log that it only adds to, nor an object that it makes itself."""
+    uses, assigned, found = defaultdict(set), set(), dict[str, Any]()
+    instructions = list(_instructions(code))
+    named = sorted({one.argval for one in instructions if one.opname in _ATTRIBUTES})
+    for one, following in pairwise(instructions):
         if one.opname in _LOADS:
-            uses[one.argval].add(following.argval if following.opname in ("LOAD_ATTR", "LOAD_METHOD") else "")
+            uses[one.argval].add(following.argval if following.opname in _ATTRIBUTES else "")
         elif one.opname in ("STORE_GLOBAL", "STORE_DEREF"):
             assigned.add(one.argval)
-    found = {}
-    for name in sorted(uses.keys() & values.keys() - assigned):
+        elif one.opname == "IMPORT_NAME":  # which may be relative
+            found[f"import {one.argval}"] = [
+                _sources(one.argval),
+                _sources(values.get("__package__") or "", one.argval),
+            ]
+    for name in sorted(uses.keys() & values.keys()):
         value, attributes = values[name], sorted(uses[name])
-        own_module = isinstance(value, ModuleType) and not _is_library(value.__name__)
-        if own_module or (isinstance(value, argparse.Namespace | SimpleNamespace) and all(attributes)):
+        if name in assigned and not isinstance(value, str | int | float | tuple):
+            continue
+        if isinstance(value, ModuleType):
+            found[name] = _in_module(value, named)
+        elif isinstance(value, argparse.Namespace | SimpleNamespace) and all(attributes):
             found[name] = [getattr(value, attribute, None) for attribute in attributes]
         elif not (uses[name] <= _ONLY_WRITES and isinstance(value, list | set)):
             found[name] = value
     return found
+
+
+def _in_module(value: Any, names: list[str]) -> Any:
+    """What a user's module, or any module in it, has under these names."""
+    if not isinstance(value, ModuleType) or _is_library(value.__name__):
+        return value
+    own = {name: vars(value)[name] for name in names if name in vars(value)}
+    return {name: _in_module(inner, [other for other in names if other != name]) for name, inner in own.items()}
+
+
+def _sources(module: str, inner: str = "") -> list[bytes]:
+    """The files of a user's module that is imported late, perhaps so that only the workers import it."""
+    top = module.partition(".")[0]
+    spec = PathFinder.find_spec(top) if top and top != "daliload" else None
+    places = [*(spec.submodule_search_locations or filter(None, [spec.origin]))] if spec else []
+    if not places or places[0].startswith(_LIBRARIES):
+        return []
+    path = Path(places[0], *module.split(".")[1:], *inner.split(".")[:1])
+    files = sorted(path.rglob("*.py")) if path.is_dir() else filter(Path.is_file, [path.with_suffix(".py")])
+    return [file.read_bytes() for file in files]
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 from daliload.base.errors import DataError, listed
 from daliload.sources.content.extensions import is_hidden, is_image
@@ -12,7 +13,7 @@ from daliload.sources.content.values import THOUSANDS_OR_NOT, is_numeric
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Notes
 from daliload.sources.labels import SEPARATORS, Labels, folded, is_missing, items_of, joined_classes
-from daliload.sources.locating.splits import UNNAMED, is_training
+from daliload.sources.locating.splits import UNNAMED, is_plain_split, is_training
 from daliload.sources.locating.walk import folders_in
 from daliload.sources.request import Request
 
@@ -50,9 +51,11 @@ def find_labels(dataset: Dataset, seen: Sequence[Notes], reopen: Opener) -> Labe
     if not (several or are_scores) and sum(notes.more_numbers for notes in everything) > 0:
         own = []  # Names among numbers are bad samples, so max_error_rate limits them.
     if several:
-        spaced = not any(re.search(SEPARATORS, name) for name in own) and not set(own) <= set(labels.classes)
-        pattern = re.escape(several) if isinstance(several, str) else r"[,;|\s]" if spaced else SEPARATORS
-        labels = replace(labels, separator=pattern)
+        labels = replace(labels, separator=_separator(several, own, labels.classes, where))
+        rows = [list(map(folded, items_of(name, labels.separator))) for name in own]
+        binary = len(set(map(len, rows))) == 1 and set().union(*rows) <= {"0", "1"}
+        if binary and any(len(set(row)) < len(row) for row in rows):  # No list of labels names one twice.
+            return replace(labels, vectors=True, classes=labels.classes or tuple(map(str, range(len(rows[0])))))
     elif column and not labels.classes and (are_scores or not own):
         commas = [name for name in own if _WITH_COMMA.fullmatch(name)]
         if commas and all(map(THOUSANDS_OR_NOT.fullmatch, commas)):
@@ -86,6 +89,8 @@ def _numbered(labels: Labels, names: list[str], dataset: Dataset, own: list[str]
         )
     if names and all(name.isdecimal() for name in names):
         return replace(labels, changed_since=2)
+    composed: dict[str, str] = {}  # A Mac writes an accent apart from its letter.
+    names = [name for name in names if composed.setdefault(normalize("NFC", name), name) == name]
     _refuse_twins(names, dataset.layout.source)
     dropped = labels.depth == 0 and any(name < names[-1] for name in everything.difference(names))
     since = 2 if dropped else 1 if names[: len(own)] != own else 0
@@ -96,6 +101,12 @@ def share_classes(datasets: Sequence[Dataset]) -> None:
     """Give a mixture's parts one list: the one that was given, else the first part's, and then what the others add."""
     free = [own for own in datasets if own.labels.classes and not own.request.labelling.classes]
     named = [own for own in free if own.labels.named or not all(map(str.isdecimal, own.labels.classes))]
+    numbered = [own for own in free if own not in named and not own.labels.offset]
+    if numbered and (unsettled := [own for own in named if not own.source.classes and not own.labels.offset]):
+        raise DataError(
+            f"The classes of {numbered[0].layout.source} are numbers, and those of {unsettled[0].layout.source} names. "
+            "Give each Source the same classes=[...], or one of them a label_offset."
+        )
     parts = [own for own in named or free if not own.labels.offset]
     classes = joined_classes([own.labels.classes for own in sorted(parts, key=lambda own: not own.source.classes)])
     for part in (part for part in parts if part.labels.classes != classes):
@@ -117,6 +128,23 @@ def _refuse_twins(names: Sequence[str], where: str) -> None:
             f"In {where}, some classes differ only in their spelling: {listed(spellings, 3)}. List the classes, as in "
             "Source(..., classes=[...]). A spelling that is not in that list counts as the one that is."
         )
+
+
+def _separator(several: bool | str, cells: list[str], classes: Sequence[str], where: str) -> str:
+    """A pattern. Spaces part labels only where there is no other mark, and each word is also found elsewhere."""
+    if isinstance(several, str):
+        return re.escape(several)
+    if any(re.search(SEPARATORS, cell) for cell in cells) or set(cells) <= set(classes):
+        return SEPARATORS
+    words = [own for cell in cells if len(own := items_of(cell, r"\s"))]
+    counts = Counter(word for own in words for word in set(own))
+    for own in (own for own in words if len(own) > 1 and not any(cell.startswith("[") for cell in cells)):
+        if not all(counts[word] > 1 or word in classes or is_numeric(word) for word in own):
+            raise DataError(
+                f"In {where}, {' '.join(own)!r} may be one label or several. "
+                "Name the separator: multi_label=' ' or ','."
+            )
+    return r"[,;|\s]"
 
 
 def _are_scores(request: Request, column: str, names: list[str]) -> bool:
@@ -196,8 +224,10 @@ def _names_in(dataset: Dataset, everything: Sequence[Notes]) -> tuple[int | None
     levels = [{path[depth] for path in paths if len(path) > depth} for depth in range(max(map(len, paths)))]
     # An empty folder is a class without samples. One that holds other things is none.
     for folder, *_ in (root.paths for root in dataset.layout.roots if not any(notes.split for notes in everything)):
-        levels[0] |= {name for name in folders_in(folder) if all(map(is_hidden, os.listdir(f"{folder}/{name}")))}
+        others = set(folders_in(folder)) - levels[0]
+        levels[0] |= {name for name in others if all(map(is_hidden, os.listdir(f"{folder}/{name}")))}
     # The first level that tells samples apart: `tar cf train.tar train` puts all under train/.
     telling = (depth for depth, names in enumerate(levels) if len(names) > 1 or names <= set(dataset.request.classes))
-    depth = next(telling, 0 if dataset.layout.roots and not any(n.split for n in everything) else len(levels) - 1)
+    first = next((depth for depth, names in enumerate(levels) if not all(map(is_plain_split, names))), 0)
+    depth = next(telling, first if dataset.layout.roots and not any(n.split for n in everything) else len(levels) - 1)
     return depth, sorted(levels[depth])

@@ -25,6 +25,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 _SETS = ("in", "not in")
 _DATE = re.compile(r"\d{1,4}([-/.])\d{1,4}(\1\d{1,4}\b|$)")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:[ T](\d\d?)(:.*))?")
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
 _TRUTHS = {"true": 1, "false": 0}
 _FORM = 'where must be a list of conditions such as [("score", ">=", 5)], or a list of such lists'
 
@@ -167,7 +168,7 @@ def _as_number(stored: Any) -> float | None:
     if isinstance(stored, str):
         text = stored.strip().lower()
         try:
-            return _TRUTHS[text] if text in _TRUTHS else as_number(text) if text else None
+            return _TRUTHS[text] if text in _TRUTHS else None if text in _MISSING else as_number(text)
         except ValueError:
             raise MismatchError from None
     if stored is not None and not isinstance(stored, int | float):

@@ -17,6 +17,7 @@ from daliload.sources.content.values import as_whole, is_numeric
 IGNORED = -100
 # As spreadsheets, pandas, R, databases and GLUE write it
 _NO_LABEL = re.compile(r"|-|\?|N/?A|n/a|<NA>|-?NaN|-?nan|NULL|null|\\N|#N/?A|#[A-Z/0]+[!?]")
+_AS_NUMPY_PRINTS = re.compile(r"\['[^']*'(\s+'[^']*')+\]")
 SEPARATORS = "[,;|]"
 
 
@@ -42,6 +43,8 @@ def folded(name: str) -> str:
 
 def items_of(text: str, separator: str) -> list[str]:
     """The labels in a cell that may hold several. `separator` is a pattern."""
+    if _AS_NUMPY_PRINTS.fullmatch(text):
+        return re.findall(r"'([^']*)'", text)
     if text.startswith("["):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return list(map(label_text, ast.literal_eval(text)))
@@ -58,6 +61,7 @@ class Labels:
     depth: int | None = None  # which folder of a key is its label, if any is
     offset: int = 0
     scores: bool = False  # whether they are any numbers, and no classes
+    vectors: bool = False  # whether a list of them is a 0 or a 1 for each class
     commas: bool = False  # whether those have decimal commas
     separator: str = SEPARATORS
     changed_since: int = 0  # the last version of a loader's state under which the classes had other numbers
@@ -78,7 +82,7 @@ class Labels:
             raise ValueError(
                 f"{text!r} is a mark for no label" + "; if it is a class, name it in `classes`" * bool(text)
             )
-        if self.named or (self.classes and not is_numeric(text)):
+        if (self.named and not self._counted_from_one) or (self.classes and not is_numeric(text)):
             return self._shifted(self._named(text))
         if (number := as_whole(text)) == IGNORED or (number < 0 and self.stored):
             return IGNORED
@@ -90,7 +94,10 @@ class Labels:
         return self._named(names[number]) if self._renumbers else number
 
     def numbers(self, text: str) -> list[int]:
-        return [self.number(item) for item in items_of(text, self.separator)]
+        items = items_of(text, self.separator)
+        if self.vectors:
+            return [number for number, item in enumerate(items) if as_whole(item)]
+        return list(map(self.number, items))
 
     def _shifted(self, number: int) -> int:
         if number + self.offset < 0:
@@ -101,6 +108,11 @@ class Labels:
         if (number := self._numbers.get(name, self._numbers.get(folded(name)))) is None:
             raise ValueError(f"{name[:40]!r} is not among the classes {listed(self.classes, 5)}")
         return number
+
+    @cached_property
+    def _counted_from_one(self) -> bool:
+        """With the classes 1, 2 and 3, an offset of -1 says the same as their order does."""
+        return [str(number - self.offset) for number in range(len(self.classes))] == list(self.classes)
 
     @cached_property
     def _renumbers(self) -> bool:

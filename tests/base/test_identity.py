@@ -1,10 +1,13 @@
 """An identity follows all that a function's or a model's results depend on, and nothing else."""
 
+import importlib
+import sys
+
 import pytest
 import torch
 
 from daliload.base.identity import identity
-from tests.builders import run_python
+from tests.builders import put, run_python
 
 SCRIPT = """
 import argparse, functools, logging, re, threading
@@ -46,7 +49,7 @@ def test_a_change_in_what_is_read_shows(change):
 
 
 @pytest.mark.parametrize(
-    "change", ["rank=0>rank=1", "cuda:0>cuda:1", "(), 0>(), 1", "[], None>[1], 'a'", "\nclass>\n\n# a\nclass"]
+    "change", ["rank=0>rank=1", "cuda:0>cuda:1", "(), 0>(), 1", "[], None>[1], []", "\nclass>\n\n# a\nclass"]
 )
 def test_any_other_change_does_not(change):
     assert SCRIPT.replace(*change.split(">")) != SCRIPT
@@ -66,3 +69,45 @@ def test_a_model_is_its_weights_and_settings():
 
     assert identity(model()) == identity(model().eval())
     assert len(set(map(identity, (model(), model(seed=1), model(stride=2), model(dtype=torch.bfloat16))))) == 4
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_has_its_weights_and_constants():
+    def model(seed=0, size=2):
+        torch.manual_seed(seed)
+        layers = torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1), torch.nn.AvgPool2d(size)).eval()
+        return torch.jit.trace(layers, torch.zeros(1, 1, 4, 4))
+
+    for form in (lambda own: own, torch.jit.freeze, lambda own: own.forward):
+        found = [identity(form(own)) for own in (model(), model(), model(seed=1), model(size=4))]
+        assert (found[0] == found[1], len(set(found))) == (True, 3)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import own.inner\ndef function(): return own.inner.f()",
+        "def function():\n from own.inner import f\n return f()",
+    ],
+)
+def test_a_users_other_modules_count(tmp_path, monkeypatch, script):
+    monkeypatch.syspath_prepend(tmp_path)
+    found = set()
+    for number in (1, 22):
+        put(tmp_path, {"own/__init__.py": "", "own/inner.py": f"def f(): return {number}"})
+        importlib.invalidate_caches()
+        found.add(of(script))
+        for name in ("own", "own.inner"):
+            sys.modules.pop(name, None)
+    assert len(found) == 2
+
+
+def test_progress_unseeded_draws_and_long_chains_do_no_harm():
+    script = """
+import numpy, tqdm, xml.dom.minidom
+from random import choice
+draws, bar, page = numpy.random.default_rng(), tqdm.tqdm(), xml.dom.minidom.parseString(f"<a>{'<b/>' * 999}</a>")
+choice("ab")
+def function(): return choice, draws, bar, page
+"""
+    assert of(script) == of(script) != of(script.replace("default_rng()", "default_rng(1)"))

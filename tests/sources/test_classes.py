@@ -118,3 +118,35 @@ def test_lists_of_labels_are_smoothed_and_may_be_empty():
     found = read(items, small(multi_label=True, label_smoothing=0.2, num_classes=3), on_error="raise")
     assert found["label"].tolist() == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
     torch.testing.assert_close(found["target"], found["label"] * 0.8 + 0.1)
+
+
+def test_vectors_arrays_and_names_with_spaces(tmp_path):
+    several = small(multi_label=True)
+    assert labels([(picture(), own) for own in ([0, 1, 1], [1, 0, 0])], several) == [[0, 1, 1], [1, 0, 0]]
+    assert load(cells(tmp_path, "['big cat' 'dog']", "['dog']"), several, batch_size=1).classes == ["big cat", "dog"]
+    with pytest.raises(DataError, match="may be one label or several"):
+        load(path := cells(tmp_path, "Science Fiction", "Drama"), several)
+    assert labels(path, small(multi_label=",")) == [[0, 1], [1, 0]]
+
+
+def test_a_pattern_and_a_doubled_folder_have_the_training_splits_numbers(tmp_path):
+    folders(tmp_path / "a", "train/cat", "train/dog", "val/dog", "val/emu")
+    assert labels(tmp_path / "a/val/*/*.jpg") == [1, 2]
+    assert labels(
+        Source(folders(tmp_path / "b", "train/train/cat", "train/train/dog", "test/test/dog"), split="test")
+    ) == [1]
+
+
+def test_numbered_folders_beside_named_ones_need_classes(tmp_path):
+    parts = [Part(folders(tmp_path / "a", "00", "01")), Part(folders(tmp_path / "b", "cat", "dog"))]
+    with pytest.raises(DataError, match="are numbers, and those of"):
+        load(Mixture(parts), epoch_size=8)
+
+
+def test_an_offset_and_the_classes_that_it_gave_agree(tmp_path):
+    classes = load(Source(folders(tmp_path, 1, 2, 3), label_offset=-1), batch_size=1).classes
+    assert labels(Source(tmp_path, label_offset=-1, classes=classes)) == [0, 1, 2]
+
+
+def test_an_accent_is_the_same_in_either_unicode_form(tmp_path):
+    assert labels(cells(tmp_path, "caf\xe9", "cafe\u0301", "tea")) == [0, 0, 1]

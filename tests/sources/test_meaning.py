@@ -206,3 +206,20 @@ def test_a_list_of_captions_in_a_cell_is_a_list(tmp_path, tokenizer):
         put(tmp_path, ["1.jpg"]) / "a.csv", "image,caption", "1.jpg,\"['a', 'a']\"", '1.jpg,"[""a""]"', "1.jpg,a"
     )
     assert len(read(path, recipe)["input_ids"].unique(dim=0)) == 1
+
+
+def test_a_card_may_pick_images_or_list_bare_names(tmp_path):
+    files = [{"split": split, "path": f"data/*/{split[1]}_*.jpg"} for split in ("train", "test")]
+    card = f"---\nconfigs: {json.dumps([{'config_name': 'default', 'data_files': files}])}\n---\n"
+    put(tmp_path / "a", {"README.md": card} | {f"data/{name}/{own}_1.jpg": None for name in "xy" for own in "re"})
+    assert keys(Source(tmp_path / "a", split="test")) == ["x/e_1", "y/e_1"]
+    old = put(tmp_path / "b", {"README.md": "---\nconfigs:\n- en\n- de\n---\n", "train.csv": "cls\n4\n"})
+    assert labels(old, Numbers()) == [4]
+
+
+def test_unrelated_tables_are_never_merged(tmp_path):
+    put(tmp_path, {"train/a.jpg": None, "test/b.jpg": None})
+    table(tmp_path / "sample_submission.csv", "id,label", "b,0")
+    assert labels(table(tmp_path / "labels.csv", "id,label", "a,3")) == [3]
+    with pytest.raises(DataError, match="all describe images"):
+        load(tmp_path)

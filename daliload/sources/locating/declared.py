@@ -142,7 +142,10 @@ def card_config(storage: Storage, folder: str, asked: str | None) -> tuple[str, 
     if not head or not re.search(r"^configs:", head[1], re.MULTILINE):
         return None
     try:
-        configs = {str(own["config_name"]): own for own in yaml.safe_load(head[1])["configs"]}
+        # Older cards list bare names, which declare no files.
+        entries = [own for own in yaml.safe_load(head[1])["configs"] or () if not isinstance(own, str)]
+        if not (configs := {str(own["config_name"]): own for own in entries}):
+            return None
         defaults = [name for name, own in configs.items() if own.get("default") or name == "default"]
         name = asked or (defaults or [*configs] * (len(configs) == 1) or [""])[0]
         if name not in configs:

@@ -17,7 +17,7 @@ from daliload.sources.locating import declared, splits
 from daliload.sources.locating.described import tables_of
 from daliload.sources.locating.patterns import as_glob, expand_braces, normalised, split_brackets
 from daliload.sources.locating.tree import Folder, Tree, format_of, stem_of
-from daliload.sources.locating.walk import files_version, folder_times
+from daliload.sources.locating.walk import files_under, files_version, folder_times
 from daliload.sources.request import Request
 from daliload.sources.storage.storage import DESCRIBED, File
 from daliload.sources.storage.urls import base_name, has_no_folder, is_remote, is_web, parent, shown
@@ -265,7 +265,11 @@ class _Locator:
         alone = len(folder.folders) == 1 and not shards and splits.is_plain_split(next(iter(folder.folders)))
         if tables := [] if alone else tables_of(self._request, folder):
             self._described.append(folder.path)
+            first = len(self._files)
             self._add_shards(Root((), (folder.path,)), [tables], settled)
+            read = {re.sub(r"\d+", "", stem_of(own.paths[0])): own.paths[0] for own in self._files[first:]}
+            if len(read) > 1 and not all(map(splits.split_of, read)):
+                raise DataError(f"{listed(read.values(), 5)} all describe images. Name those to read as the source.")
         return bool(tables)
 
     def _add_config(self, folder: str, patterns: Mapping[str, list[str]], settled: bool) -> None:
@@ -278,8 +282,15 @@ class _Locator:
             self._absent += declared.absent_from_series(shards)
             self._files += [Root((), (url,)) for url in dict.fromkeys(shards)]
             self._unsplit += [] if settled else [folder]
-        else:  # an imagefolder
-            self._add_folder(Root((), (os.path.commonpath([parent(url) for url in found if url[-1] != "/"]),)), True)
+            return
+        top, images = (
+            os.path.commonpath([parent(url) for url in found if url[-1] != "/"]),
+            list(filter(is_image, found)),
+        )
+        if is_remote(folder) or set(images) >= {path for _, path in files_under(top, LeftOut()) if is_image(path)}:
+            self._add_folder(Root((), (top,)), True)  # an imagefolder
+        else:
+            self._add_images(top, images, True)
 
     def _add_folder_of_shards(self, place: Root, settled: bool) -> None:
         """All of a folder is asked for, so nothing that it should hold may be missing, and no data be left in it."""
@@ -429,6 +440,6 @@ class _Locator:
                 if not self._source.split and len(self._source.patterns) == 1:
                     self._split = own.word
                 return found
-            below = below if is_file or (not level and "*" in base_name(path)) else f"/{base_name(path)}{below}"
+            below = "" if is_file or "*" in base_name(path) else f"/{base_name(path)}{below}"
             path = parent(path)
         return {}

@@ -46,7 +46,7 @@ def test_a_row_of_totals_is_refused(tmp_path, caplog):
         labels(tmp_path / "b.csv", Labelled())
 
 
-@pytest.mark.parametrize("twin", ["CAF\xc9", "caf\xe9.", "cafe\u0301", "\uff43af\xe9"])
+@pytest.mark.parametrize("twin", ["CAF\xc9", "caf\xe9.", "\uff43af\xe9"])
 def test_classes_that_differ_only_in_spelling_need_the_setting(tmp_path, twin, caplog):
     path = put(tmp_path, {"a.csv": f"text,label\nx,caf\xe9\nx,{twin}\nx,a\nx,A\n"}) / "a.csv"
     assert (labels(Source(path, classes=["caf\xe9", twin, "a", "A"]), Labelled()), warnings(caplog)) == (
