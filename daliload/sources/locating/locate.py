@@ -10,12 +10,14 @@ from typing import Any
 
 from daliload.base.errors import DataError, check_choice, listed
 from daliload.base.identity import digest
-from daliload.sources.content.extensions import ARCHIVES, extension_of, is_hidden, is_image
+from daliload.sources.content.extensions import extension_of, is_hidden, is_image
 from daliload.sources.inventory import UNREAD, LeftOut
 from daliload.sources.layout import DESCRIPTIONS, Layout, Root, Shard
 from daliload.sources.locating import declared, splits
+from daliload.sources.locating.beside import LEVELS, splits_beside
 from daliload.sources.locating.described import tables_of
 from daliload.sources.locating.patterns import as_glob, expand_braces, normalised, split_brackets
+from daliload.sources.locating.shards import format_among, shard_of
 from daliload.sources.locating.tree import Folder, Tree, format_of, stem_of
 from daliload.sources.locating.walk import files_under, files_version, folder_times
 from daliload.sources.request import Request
@@ -24,7 +26,6 @@ from daliload.sources.storage.urls import base_name, has_no_folder, is_remote, i
 
 _FORMATS = ("auto", *(name for name in DESCRIPTIONS if name not in ("datasets", "objects")))
 _TOO_MANY_TO_ASK = 1000  # a web server for each one's size
-_LEVELS = 3  # of a path that may name its split, as in train/[rgb,caption]/shard-0.tar
 _HUB_NAME = "dataset.parquet"  # Saved states and the keys of a data set's rows have this name.
 
 
@@ -96,11 +97,11 @@ class _Locator:
         classes = {tuple(manifest.classes) for manifest in manifests if manifest and manifest.classes}
         if len(classes) > 1:
             raise DataError(f"The manifests of {shown(first)} and others have different classes. Use a Mixture.")
-        beside = {} if self._splits else self._splits_beside()
+        own, beside = (None, {}) if self._splits else splits_beside(self._request, self._tree)
         return Layout(
             shown(parent(first) if len(shards) > 1 else first),
-            "folders" if self._roots else self._format(),
-            self._split,
+            "folders" if self._roots else format_among(self._source.format, [place.paths[0] for place in self._files]),
+            own or self._split,
             {name: tuple(paths) for name, paths in (self._splits or beside).items()},
             classes=next(iter(classes), ()),
             left_out=tuple(self._left_out),
@@ -146,7 +147,7 @@ class _Locator:
         groups = splits.grouped({path: stem_of(path) for path in paths})
         if named and len(groups) == 1 and not format_of(paths[0]) and not splits.is_plain_split(base_name(paths[0])):
             groups = {splits.UNNAMED: list(paths)}  # A data set's own folder may have any name.
-        above = list(filter(splits.is_plain_split, paths[0].split("/")[-_LEVELS:-1])) if named else []
+        above = list(filter(splits.is_plain_split, paths[0].split("/")[-LEVELS:-1])) if named else []
         return splits.grouped(dict.fromkeys(paths, above[-1])) if above and [*groups] == [splits.UNNAMED] else groups
 
     def _add_matches(self, place: Root, settled: bool) -> None:
@@ -369,18 +370,6 @@ class _Locator:
     def _listing_of(self, folder: str) -> declared.Listed | None:
         return None if has_no_folder(folder) or self._source.samples_per_shard else self._listed_in(folder.rstrip("/"))
 
-    def _format(self) -> str:
-        if self._source.format == "folders":
-            raise ValueError('format="folders" needs a folder as the path, not files.')
-        if self._source.format != "auto":
-            return self._source.format
-        formats = {format_of(url := place.paths[0]): url for place in self._files}
-        if None in formats and (command := ARCHIVES.get(extension_of(base_name(url := formats[None])))):
-            raise DataError(f"{shown(url)} is an archive that cannot be read in place. Unpack it: {command}")
-        if len(names := {format or "webdataset" for format in formats}) > 1:
-            raise DataError(f"The source mixes {listed(sorted(names))} files. Narrow the pattern, as in '*.tar'.")
-        return names.pop()
-
     def _all_loose(self) -> Shard:
         """Loose files are one shard, which changes with any of their folders."""
         roots = [path for root in self._roots for path in root.paths]
@@ -407,39 +396,6 @@ class _Locator:
             )
         for name in (*missing, *self._absent):
             self._left_out.add(name, "missing, which skip_missing allows")
-        return tuple(self._shard(tuple(filter(None, own)), place.folders) for place, own in whole)
-
-    def _shard(self, files: tuple[File, ...], folders: tuple[str, ...]) -> Shard:
-        counts, changed = [], ""
-        for file in files:
-            listing = None if has_no_folder(file.url) else self._listing_of(parent(file.url))
-            count, size = listing.shards.get(base_name(file.url), (None, None)) if listing else (None, None)
-            counts.append(count)
-            if size is not None and file.size not in (size, None):
-                changed = (
-                    f"{shown(file.url)} has {file.size:,} bytes, and its manifest says {size:,} bytes and {count:,} "
-                    f"samples (if it was changed on purpose, delete {declared.MANIFEST})"
-                )
-        return Shard(files, folders, self._source.samples_per_shard or counts[0], changed)
-
-    def _splits_beside(self) -> dict[str, list[str]]:
-        """For a source that names one split's own file or folder. Only labels need to know of the others."""
-        path, below = normalised(self._source.patterns[0]).rstrip("/"), ""
-        if not self._request.names.with_role("label") or path.startswith("pipe:") or is_web(path):
-            return {}
-        for level in range(_LEVELS):
-            is_file = not level and bool(format_of(path))
-            found = defaultdict(list)
-            own = splits.split_of(stem_of(path))
-            for url in self._tree.entries(parent(path))[not is_file] if own else ():
-                other = splits.split_of(stem_of(url))
-                alike = format_of(url) == format_of(path) if is_file else other and own and other.variant == own.variant
-                if own and other and other.before == own.before and alike:
-                    found["_".join([other.word, *other.variant])].append(url + below)
-            if own and len(found) > 1:
-                if not self._source.split and len(self._source.patterns) == 1:
-                    self._split = own.word
-                return found
-            below = "" if is_file or "*" in base_name(path) else f"/{base_name(path)}{below}"
-            path = parent(path)
-        return {}
+        return tuple(
+            shard_of(self._request, self._listing_of, tuple(filter(None, own)), place.folders) for place, own in whole
+        )
