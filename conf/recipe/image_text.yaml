@@ -1,7 +1,7 @@
 _target_: daliload.recipes.images.ImageText
 tokenizer: ???
 max_length: 77
-pad_token: null # found by its usual names
+pad_token: null # the one that the tokenizer declares, else by its usual names
 size: 224
 crop: random # center, or none for the whole image
 scale: [0.08, 1.0]

@@ -8,7 +8,7 @@ ratio: [0.75, 1.3333333333333333] # times the image's own
 flip: 0.5 # with the random crop
 tokenizer: null # with one, the batch has a caption's tokens in place of a label
 max_length: 64
-pad_token: null # found by its usual names
+pad_token: null # the one that the tokenizer declares, else by its usual names
 interpolation: bilinear
 mean: 0.5
 std: 0.5

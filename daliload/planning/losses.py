@@ -68,7 +68,7 @@ class Losses(NamedTuple):
         for loss in (loss for loss in self.found if loss.kind in (UNJUDGED, TOO_LONG)):
             if strict and loss.kind == UNJUDGED:
                 raise DataError(f'{loss.cause} Correct them or the condition, or pass on_error="skip".')
-            _log.warning("Left out: %s", printable(loss.cause))
+            _log.warning("Left out %s", printable(f"{loss.cause}." if loss.kind == TOO_LONG else f"since {loss.cause}"))
 
 
 class Ledger:

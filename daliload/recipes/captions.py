@@ -54,7 +54,8 @@ class CaptionTokens:
         self.tokenizer, self._length = load_tokenizer(tokenizer), max_length
         check_count("max_length", max_length, self.tokenizer.num_special_tokens_to_add(False) + 1)
         self.tokenizer.enable_truncation(max_length)
-        named = [pad_token] if pad_token else pad_tokens(tokenizer)
+        is_bert = self.tokenizer.token_to_id("[PAD]") is not None
+        named = [pad_token] if pad_token else pad_tokens(tokenizer, needed=not is_bert)
         self._pad = special_id(self.tokenizer, *named or ("[PAD]", "<pad>", "<|endoftext|>"))
 
     def read(self, samples: Samples, random: Random) -> dict[str, Array]:

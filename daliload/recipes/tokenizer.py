@@ -34,19 +34,26 @@ def load_tokenizer(tokenizer: Any) -> tokenizers.Tokenizer:
     return loaded
 
 
-def pad_tokens(tokenizer: Any) -> list[str]:
-    """The one that a tokenizer declares, if it does. SigLIP has a `<pad>`, and pads with `</s>`."""
+def pad_tokens(tokenizer: Any, *, needed: bool = False) -> list[str]:
+    """The one that a tokenizer declares, if it does. SigLIP has a `<pad>`, and pads with `</s>`.
+
+    If it is `needed`, a Hub that cannot be reached is an error.
+    """
     if not isinstance(tokenizer, str | os.PathLike):
         token = getattr(tokenizer, "pad_token", None) or (getattr(tokenizer, "padding", None) or {}).get("pad_token")
         return [str(token)] if token else []
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     name = os.fspath(tokenizer)
     try:
         path = own.with_name(_CONFIG) if (own := _local(name)) else Path(hf_hub_download(name, _CONFIG))
         token = json.loads(path.read_bytes()).get("pad_token")
-    except (FileNotFoundError, EntryNotFoundError):
+    except (FileNotFoundError, EntryNotFoundError) as error:
+        if needed and isinstance(error, LocalEntryNotFoundError):
+            raise ValueError(
+                f"The {_CONFIG} of {name!r} cannot be fetched. Go online once, or pass pad_token."
+            ) from None
         return []
     except (ValueError, AttributeError) as error:
         raise ValueError(f"The {_CONFIG} of {name!r} cannot be read ({error}). Restore it, or delete it.") from None

@@ -142,7 +142,7 @@ def test_a_bad_sample_costs_only_itself_and_check_lists_it(tmp_path, caplog):
     )
     assert all_keys(rows(source)) == [n for n in range(100) if n not in (7, 9)]
     assert "Skipping" in warnings(caplog)
-    assert "Left out: 1 samples that are longer than a row of [100]" in warnings(caplog)
+    assert "Left out 1 samples that are longer than a row of [100]" in warnings(caplog)
     report = check_part(Part(source), Sentences(), workers=1)
     assert [sample.key for sample in report.bad] == ["0007"]
     assert "% full" in str(report)

@@ -201,7 +201,7 @@ def test_a_faulty_conversation_is_a_bad_sample_and_its_row_stays(caplog, turns, 
 
 
 def test_a_long_conversation_loses_its_last_turns_or_is_left_out(caplog):
-    whole, short = tokens(RECORDS, vlm()), tokens(RECORDS, vlm(max_length=150))
+    whole, short = tokens(RECORDS, vlm()), tokens(RECORDS, vlm(max_length=150), max_error_rate=1)
     cut = {key for key in short if short[key] != whole[key]}
     assert cut
     for key in cut:
@@ -219,7 +219,7 @@ def test_a_long_conversation_loses_its_last_turns_or_is_left_out(caplog):
         assert short[key] == [ids for ids in options if len(ids) <= 150][-1]
     assert f"{len(cut)} samples are like" in warnings(caplog)
     assert f"Left out {12 - len(short)} samples that are longer than a row of max_length=150," in warnings(caplog)
-    assert tokens(RECORDS, vlm(max_length=150, too_long="leave_out")) == {
+    assert tokens(RECORDS, vlm(max_length=150, too_long="leave_out"), max_error_rate=1) == {
         key: ids for key, ids in whole.items() if len(ids) <= 150
     }
 

@@ -15,7 +15,7 @@ ARGUMENTS = {"num_train_epochs": 1, "save_steps": 1, "learning_rate": 0.01, "gra
 def test_training_resumes_exactly_and_evaluation_leaves_padding_out(tmp_path, family, flatten):
     recipe, weights = vlm(family, max_length=200, flatten=flatten), []
     for checkpoint in (None, str(tmp_path / "checkpoint-1")):
-        with load(RECORDS, recipe, batch_size=2) as loader:
+        with load(RECORDS, recipe, batch_size=2, max_error_rate=1) as loader:
             own = trainer(tmp_path, loader, model(family), arguments=ARGUMENTS)
             own.train(checkpoint)
             assert own.state.global_step == len(loader) > 1
@@ -25,9 +25,9 @@ def test_training_resumes_exactly_and_evaluation_leaves_padding_out(tmp_path, fa
     saved = type(own.model).from_pretrained(tmp_path / f"checkpoint-{len(loader)}")
     assert torch.equal(weights[0], torch.nn.utils.parameters_to_vector(saved.parameters()))
 
-    rows = len(batches(RECORDS, recipe, batch_size=1))
-    (whole,) = batches(RECORDS, recipe, batch_size=rows)
+    rows = len(batches(RECORDS, recipe, batch_size=1, max_error_rate=1))
+    (whole,) = batches(RECORDS, recipe, batch_size=rows, max_error_rate=1)
     with torch.no_grad():
         expected = own.model.eval()(**inputs(whole)).loss.item()
-    with load(RECORDS, recipe, batch_size=rows + 2, shuffle=False) as loader:
+    with load(RECORDS, recipe, batch_size=rows + 2, shuffle=False, max_error_rate=1) as loader:
         assert own.evaluate(loader)["eval_loss"] == pytest.approx(expected, rel=1e-4)
