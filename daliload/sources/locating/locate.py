@@ -17,9 +17,9 @@ from daliload.sources.locating import declared, splits
 from daliload.sources.locating.beside import LEVELS, splits_beside
 from daliload.sources.locating.described import tables_of
 from daliload.sources.locating.patterns import as_glob, expand_braces, normalised, split_brackets
-from daliload.sources.locating.shards import format_among, shard_of
+from daliload.sources.locating.shards import format_among, found_shards, loose_shard
 from daliload.sources.locating.tree import Folder, Tree, format_of, stem_of
-from daliload.sources.locating.walk import files_under, files_version, folder_times
+from daliload.sources.locating.walk import files_under
 from daliload.sources.request import Request
 from daliload.sources.storage.storage import DESCRIBED, File
 from daliload.sources.storage.urls import base_name, has_no_folder, is_remote, is_web, parent, shown
@@ -92,7 +92,10 @@ class _Locator:
             raise splits.no_split(shown(self._unsplit[0]), asked, "Leave it out of the source.")
         if self._config:
             raise DataError(f"{shown(first)} has no config {self._config!r}, in a card or as a folder. Leave it out.")
-        shards = (self._all_loose(),) if self._roots else self._shards()
+        if self._roots:
+            shards: tuple[Shard, ...] = (loose_shard(self._request, self._roots, self._only),)
+        else:
+            shards = found_shards(self._request, self._files, self._absent, self._listing_of, self._left_out)
         manifests = [own.manifest for own in map(self._listing_of, {parent(f.paths[0]) for f in self._files}) if own]
         classes = {tuple(manifest.classes) for manifest in manifests if manifest and manifest.classes}
         if len(classes) > 1:
@@ -369,33 +372,3 @@ class _Locator:
 
     def _listing_of(self, folder: str) -> declared.Listed | None:
         return None if has_no_folder(folder) or self._source.samples_per_shard else self._listed_in(folder.rstrip("/"))
-
-    def _all_loose(self) -> Shard:
-        """Loose files are one shard, which changes with any of their folders."""
-        roots = [path for root in self._roots for path in root.paths]
-        # An index holds the names of labels, and a filter what it has read in JSON files.
-        edits = (self._request.names.with_role("label") or self._source.where) and files_version(self._storage, roots)
-        times = folder_times(self._storage, roots)
-        version = digest(self._roots, sorted(self._only), self._source.max_samples, times, edits)
-        return Shard((File(self._roots[0].paths[0], None, version),))
-
-    def _shards(self) -> tuple[Shard, ...]:
-        urls = [url for place in self._files for url in place.paths]
-        files = dict(zip(urls, self._storage.stat_all(urls), strict=True))
-        missing = [shown(url) for url, file in files.items() if file is None]
-        whole = [(place, own) for place in self._files if all(own := [files[url] for url in place.paths])]
-        if len(missing) == len(files):
-            raise DataError(
-                f"The source matches no file: {listed(missing, 3)} not found in {parent(missing[0])}. Check the path."
-            )
-        if (missing or self._absent) and not (self._source.skip_missing and whole):
-            count = f"{len(missing)} of {len(files)} shards" if missing else "Shards that the folder should have"
-            raise DataError(
-                f"{count} are missing: {listed([*missing, *self._absent], 200)}. Restore them or fix the pattern, or "
-                "go on without them with Source(..., skip_missing=True)."
-            )
-        for name in (*missing, *self._absent):
-            self._left_out.add(name, "missing, which skip_missing allows")
-        return tuple(
-            shard_of(self._request, self._listing_of, tuple(filter(None, own)), place.folders) for place, own in whole
-        )
