@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 import daliload
 from benchmarks.language import caption, train_tokenizers, words
-from daliload.tools.demo import fourm, text
-from daliload.tools.demo.scenes import Scene
+from daliload.presets.fourm import demo as fourm
+from daliload.recipes.hooks.demo import train_tokenizer
 
 BATCH = 64
 SHARDS = 4
@@ -109,7 +109,7 @@ def _camera(bench: Bench, number: int) -> dict[str, Any]:
 
 def _fourm(members: Any, bench: Bench, number: int) -> dict[str, Any]:
     """The demo's modalities, with a photo in place of the drawing and embeddings of T5's size."""
-    found, rng = members(Scene(number)), np.random.default_rng(number)
+    found, rng = members(number), np.random.default_rng(number)
     with Image.open(_photo(bench, number)) as photo:
         found |= {"rgb.jpg": _photo(bench, number), "crop_settings.npy": fourm.crop_settings(photo.size, rng)}
     found["caption.txt"] = caption(number)
@@ -178,7 +178,7 @@ def _example(members: Any, number: int) -> tuple[str, dict[str, Any]]:
 def prepare(bench: Bench, name: str) -> None:
     """Write a set, unless it is there."""
     if not Path(bench.tokenizer).exists() and bench.tokenizer == bench.path("tokenizer.json"):
-        text.train_tokenizer(Path(bench.tokenizer))
+        train_tokenizer(Path(bench.tokenizer))
     if not Path(bench.path("roberta.json")).exists():
         train_tokenizers(Path(bench.path("bert.json")), Path(bench.path("roberta.json")))
     if name in ("records", "sentences"):

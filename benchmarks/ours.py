@@ -9,12 +9,12 @@ from benchmarks.peers.processors import smolvlm
 from daliload.order.blend import Blend
 from daliload.order.passes import Passes
 from daliload.order.schedule import Schedule, Step
-from daliload.planning.forked_workers import ForkedWorkers
 from daliload.planning.mixture import Part
 from daliload.planning.parts import OpenPart, open_part
 from daliload.planning.planner import Planner
-from daliload.planning.workers import NoWorkers
-from daliload.recipes.fourm.alphas import read_alphas
+from daliload.planning.workers.base import NoWorkers
+from daliload.planning.workers.forked import ForkedWorkers
+from daliload.presets.fourm.alphas import read_alphas
 
 
 def alphas(preset: str, without: tuple[str, ...] = ()) -> dict[str, Any]:

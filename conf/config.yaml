@@ -54,7 +54,6 @@ storage:
   cache_dir: null
   cache_size: null
   storage_options: null
-  retries: null
   max_pixels: null
   max_member_bytes: null
   allow_pickle: null

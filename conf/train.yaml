@@ -1,6 +1,6 @@
 defaults:
   - config
-  - model: ${recipe}
+  - model: tiny
   - _self_
   - quiet
 

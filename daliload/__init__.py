@@ -8,26 +8,26 @@ if TYPE_CHECKING:
     from daliload.base.errors import DataError
     from daliload.building import pack
     from daliload.loader import Loader
-    from daliload.loader.fourm_data import fourm_loaders
     from daliload.pipeline.decoder import Decoder
-    from daliload.pixels.color import Color
     from daliload.pixels.step import PixelStep
     from daliload.pixels.views import Crops, Pieces, View
     from daliload.planning.mixture import Mixture, Part
+    from daliload.presets.fourm.loaders import fourm_loaders
     from daliload.recipes.base import Recipe
     from daliload.recipes.crops import center_crop, random_resized_crop
     from daliload.recipes.fields import Field
-    from daliload.recipes.presets import preset
+    from daliload.recipes.hooks.demo import Demo
+    from daliload.recipes.preset import preset
     from daliload.recipes.samples import Samples
     from daliload.sources.source import Source
     from daliload.tools.precomputing import precompute
 
 __version__ = "0.2.0"
 __all__ = [
-    "Color",
     "Crops",
     "DataError",
     "Decoder",
+    "Demo",
     "Field",
     "Loader",
     "Mixture",
@@ -51,19 +51,19 @@ __all__ = [
 _HOMES = {
     "base.draws": ("Random",),
     "base.errors": ("DataError",),
-    "loader.fourm_data": ("fourm_loaders",),
+    "presets.fourm.loaders": ("fourm_loaders",),
     "loader": ("Loader",),
     "building": ("pack",),
     "pipeline.decoder": ("Decoder",),
     "planning.mixture": ("Mixture", "Part"),
     "recipes.base": ("Recipe",),
     "recipes.crops": ("center_crop", "random_resized_crop"),
-    "recipes.presets": ("preset",),
+    "recipes.preset": ("preset",),
     "recipes.samples": ("Samples",),
     "recipes.fields": ("Field",),
     "sources.source": ("Source",),
     "tools.precomputing": ("precompute",),
-    "pixels.color": ("Color",),
+    "recipes.hooks.demo": ("Demo",),
     "pixels.step": ("PixelStep",),
     "pixels.views": ("Crops", "Pieces", "View"),
 }
@@ -75,7 +75,7 @@ if not TYPE_CHECKING:
             if name in names:
                 globals()[name] = getattr(importlib.import_module(f"daliload.{module}"), name)
                 return globals()[name]
-        if name in ("jax", "transformers"):
+        if name in ("jax", "steps", "transformers"):
             return importlib.import_module(f"daliload.{name}")
         raise AttributeError(f"module 'daliload' has no attribute {name!r}")
 

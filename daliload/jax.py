@@ -17,7 +17,7 @@ class Loader(loader.Loader):
 
     Args:
         sharding: A `jax.sharding.Sharding` for every array. With several JAX processes, `batch_size` is each one's
-            share, and the arrays are global. A short last batch is then padded to `batch_size`, as `fillers` tells.
+            share, and the arrays are global. A short last batch is then padded to `batch_size`, as `__filler__` tells.
             None leaves the arrays on the loader's device.
     """
 
@@ -28,11 +28,6 @@ class Loader(loader.Loader):
             options.setdefault("device", "cpu")
         super().__init__(source, recipe, **options)
         self._sharding, self._pads = sharding, sharding is not None and self.recipe.row_wise
-
-    @property
-    def fillers(self) -> torch.Tensor:
-        """bool [batch], on the CPU: which of this process's rows of the last batch are stand-ins or padding."""
-        return _padded(super().fillers, self.batch_size, "__filler__") if self._pads else super().fillers
 
     def _devices_of_rank(self) -> int:
         return int(_jax.local_device_count())

@@ -73,7 +73,7 @@ class _EvaluationBatches(_Batches):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self.loader.set_epoch(0)
         for batch in self.loader:
-            yield self._without_fillers(self._prepared(batch), self.loader.fillers)
+            yield self._without_fillers(self._prepared(batch), torch.tensor(self.loader._fillers))
 
     def gather(self, values: Any) -> Any:
         return map_tensors(self._real_rows, values)

@@ -14,6 +14,7 @@ from PIL import Image, ImageFilter
 
 import daliload
 from daliload.base.arrays import leaves
+from daliload.cli.overrides import as_override
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ROOT = Path(__file__).parent.parent
@@ -193,3 +194,9 @@ def keys(source, recipe=None, **options):
 
 def warnings(caplog):
     return "\n".join(record.getMessage() for record in caplog.records if record.levelname == "WARNING")
+
+
+def overrides_for(demo):
+    """The command line that reads a demo set."""
+    settings = [f"recipe.{key}={as_override(value)}" for key, value in demo.settings.items()]
+    return [f"recipe={demo.preset}", f"loader.source={demo.path}", f"storage.allow_pickle={demo.pickled}", *settings]

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from daliload.cli import main
+from daliload.recipes.hooks.demo import train_tokenizer
 from daliload.tools.demo import make_demo
-from daliload.tools.demo.text import train_tokenizer
 from tests.builders import write_shards
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -15,6 +15,7 @@ from tests.builders import FIXTURES, fixture
 
 
 def public_things():
+    yield from ((f"steps.{name}", getattr(daliload.steps, name)) for name in daliload.steps.__all__)
     for name in daliload.__all__:
         yield name, (thing := getattr(daliload, name))
         if inspect.isclass(thing):

@@ -50,7 +50,7 @@ def test_no_other_module_reaches_into_another_object():
             r"(?<!self)(?<!cls)(?<!super\(\))(?<=[\w)])\._(?!_|replace|asdict|fields|target_|exit)", path.read_text()
         )
     }
-    own_class = {"recipes/bert.py", "sources/formats/dataset.py", "loader/loader.py", "sources/content/members.py"}
+    own_class = {"presets/text/bert.py", "sources/formats/dataset.py", "loader/loader.py", "sources/content/members.py"}
     assert reaching - own_class == {
         "base/identity.py",
         "pipeline/internals.py",

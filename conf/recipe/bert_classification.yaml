@@ -1,4 +1,4 @@
-_target_: daliload.recipes.bert.BertClassification
+_target_: daliload.presets.text.bert.BertClassification
 tokenizer: google-bert/bert-base-uncased
 max_length: 128
 # What is null is found from the data.

@@ -1,4 +1,4 @@
-_target_: daliload.recipes.bert.BertPretraining
+_target_: daliload.presets.text.bert.BertPretraining
 tokenizer: google-bert/bert-base-uncased
 max_length: 128
 max_predictions: 20

@@ -1,4 +1,4 @@
-_target_: daliload.recipes.images.Classification
+_target_: daliload.presets.images.classification.Classification
 size: 224
 crop: random # center, or none for the whole image
 scale: [0.08, 1.0]

@@ -5,8 +5,9 @@ defaults:
 
 interpolation: bicubic
 center_fraction: 1.0
-auto_augment: 3a
-color_jitter: 0.3
-mixup: 0.8
-cutmix: 1.0
+# These are off with crop=center. A plain value, as in recipe.mixup=0.8, holds with any crop.
+auto_augment: {training: 3a}
+color_jitter: {training: 0.3}
+mixup: {training: 0.8}
+cutmix: {training: 1.0}
 num_classes: 1000

@@ -1,4 +1,4 @@
-_target_: daliload.recipes.dino.Dino
+_target_: daliload.presets.self_supervised.dino.Dino
 patch_size: 16
 global_size: 224
 local_size: null # 96, raised to a multiple of patch_size

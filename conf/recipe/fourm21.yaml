@@ -1,4 +1,4 @@
-_target_: daliload.recipes.fourm.FourM21
+_target_: daliload.presets.fourm.FourM21
 tokenizer: ???
 alphas: fourm21 # a name in conf/alphas/, a YAML file, or {modality: {input_alphas, target_alphas, keep}}
 sampling_weights: null # those of the alphas file, else equal

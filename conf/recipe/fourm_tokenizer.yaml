@@ -1,4 +1,4 @@
-_target_: daliload.recipes.fourm.FourMTokenizer
+_target_: daliload.presets.fourm.FourMTokenizer
 modalities: [rgb]
 size: 224
 color_jitter: false

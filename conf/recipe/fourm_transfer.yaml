@@ -1,4 +1,4 @@
-_target_: daliload.recipes.fourm.FourMTransfer
+_target_: daliload.presets.fourm.FourMTransfer
 tokenizer: ???
 inputs: [rgb@224]
 targets: [caption]

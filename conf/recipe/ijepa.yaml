@@ -1,4 +1,4 @@
-_target_: daliload.recipes.ijepa.IJepa
+_target_: daliload.presets.self_supervised.ijepa.IJepa
 patch_size: 14
 targets: 4
 target_scale: [0.15, 0.2] # shares of the patches

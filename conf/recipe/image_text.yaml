@@ -1,4 +1,4 @@
-_target_: daliload.recipes.images.ImageText
+_target_: daliload.presets.images.classification.ImageText
 tokenizer: ???
 max_length: 77
 pad_token: null # the one that the tokenizer declares, else by its usual names

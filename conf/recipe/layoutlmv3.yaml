@@ -1,4 +1,4 @@
-_target_: daliload.recipes.layoutlmv3.LayoutLMv3
+_target_: daliload.presets.text.layoutlmv3.LayoutLMv3
 tokenizer: FacebookAI/roberta-base # the vocabulary of microsoft/layoutlmv3-base
 max_length: 512
 size: 224

@@ -1,4 +1,4 @@
-_target_: daliload.recipes.loca.Loca
+_target_: daliload.presets.self_supervised.loca.Loca
 # flip, blur and solarize are probabilities.
 reference: {size: 224, grid: 14, area: [0.32, 1.0], flip: 0.0, blur: 1.0, solarize: 0.0}
 query0: {size: 224, grid: 14, area: [0.32, 1.0], flip: 0.5, blur: 0.1, solarize: 0.2}

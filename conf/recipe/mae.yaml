@@ -1,4 +1,4 @@
-_target_: daliload.recipes.masked_images.Mae
+_target_: daliload.presets.self_supervised.masked.Mae
 patch_size: 16
 size: 224
 crop: random # center, or none for the whole image

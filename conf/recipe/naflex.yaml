@@ -1,7 +1,7 @@
-_target_: daliload.recipes.naflex.NaFlex
+_target_: daliload.presets.images.naflex.NaFlex
 patch_size: 16
 max_patches: 256
-format: transformers # SigLIP 2's keys; or timm
+transformers_format: true # SigLIP 2's keys; false: timm's
 crop: random # none for the whole image
 scale: [0.08, 1.0]
 ratio: [0.75, 1.3333333333333333] # times the image's own

@@ -1,4 +1,4 @@
-_target_: daliload.recipes.masked_images.SimMim
+_target_: daliload.presets.self_supervised.masked.SimMim
 patch_size: 4 # the model's: 4 for Swin, 16 for ViT
 mask_patch_size: 32
 mask_ratio: 0.6

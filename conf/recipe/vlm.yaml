@@ -1,4 +1,4 @@
-_target_: daliload.recipes.vlm.Vlm
+_target_: daliload.presets.vlm.Vlm
 processor: ??? # a Hub name or a folder
 max_length: 4096 # the tokens of a row
 packing: true

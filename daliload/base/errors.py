@@ -4,7 +4,8 @@ import difflib
 import importlib
 import re
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -57,6 +58,32 @@ class RejectedError(DataError):
         return "\n".join(map(str, self.rows.values()))
 
 
+def _in_python(name: str, *value: Any) -> str:
+    option = name.removeprefix("storage.")
+    if not value:
+        return option
+    given = f"{option}={value[0]!r}".replace("Ellipsis", "...")
+    return given if option == name else f"Source(..., {given})"
+
+
+_spellings: list[Callable[..., str]] = [_in_python]
+
+
+def spelt(name: str, *value: Any) -> str:
+    """For a message: a setting, perhaps with a value, as this user writes it. `Source`'s are "storage.NAME"."""
+    return _spellings[-1](name, *value)
+
+
+@contextmanager
+def spelling(function: Callable[..., str]) -> Iterator[None]:
+    """For a command, whose settings are not Python's arguments."""
+    _spellings.append(function)
+    try:
+        yield
+    finally:
+        _spellings.pop()
+
+
 def listed(items: Iterable[object], most: int = 20) -> str:
     """Join items for a message, and count those beyond `most`."""
     names = [printable(str(item)) for item in items]
@@ -72,34 +99,34 @@ def suggestion(name: object, known: Collection[str]) -> str:
 
 def check_choice(setting: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{setting}={value!r} is not known. {suggestion(value, choices)}")
+        raise ValueError(f"{spelt(setting, value)} is not known. {suggestion(value, choices)}")
 
 
 def check_count(setting: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"{setting} must be a whole number of at least {least}, not {reprlib.repr(value)}.")
+        raise ValueError(f"{spelt(setting)} must be a whole number of at least {least}, not {reprlib.repr(value)}.")
 
 
 def check_fraction(setting: str, value: Any) -> None:
     if not isinstance(value, int | float) or not 0 <= value <= 1:
-        raise ValueError(f"{setting} must be a number from 0 to 1, not {value!r}.")
+        raise ValueError(f"{spelt(setting)} must be a number from 0 to 1, not {value!r}.")
 
 
 def check_seconds(setting: str, value: Any) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
-        raise ValueError(f"{setting} must be a number of seconds above 0, not {value!r}.")
+        raise ValueError(f"{spelt(setting)} must be a number of seconds above 0, not {value!r}.")
 
 
 def check_flags(**settings: object) -> None:
     for setting, value in settings.items():
         if value not in (True, False):
-            raise ValueError(f"{setting} must be True or False, not {value!r}.")
+            raise ValueError(f"{spelt(setting)} must be True or False, not {value!r}.")
 
 
 def parse_bytes(setting: str, value: int | float | str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d*)?(?:e\+?\d+)?)\s*((?:[kmgt]i?)?)b?", str(value).strip().lower())
     if not match or not float(match[1]):
-        raise ValueError(f"{setting}={value!r} is not a size. Give bytes, or a text such as '200GB'.")
+        raise ValueError(f"{spelt(setting, value)} is not a size. Give bytes, or a text such as '200GB'.")
     return int(float(match[1]) * _UNITS[match[2]])
 
 

@@ -56,6 +56,8 @@ def settle_worker(parent: int) -> None:
     # Collecting inherited garbage could destroy a DALI pipeline whose threads did not survive the fork.
     gc.freeze()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
     # The parent's handlers save checkpoints, or requeue its job.
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -104,6 +106,14 @@ def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item], worke
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_a_fork(task: Callable[[], _Result]) -> _Result:
+    """Whatever threads it starts stay out of this process, whose later forks would wait for them forever."""
+    if multiprocessing.current_process().daemon:
+        return task()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _start, (lambda _: task(), os.getpid())) as pool:
+        return pool.submit(_run, None).result()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from daliload.base.errors import DataError, printable
+from daliload.base.errors import DataError, printable, spelt
 
 TIMEOUT = 1800.0
 _log = logging.getLogger("daliload")
@@ -16,6 +16,7 @@ def wait_for(
     timeout: float,
     subject: Callable[[], str],
     progress: Callable[[], object] = lambda: None,
+    advice: str = "Check the storage, and resume the run.",
 ) -> None:
     """Until `ready(seconds)`, which waits that long at most, is true. Warns, and raises after `timeout` seconds.
 
@@ -34,5 +35,5 @@ def wait_for(
             _log.warning("%s has stalled for %.0f s; giving up after %g s.", printable(subject()), waited, timeout)
         elif waited >= timeout:
             raise DataError(
-                f"{subject()} has stalled for {waited:.0f} s. Check the storage and resume the run, or raise `timeout`."
+                f"{subject()} has stalled for {waited:.0f} s. {advice} If it is only slow, raise {spelt('timeout')}."
             )

@@ -16,7 +16,7 @@ import msgspec
 from tqdm import tqdm
 
 from daliload.base.cluster import ENGINES, ray_map
-from daliload.base.errors import DataError, check_choice, check_count, check_flags, printable
+from daliload.base.errors import DataError, check_choice, check_count, check_flags, printable, spelt
 from daliload.base.identity import digest, identity
 from daliload.base.processes import parallel_map, usable_cores
 from daliload.building.chunks import ChunkWriter, digest_inputs
@@ -172,7 +172,11 @@ class _Job:
         if done and not rewriting:
             if not self._made_from(chunks, done):
                 (place.work / "published").unlink(missing_ok=True)
-                again = ", or make this call once more to replace them" if overwrite else ", or pass overwrite=True"
+                again = (
+                    ", or make this call once more to replace them"
+                    if overwrite
+                    else f", or pass {spelt('overwrite', True)}"
+                )
                 raise place.taken("holds shards of other inputs, files or arguments, or of other code", again)
             return done
         try:

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from daliload.base.errors import DataError
+from daliload.base.errors import DataError, spelt
 from daliload.base.files import atomic
 from daliload.base.identity import digest, identity
 from daliload.building.examples import Schema, encode_example, modality_of
@@ -96,7 +96,8 @@ class ChunkWriter:
                 return None
             failure = DataError(
                 f"The input {name} of the split {self.split!r} failed: {cause}.\n"
-                'Fix it and make the same call, which keeps what the fix leaves valid, or pass on_error="skip".'
+                "Fix it and make the same call, which keeps what the fix leaves valid, or pass "
+                f"{spelt('on_error', 'skip')}."
             )
             failure.add_note("".join(traceback.format_exception(error)))
             raise failure from None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from daliload.base.errors import spelt
 from daliload.base.files import atomic, locked
 from daliload.building.destination import ADDED, WORK
 from daliload.building.shards import tar_writer, write_manifest
@@ -32,12 +33,14 @@ class Staging:
             if self.is_published:
                 return
             if old and not (overwrite and all(path.suffix == ".tar" or path.name == MANIFEST for path in old)):
-                raise ValueError(f"{self.target} holds other results. Choose another name, or pass overwrite=True.")
+                raise ValueError(
+                    f"{self.target} holds other results. Choose another name, or pass {spelt('overwrite', True)}."
+                )
             if any(self._work.glob("*")) and not self._folder.exists():
                 if not overwrite:
                     raise ValueError(
                         f"{self.target} has unfinished work of another model, other crops or other settings. Repeat "
-                        "that call, or pass overwrite=True. All ranks of one run need the same weights."
+                        f"that call, or pass {spelt('overwrite', True)}. All ranks of one run need the same weights."
                     )
                 shutil.rmtree(self._work)
             self._folder.mkdir(parents=True, exist_ok=True)

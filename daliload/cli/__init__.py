@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from daliload import __version__
 from daliload.base.errors import DataError, printable, suggestion
-from daliload.cli.spelling import respelt
 from daliload.cli.usage import COMMANDS, command_help, overview
 
 
@@ -25,7 +24,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(command_help(command, rest))
             return 0
         log_to_terminal()
-        _AboveProgressBars.command_line = command, rest
         return int(importlib.import_module(f"daliload.cli.{command}").main(rest))
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
@@ -33,22 +31,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (DataError, ValueError, ImportError, OSError) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1" or raised_by_users_code(error):
             raise
-        message = respelt(str(error), command, rest) if command in COMMANDS else str(error)
-        print("daliload:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+        print("daliload:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 2
     finally:
         logging.getLogger("daliload").setLevel(level)
-        _AboveProgressBars.command_line = None
 
 
 class _AboveProgressBars(logging.Handler):
-    command_line: tuple[str, Sequence[str]] | None = None
-
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        message = self.format(record)
-        tqdm.write(respelt(message, *self.command_line) if self.command_line else message, sys.stderr)
+        tqdm.write(self.format(record), sys.stderr)
 
 
 def log_to_terminal() -> None:

@@ -9,28 +9,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from daliload.base.arrays import leaves
 from daliload.base.processes import usable_cores
-from daliload.cli.demo import overrides_for
-from daliload.cli.loaders import Data, read_data, with_any_epoch, write_json
+from daliload.cli.loaders import Data, read_data, use_demo_data, with_any_epoch, write_json
 from daliload.cli.overrides import launch
-from daliload.cli.usage import chosen_recipe
 from daliload.loader.placement import find_device
-from daliload.tools.demo import make_demo
 from daliload.tools.measure import endless, hardware, measure
 
 _DECODER_LOADS = (0.1, 0.3, 0.5, 0.65, 0.8, 0.95)
 
 
 def main(arguments: Sequence[str]) -> int:
-    if any(argument.startswith(("loader.source", "data_config=", "--config", "-c")) for argument in arguments):
-        return launch("bench", arguments, _run)
+    return launch("bench", arguments, _on_any_data)
+
+
+def _on_any_data(config: DictConfig) -> int:
+    if config.data_config or not OmegaConf.is_missing(config.loader, "source"):
+        return _run(config)
     print("No loader.source was given, so this measures small drawn images. Photos take longer.", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="daliload-") as folder:
-        demo = make_demo(chosen_recipe(arguments), Path(folder), 512)
-        return launch("bench", [*overrides_for(demo), f"storage.cache_dir={folder}/cache", *arguments], _run)
+        use_demo_data(config, Path(folder), 512)
+        config.storage.cache_dir = config.storage.cache_dir or f"{folder}/cache"
+        return _run(config)
 
 
 def _run(config: DictConfig) -> int:
@@ -86,7 +87,9 @@ def _measure(data: Data, changes: dict[str, Any], seconds: float, gpu: bool) -> 
 
         def start() -> Iterator[int]:
             loaders.append(stack.enter_context(data.loader(**options)))
-            return (len(next(leaves(batch))[1]) for batch in endless(loaders[0]))
+            return (1 for _ in endless(loaders[0]))
 
         found = measure(start, seconds=seconds, warm_up=min(seconds, 2), gpu=gpu)
-    return {"overrides": changes, **found._asdict(), "bottleneck": loaders[0].stats()["bottleneck"]}
+    stats = loaders[0].stats()  # which counts samples, and these need not be the rows of any tensor
+    found = found._replace(samples_per_second=found.samples_per_second * stats["samples"] / stats["batches"])
+    return {"overrides": changes, **found._asdict(), "bottleneck": stats["bottleneck"]}

@@ -31,6 +31,7 @@ def _run(config: DictConfig) -> int:
                 data.recipe,
                 workers=workers,
                 seed=config.loader.seed,
+                max_error_rate=config.loader.max_error_rate,
                 save_selection=config.save_selection,
                 alone=len(parts) == 1,
             )
@@ -40,9 +41,7 @@ def _run(config: DictConfig) -> int:
     if config.bad_keys:
         lines = dict.fromkeys(line for report in reports for line in report.bad_keys)
         Path(config.bad_keys).expanduser().write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    sound = not any(report.bad or report.damaged_shards for report in reports)
-    for report in reports:
-        sound &= sum(loss["samples"] for loss in report.lost) <= max(1, config.loader.max_error_rate * report.samples)
+    sound = not any(report.bad or report.damaged_shards or report.loses_too_much for report in reports)
     if config.json:
         write_json(config.json, {"version": 1, "ok": sound, "sources": list(map(asdict, reports))})
     return 0 if sound else 1

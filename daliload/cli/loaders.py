@@ -5,15 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hydra.utils import instantiate
+from hydra.core.hydra_config import HydraConfig
+from hydra.utils import get_class, instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from daliload.cli.overrides import plain_config
+from daliload.cli.overrides import plain_config, uninterpolated
 from daliload.loader import Loader
-from daliload.loader.fourm_data import read_data_config
 from daliload.planning.mixture import Mixture, Part
 from daliload.recipes.base import Recipe
 from daliload.sources.source import as_source
+from daliload.tools.demo import make_demo
 
 
 class Data(NamedTuple):
@@ -55,7 +56,28 @@ def read_data(config: DictConfig) -> Data:
         return Data(source, recipe, {}, options)
     if not OmegaConf.is_missing(config.loader, "source"):
         raise ValueError("Give either loader.source or data_config, not both.")
-    return Data(*read_data_config(config.data_config, recipe, storage), options)
+    if not hasattr(recipe, "read_data_config"):
+        raise ValueError(
+            f"{type(recipe).__name__} reads no data_config. Choose a recipe that does, or give loader.source."
+        )
+    source, recipe, validation = recipe.read_data_config(config.data_config, storage)
+    return Data(source, recipe, validation, options)
+
+
+def use_demo_data(config: DictConfig, folder: Path, samples: int) -> str:
+    """Draws the recipe's, and sets all that it needs and the command line has left. Returns the recipe's name."""
+    hydra = HydraConfig.get()
+    name, given = (
+        str(hydra.runtime.choices["recipe"]),
+        {one.partition("=")[0].lstrip("+") for one in hydra.overrides.task},
+    )
+    demo = make_demo(name, folder, samples, kind=get_class(config.recipe._target_))
+    changes = {f"recipe.{key}": value for key, value in demo.settings.items()}
+    changes |= {"loader.source": str(demo.path), "storage.allow_pickle": demo.pickled}
+    for key in changes.keys() - given:
+        value = changes[key]
+        OmegaConf.update(config, key, uninterpolated(value) if isinstance(value, str) else value, force_add=True)
+    return name
 
 
 def with_any_epoch(data: Data) -> Data:

@@ -4,9 +4,11 @@ import ast
 import difflib
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import hydra
@@ -16,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from daliload.base.config import CONF, names_in, read_config, read_yaml
-from daliload.base.errors import require, suggestion
+from daliload.base.errors import require, spelling, suggestion
 from daliload.cli.usage import chosen_recipe
 
 _PATHS = (
@@ -24,6 +26,7 @@ _PATHS = (
     "val.source",
     "source",
     "out",
+    "dir",
     "json",
     "bad_keys",
     "data_config",
@@ -51,9 +54,20 @@ def as_override(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(as_override, value)) + "]"
     if not isinstance(value, str | os.PathLike):
-        return "null" if value is None else str(value)
+        return "null" if value is None else "..." if value is ... else str(value).lower()
     text = uninterpolated(os.fspath(value))
+    if re.fullmatch(r"(?i)(?!(true|false|null|inf|nan)$)\.?[a-z_][\w.]*", text, re.ASCII):
+        return text
     return "'" + re.sub(r"(\\*)('|\Z)", lambda match: 2 * match[1] + "\\'" * len(match[2]), text) + "'"
+
+
+def _on_the_command_line(config: DictConfig, name: str, *value: Any) -> str:
+    """Of equal names, the loader's wins."""
+    own = name.removeprefix("storage.")
+    groups = ("loader", "loader.decoder", "storage", "recipe", "train") if own == name else ("storage",)
+    owners = [group for group in groups if own in list(OmegaConf.select(config, group) or ())]
+    key = f"{owners[0]}.{own}" if owners else own
+    return f"{key}={shlex.quote(as_override(value[0]))}" if value else key
 
 
 def quoted(argument: str) -> str:
@@ -107,7 +121,8 @@ def _recording(task: Callable[[DictConfig], int], outcomes: list[Any], *, catch:
 
     def run(config: DictConfig) -> None:
         try:
-            outcomes.append(task(config))
+            with spelling(partial(_on_the_command_line, config)):
+                outcomes.append(task(config))
         except Exception as error:
             if not catch:
                 raise
@@ -172,11 +187,12 @@ def _missing(error: MissingMandatoryValue) -> ValueError:
 
 
 def _advice(name: str, command: str, arguments: Sequence[str]) -> str:
-    tree, recipe = read_yaml(CONF / f"{command}.yaml"), chosen_recipe(arguments)
+    tree, recipe = read_yaml(CONF / f"{command}.yaml"), chosen_recipe(command, arguments)
     if command not in ("pack", "precompute"):
-        groups = ("recipe", "model") if command == "train" else ("recipe",)
-        chosen = {group: read_config(group, recipe) for group in groups if recipe in names_in(group)}
-        tree = {**tree, **read_yaml(CONF / "config.yaml"), **chosen}
+        tree |= read_yaml(CONF / "config.yaml")
+        tree["recipe"] = read_config("recipe", recipe) if recipe in names_in("recipe") else {}
+    if command in ("train", "demo"):
+        tree |= read_yaml(CONF / "train.yaml") | {"model": read_config("model", "tiny")}
     keys = [key for key in _keys(tree) if key != "defaults" and "._" not in key]
     same = [key for key in keys if key.rpartition(".")[2] == name.rpartition(".")[2]]
     near = sorted(same) or difflib.get_close_matches(name, keys, n=1)
@@ -195,10 +211,3 @@ def _keys(tree: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 def plain_config(node: Any) -> Any:
     return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
-
-
-def own_options(arguments: Sequence[str], defaults: dict[str, str]) -> tuple[dict[str, str], list[str]]:
-    """For the commands that read a few keys before any config: those, and the other arguments."""
-    pairs = [argument.partition("=") for argument in arguments]
-    own = {key: value for key, equals, value in pairs if equals and key in defaults}
-    return defaults | own, [argument for argument, (key, _, _) in zip(arguments, pairs, strict=True) if key not in own]

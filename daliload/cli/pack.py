@@ -6,12 +6,14 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from daliload.base.config import names_in
 from daliload.base.errors import check_choice, printable
 from daliload.base.processes import usable_cores
 from daliload.building import pack
 from daliload.building.extend import add_modality
 from daliload.building.loose import Loose, as_example, find_samples
 from daliload.cli.overrides import launch, plain_config
+from daliload.recipes.preset import preset_class, preset_settings
 from daliload.sources.source import Source
 
 
@@ -43,18 +45,11 @@ def _pack(config: DictConfig) -> int:
 
 
 def _recipe_for(loose: Loose) -> list[str]:
-    members = next(iter(loose.splits.values()))[0].members
-    names = {name.partition(".")[0] for name in members}
-    if loose.layout == "modalities" and not names & {"images", "image", "imgs"}:
-        tokenized = any(name.startswith("crop_settings") for name in members)
-        return ["recipe=fourm7", "recipe.tokenizer=TOKENIZER.json"] if tokenized else ["recipe=fourm_tokenizer"]
-    if "cls" in members:
-        return ["recipe=classification"]
-    return (
-        ["recipe=image_text", "recipe.tokenizer=google-bert/bert-base-uncased"]
-        if names & {"txt", "caption", "captions", "texts"}
-        else ["recipe=mae"]
-    )
+    """The preset that suits the samples best, with the settings that it cannot do without."""
+    members = {name.partition(".")[0] for name in next(iter(loose.splits.values()))[0].members}
+    name = max(names_in("recipe"), key=lambda name: preset_class(name).suitability(members))
+    needed = [key for key, value in preset_settings(name).items() if value == "???"]
+    return [f"recipe={name}", *(f"recipe.{key}={key.upper()}" for key in needed)]
 
 
 def _add(config: DictConfig) -> int:

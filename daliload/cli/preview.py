@@ -12,7 +12,7 @@ from daliload.cli.loaders import read_data, with_any_epoch
 from daliload.cli.overrides import launch
 from daliload.loader.placement import find_rank
 from daliload.planning.mixture import Mixture
-from daliload.tools.preview import draw_batch, unmasked
+from daliload.tools.preview import draw_batch
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -35,10 +35,10 @@ def _run(config: DictConfig) -> int:
         data.options["drop_last"] = False
     source = data.source
     if isinstance(source, Mixture):
-        source = Mixture([replace(part, recipe=unmasked(part.recipe)) for part in source.parts])
+        source = Mixture([replace(part, recipe=part.recipe and part.recipe.unmasked()) for part in source.parts])
     with (
         data.loader(with_info=True) as loader,
-        data._replace(source=source, recipe=unmasked(data.recipe)).loader(with_info=True) as whole,
+        data._replace(source=source, recipe=data.recipe.unmasked()).loader(with_info=True) as whole,
     ):
         for one in (loader, whole):
             epoch, steps = divmod(config.step, len(one))

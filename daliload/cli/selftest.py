@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
 
 from daliload.base.config import names_in
-from daliload.base.errors import check_choice
-from daliload.cli.overrides import own_options
+from daliload.cli.overrides import launch
 from daliload.tools.demo import make_demo
 from daliload.tools.selftest import images, runs
 from daliload.tools.selftest.environment import check_driver, environment
@@ -31,19 +32,19 @@ class MissingExtraError(Exception):
 
 
 def main(arguments: Sequence[str]) -> int:
-    own, rest = own_options(arguments, {"recipe": ""})
-    if rest:
-        raise ValueError(f"There is no option {rest[0]!r}. selftest takes only recipe=NAME.")
-    if own["recipe"]:
-        check_choice("recipe", own["recipe"], names_in("recipe"))
+    return launch("selftest", arguments, _run)
+
+
+def _run(config: DictConfig) -> int:
+    chosen = HydraConfig.get().runtime.choices["recipe"]
     print(*environment(), sep="\n", flush=True)
     logging.getLogger("daliload").setLevel(logging.ERROR)  # Some images are damaged on purpose.
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with tempfile.TemporaryDirectory(prefix="daliload-") as folder:
         checks: dict[str, Callable[[], str | None]] = {"the driver": check_driver}
-        for name in [own["recipe"]] if own["recipe"] else names_in("recipe"):
+        for name in [chosen] if chosen else names_in("recipe"):
             checks[name] = partial(_preset, name, Path(folder), device)
-        if not own["recipe"]:
+        if not chosen:
             for number, (name, check) in enumerate(_BESIDE_PRESETS.items()):
                 checks[name] = partial(check, Path(folder, str(number)), device)
         checks["CuPy kernels" if device == "cuda" else "array functions in NumPy"] = partial(

@@ -18,12 +18,8 @@ from daliload.cli.overrides import launch, plain_config
 from daliload.loader import Loader
 from daliload.planning.mixture import Part
 from daliload.recipes.base import Recipe
-from daliload.recipes.images import UNAUGMENTED, Augmented
-from daliload.recipes.naflex import NaFlex
 from daliload.training.loop import Settings, Trainer
 from daliload.training.ranks import process_group
-
-_EVALUATION = {"augment": False, "crop": "center"}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -61,6 +57,9 @@ def train(config: DictConfig) -> list[float]:
 
 
 def _model(node: DictConfig, recipe: Recipe) -> Any:
+    if HydraConfig.get().runtime.choices["model"] == "tiny":
+        given = {name: value for name, value in plain_config(node).items() if value is not None}
+        node = DictConfig({"_target_": recipe.tiny_model, **given})
     make = instantiate(node, _partial_=True, _convert_="all")
     try:
         signature = inspect.signature(make)
@@ -77,19 +76,8 @@ def _model(node: DictConfig, recipe: Recipe) -> Any:
 def _validation(config: DictConfig, data: Data, loader: Loader) -> dict[str, Part]:
     if not config.val.source and not config.val.split:
         return data.validation
-    recipe: Any = loader.recipe
     options = storage_options(config) | {"split": config.val.split, "keys": None}
     if loader.classes and not options.get("label_offset"):
         options["classes"] = loader.classes
     source = stored(config.val.source or config.loader.source, options)
-    changes: dict[str, Any] = {
-        name: value for name, value in _EVALUATION.items() if getattr(recipe, name, None) in (True, "random")
-    }
-    if isinstance(recipe, NaFlex):
-        changes = {"crop": "none"}
-    if isinstance(recipe, Augmented):
-        changes |= {name: value for name, value in UNAUGMENTED.items() if getattr(recipe, name, None)}
-    return {
-        **data.validation,
-        "val": Part(source, recipe=dataclasses.replace(recipe, **changes) if changes else recipe),
-    }
+    return {**data.validation, "val": Part(source, recipe=loader.recipe.for_evaluation())}

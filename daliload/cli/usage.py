@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from daliload.base.config import CONF, names_in, read_yaml
 
-_SOURCE = "recipe=mae loader.source='train/shard-{000..099}.tar' loader.batch_size=32"
+_SOURCE = "loader.source='train/shard-{000..099}.tar' loader.batch_size=32"
 # What each does, and an example.
 COMMANDS = {
-    "demo": ("Draw a small data set and train on it. Needs no download.", "demo recipe=loca"),
+    "demo": ("Draw a small data set and train on it. Needs no download.", "demo samples=64"),
     "train": ("Train a model on a source, alone or under torchrun.", f"train {_SOURCE}"),
     "check": ("List every bad sample of a source. Exits with 1 if there is any.", "check loader.source=packed/train"),
     "preview": ("Draw a batch as a picture.", "preview loader.source=packed/train out=batch.png"),
@@ -18,13 +18,8 @@ COMMANDS = {
         "Store a model's outputs on crops of each image, as a modality.",
         "precompute source=packed/train name=tok_rgb@224 crops=3 model._target_=my_models.Tokenizer",
     ),
-    "bench": ("Measure a loader's speed and memory; without a source, on demo data.", "bench recipe=fourm7 sweep=true"),
+    "bench": ("Measure a loader's speed and memory; without a source, on demo data.", "bench sweep=true"),
     "selftest": ("Check the installation, and compare the GPU's batches with the CPU's.", "selftest"),
-}
-_OWN_OPTIONS = {
-    "demo": "recipe: fourm7 # BERT and LayoutLMv3 need the hf extra, and vlm the vlm extra\n"
-    "dir: runs/demo # holds data and checkpoint\nsamples: 256\n# and any key of train",
-    "selftest": "recipe: null # one preset; null: all",
 }
 
 
@@ -35,19 +30,21 @@ def overview() -> str:
     )
 
 
-def chosen_recipe(arguments: Sequence[str], default: str = "classification") -> str:
-    return next((given.partition("=")[2] for given in reversed(arguments) if given.startswith("recipe=")), default)
+def chosen_recipe(command: str, arguments: Sequence[str]) -> str:
+    given = [argument.partition("=")[2] for argument in arguments if argument.startswith("recipe=")]
+    configs = (CONF / "config.yaml").read_text() + (CONF / f"{command}.yaml").read_text()
+    return [*re.findall(r"(?m)^  - (?:override )?recipe: (\w+)", configs), *given][-1]
 
 
 def command_help(command: str, arguments: Sequence[str]) -> str:
     purpose, example = COMMANDS[command]
     parts = [f"usage: daliload {command} [KEY=VALUE ...]", purpose, f"  daliload {example}"]
     parts.append("Its keys, with their defaults:")
-    parts.append(_OWN_OPTIONS.get(command) or _options(command))
+    parts.append(_options(command))
     if command in ("train", "check", "preview", "bench"):
         parts.append("Shared keys, unless set above. Write a nested one as loader.batch_size=128.")
         parts.append(_options("config"))
-        if (recipe := chosen_recipe(arguments)) in names_in("recipe"):
+        if (recipe := chosen_recipe(command, arguments)) in names_in("recipe"):
             bases = [
                 base for base in read_yaml(CONF / "recipe" / f"{recipe}.yaml").get("defaults", ()) if base[0] != "_"
             ]

@@ -14,7 +14,7 @@ from daliload.pipeline.runner import Runner
 from daliload.planning.parts import OpenPart
 from daliload.planning.plans import Plan
 from daliload.planning.reader_indexes import write_indexes
-from daliload.planning.workers import Ticket
+from daliload.planning.workers.base import Ticket
 from daliload.sources.formats.webdataset import WebDataset
 
 _FIX = 'Use reader="indexed".'

@@ -35,7 +35,7 @@ def gather_rows(values: Any, fillers: Sequence[bool], group: Any, world_size: in
         if not isinstance(tensor, torch.Tensor):
             raise ValueError(
                 f"gather takes torch tensors, not {type(tensor).__name__}. For anything else, drop the rows that "
-                "loader.fillers marks, and join the ranks yourself."
+                "__filler__ marks, and join the ranks yourself."
             )
         if tensor.shape[:1] != (len(fillers),):
             raise ValueError(

@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
 from daliload.base.errors import check_count
+from daliload.loader.corpus import Corpus
 from daliload.loader.gathering import gather_rows
-from daliload.loader.phases import Phase
-from daliload.loader.placement import rank_in_group
+from daliload.loader.placement import find_device, find_rank, rank_in_group
 from daliload.loader.producer import Producer
-from daliload.loader.progress import Progress
 from daliload.loader.settings import Settings
+from daliload.loader.states.progress import Progress
 from daliload.loader.stats import Clock
 from daliload.order.schedule import Step
 from daliload.pipeline.decoder import Decoder
@@ -121,8 +122,10 @@ class Loader:
             fixed_epoch=fixed_epoch,
         )
         self.batch_size, self.drop_last = settings.batch_size, settings.drop_last
-        self._producer = Producer(source, recipe, settings, self._devices_of_rank())
-        self._progress = Progress(self._producer.epoch_size, Step(0, 0))
+        find_device(device)
+        self._data = Corpus(source, recipe, settings)
+        self._producer = Producer(self._data, settings, self._devices_of_rank())
+        self._progress = Progress(self._data.epoch_size, Step(0, 0))
         self._group, self._fillers = process_group, list[bool]()
         self._clock = Clock()
         self._turn = 0  # which iterator may move the saved position
@@ -138,17 +141,17 @@ class Loader:
     @property
     def recipe(self) -> Recipe:
         """The recipe as it reads this data. Of a mixture: the loader's own, else the first part's."""
-        return self._producer.recipe
+        return self._data.recipe
 
     @property
     def num_samples(self) -> int:
         """The samples in the source, without repeats."""
-        return self._producer.num_samples
+        return self._data.num_samples
 
     @property
     def classes(self) -> list[str]:
         """The name of each label, the same in every split. Empty if the data has no names for them."""
-        return list(next((layout.classes for layout in self._producer.layouts if layout.classes), ()))
+        return list(next((layout.classes for layout in self._data.layouts if layout.classes), ()))
 
     @property
     def layout(self) -> Layout:
@@ -156,12 +159,12 @@ class Loader:
 
         It also has the other `splits`, the count of `samples`, and what is `left_out`. Printing it shows all that.
         """
-        return self._producer.layouts[0]
+        return self._data.layouts[0]
 
     @property
     def layouts(self) -> list[Layout]:
         """One for each part of a mixture."""
-        return self._producer.layouts
+        return self._data.layouts
 
     @property
     def device(self) -> torch.device:
@@ -178,18 +181,13 @@ class Loader:
         """The batches that the epoch of `state_dict()` has left."""
         return self._producer.schedule.steps_from(self._progress.to_save().offset)
 
-    @property
-    def fillers(self) -> torch.Tensor:
-        """bool [batch], on the CPU: which rows of the last batch are stand-ins or padding."""
-        return torch.tensor(self._fillers, dtype=torch.bool)
-
     def set_epoch(self, epoch: int) -> None:
         """Pick the epoch of the next iterator."""
         self._progress.pick(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out: small, JSON-serialisable, the same on all ranks."""
-        return self._producer.states.save(self._progress.to_save(), self._producer.phase)
+        return self._data.states.save(self._progress.to_save(), self._data.phase)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Go on from a saved position, with any batch size and number of ranks.
@@ -197,16 +195,14 @@ class Loader:
         A state of other samples or order settings raises ValueError, unless `strict` is False. Another recipe or
         tokenizer gives a warning.
         """
-        self._producer.make_room_for(state)
-        self._go_to(*self._producer.states.load(state, strict=strict))
+        self._go_to(self._producer.go_to(state, lambda states: states.load(state, strict=strict)))
 
     def continue_from(self, state: Mapping[str, Any]) -> None:
         """As `load_state_dict`, from a run of other weights, parts or `epoch_size`.
 
         Each part goes on exactly where it was. A new one starts at its beginning; a removed one may come back.
         """
-        self._producer.make_room_for(state)
-        self._go_to(*self._producer.states.continued(state))
+        self._go_to(self._producer.go_to(state, lambda states: states.continued(state)))
 
     def explain(self, step: int, rank: int | None = None) -> list[dict[str, Any]]:
         """What each row of a step is, on this rank or on `rank`. It decodes nothing, and does not move the loader.
@@ -215,7 +211,10 @@ class Loader:
         (its name, else its number), `position`, `crops` (each view's `box` and `flip`), `stand_in` and `padding`.
         """
         check_count("step", step, 0)
-        return self._producer.explain(self._producer.schedule.step_number(int(step)), rank)
+        schedule = self._producer.schedule
+        if rank is not None:
+            schedule = replace(schedule, rank=find_rank(rank, schedule.world_size)[0])
+        return self._data.explain(schedule, schedule.step_number(int(step)))
 
     def gather(self, values: Any) -> Any:
         """Results of the last batch from all ranks, without the rows of stand-ins and padding. For exact metrics.
@@ -227,7 +226,7 @@ class Loader:
     def describe(self) -> dict[str, Any]:
         """`num_samples`, and under `batch` the (shape, dtype) of each tensor of a batch. Costs no epoch."""
         epoch, offset = self._progress.upcoming()
-        if not self._producer.phase.start:
+        if not self._data.phase.start:
             offset = 0
         elif not self._producer.schedule.steps_from(offset):
             epoch, offset = epoch + 1, 0
@@ -242,7 +241,7 @@ class Loader:
         decoding; and, if the caller waited 5% of the time or more, the `bottleneck` among them with `advice`. `lost`
         has all that counts against `max_error_rate`, by kind.
         """
-        ledger = self._producer.ledger
+        ledger = self._data.ledger
         return {**self._clock.report(self._producer.advice), "skipped": ledger.skipped, "lost": ledger.report}
 
     def close(self) -> None:
@@ -264,9 +263,8 @@ class Loader:
             hint = _NO_DATASET if name == "dataset" else ""
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
 
-    def _go_to(self, step: Step, phase: Phase) -> None:
-        self._producer.enter(phase, step)
-        self._progress = Progress(self._producer.epoch_size, step)
+    def _go_to(self, step: Step) -> None:
+        self._progress = Progress(self._data.epoch_size, step)
         self._turn += 1
 
     def _devices_of_rank(self) -> int:
@@ -300,7 +298,7 @@ class _Epoch:
         if not loader._producer.schedule.steps_from(self._step.offset):
             raise StopIteration
         plan, batch, waits = loader._producer.get(self._step)
-        loader._producer.account_for(plan, self._step)
+        loader._data.account_for(plan, loader._producer.schedule, self._step)
         batch, loader._fillers = loader._handed_out(batch), plan.fillers
         loader._clock.add(plan, asked, waits, first=self._first)
         self._step, self._first = loader._producer.schedule.end_of(self._step), False

@@ -7,7 +7,7 @@ from functools import partial
 from daliload.loader.stats import Waits
 from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
-from daliload.planning.workers import Result, Ticket, Workers
+from daliload.planning.workers.base import Result, Ticket, Workers
 
 AHEAD = 1  # plans that have been taken from the workers, and not yet handed on
 

@@ -71,3 +71,7 @@ class Settings:
     @property
     def skip(self) -> bool:
         return self.on_error == "skip"
+
+    @property
+    def forks(self) -> bool:
+        return self.engine == "processes" and self.num_workers != 0

@@ -16,8 +16,8 @@ from daliload.pipeline.cuda.streams import OwnStream
 from daliload.pipeline.runner import FED, Runner, release_memory
 from daliload.pipeline.tensors import assemble
 from daliload.planning.plans import Plan
-from daliload.planning.prefetch import Prefetcher
-from daliload.planning.workers import Workers
+from daliload.planning.workers.base import Workers
+from daliload.planning.workers.prefetch import Prefetcher
 
 # The plans whose arrays may be in use at once: those that have been fed, those that are read ahead, and the last one
 # that was handed out.

@@ -19,7 +19,7 @@ from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Input
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
-from daliload.planning.workers import Ticket
+from daliload.planning.workers.base import Ticket
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Supply:
             # A download has been evicted or an index damaged since a worker saw it. A plan made here can restore it,
             # and otherwise says what has changed.
             assert ticket.step
-            work = self._read(ticket, self.planner.plan(self.schedule, ticket.step))
+            work = self._read(ticket, self.planner.plan_again(self.schedule, ticket.step))
         return self.screened(work)
 
     def screened(self, work: Work) -> Work:
@@ -109,7 +109,7 @@ class Supply:
             row, slot = work.plan.seats[field_name][line].tolist()
             banned[row, work.plan.attempts[row], slot] = field_name, cause
         return replace(
-            self._read(work.ticket, self.planner.plan(self.schedule, work.ticket.step, banned)), banned=banned
+            self._read(work.ticket, self.planner.plan_again(self.schedule, work.ticket.step, banned)), banned=banned
         )
 
     def _read(self, ticket: Ticket, plan: Plan) -> Work:

@@ -1,12 +1,10 @@
 """Checks a recipe's `Crops`, and writes them into the parameter table."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.pixels.color import COLOR_STEPS, color_values
 from daliload.pixels.table import BOX, FLIP, LENGTH, SIZE, SKIP, WINDOW, Columns
 from daliload.pixels.views import FILTER_RADII, Crops, View
 
@@ -66,14 +64,7 @@ def write_crops(table: Array, columns: Columns, name: str, crops: Crops, window:
     if view.pieces and crops.size is not None:
         own[:, SIZE : SIZE + 2], own[:, SKIP] = crops.size, 0
         own[:, LENGTH] = (crops.size // view.pieces.side).prod(axis=1)
-    colors = color_values(crops.color, len(table), max(view.shape)) if crops.color else {}
-    if undeclared := [step for step in colors if step not in view.color]:
-        raise ValueError(f"The view {name!r} uses the colour step {undeclared[0]!r}. Add it to the view's `color`.")
-    chosen: list[Mapping[str, Any] | None] = []
-    for kind, steps in COLOR_STEPS.items():
-        if kind in view.color:
-            chosen += colors.get(kind, [None] * len(steps))
-    chosen += [*crops.steps, *[None] * (len(view.steps) - len(crops.steps))]
+    chosen = [*crops.steps, *[None] * (len(view.steps) - len(crops.steps))]
     if crops.hidden is not None:
         chosen.append({"hidden": np.asarray(crops.hidden, bool)})
     for step, values in zip(columns.steps[name], chosen, strict=False):

@@ -10,10 +10,9 @@ from PIL import Image
 
 from daliload.base.arrays import Array
 from daliload.base.errors import suggestion
-from daliload.pixels.color import COLOR_STEPS
+from daliload.pixels.hiding import Hide
 from daliload.pixels.orientation import stored_boxes
 from daliload.pixels.step import PixelStep
-from daliload.pixels.steps.hide import Hide
 from daliload.pixels.views import Input, View
 
 # An input's columns of the table: the region that its views show of the upright image, that image's size, and EXIF's
@@ -71,12 +70,6 @@ class StepColumns:
         table[:, self.chosen] = (table[:, self.all] != self.blank).any(axis=1)
 
 
-def _all_steps(view: View) -> list[PixelStep]:
-    """Those of `color`, then the view's own, and then the one that hides patches."""
-    colors = [step for name, steps in COLOR_STEPS.items() if name in view.color for step in steps]
-    return [*colors, *view.steps, *([Hide(view.grid)] if view.grid else [])]
-
-
 class Columns:
     """The layout of a batch's one parameter table: each input's decoded region, then each view's parameters.
 
@@ -94,7 +87,7 @@ class Columns:
         for name, view in views.items():
             self.starts[name], self.steps[name] = self.width, []
             self.width += _STEPS
-            for step in _all_steps(view):
+            for step in [*view.steps, Hide(view.grid)] if view.grid else view.steps:
                 self.steps[name].append(StepColumns(step, self.width))
                 self.width = self.steps[name][-1].all.stop
             self.spans[name] = slice(self.starts[name], self.width)

@@ -9,7 +9,6 @@ import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.errors import check_choice, check_count, check_flags
-from daliload.pixels.color import COLOR_STEPS, Color
 from daliload.pixels.step import PixelStep
 
 # How far each filter reaches, in pixels of the coarser image.
@@ -71,12 +70,11 @@ class View:
         layout: "CHW" gives [batch, channels, height, width], and "HWC" gives [batch, height, width, channels].
         channels_last: Store a "CHW" tensor in torch's `channels_last` memory format.
         exif_transpose: Apply the EXIF orientation. Sizes and crops are then those of the upright image.
-        color: The steps of `Color` that the recipe uses: "jitter" or "hsv_jitter", "gray", "blur", "solarize".
         grid: The side of the patch grid of `Crops.hidden`.
         channel: For "index": which channel of a colour image holds the labels.
         lookup: For "index": 256 values that replace the stored ones, before a crop is padded.
         finish: `finish(batch, xp)` returns the final array. `xp` is NumPy on the CPU and CuPy on a GPU.
-        steps: `PixelStep`s, which run in this order, after those of `color`.
+        steps: `PixelStep`s, which run in this order. `daliload.steps` has the built-in ones.
         padding: The stored level of what lies outside the image, such as 255 for a label that the loss ignores.
         pieces: For any number of images in a row, each at its own size.
         on_white: Put an image with transparency on white, as transformers' processors do. Otherwise alpha is dropped.
@@ -94,7 +92,6 @@ class View:
     layout: str = "CHW"
     channels_last: bool = False
     exif_transpose: bool = False
-    color: tuple[str, ...] = ()
     grid: int | None = None
     channel: int = 0
     lookup: tuple[int, ...] | None = None
@@ -121,8 +118,6 @@ class View:
         object.__setattr__(self, "size", tuple(sides))
         for setting in ("mean", "std"):
             object.__setattr__(self, setting, self._per_channel(setting))
-        for step in self.color:
-            check_choice("color", step, tuple(COLOR_STEPS))
         self._check_combination()
         self._check_steps()
         self._check_pieces()
@@ -138,8 +133,6 @@ class View:
         return tuple(values.tolist())
 
     def _check_combination(self) -> None:
-        if self.color and self.channels != "rgb":
-            raise ValueError(f'color needs channels="rgb", not {self.channels!r}.')
         if self.channels == "depth" and self.dtype == "uint8":
             raise ValueError('dtype="uint8" cannot hold 16-bit depth. Choose a float dtype.')
         if self.channels == "index" and self.interpolation != "nearest":
@@ -201,7 +194,6 @@ class Crops:
         box: [batch, 4]: top, left, height and width in the image's pixels. Integers crop and then resize. Floats may
             have fractions, and are as a resize and then a crop: the filter also reads the pixels around the box.
         flip: bool [batch]: mirror left and right.
-        color: For a view that declares colour steps.
         hidden: bool [batch, grid, grid]: these patches of the output are 0, after normalising.
         present: bool [batch]: where False, nothing is decoded and the output is 0.
         steps: For each of the view's steps, a dict of parameters: one value, or an array [batch, ...].
@@ -214,7 +206,6 @@ class Crops:
     box: Array
     _: KW_ONLY
     flip: Any = False
-    color: Color | None = None
     hidden: Array | None = None
     present: Any = True
     steps: Sequence[Mapping[str, Any]] = ()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from daliload.base.errors import BadSample, DataError, printable
+from daliload.base.errors import BadSample, DataError, printable, spelt
 from daliload.planning.packing import TOO_LONG, shown_limits
 from daliload.planning.plans import Plan
 from daliload.recipes.base import Recipe
@@ -55,19 +55,22 @@ class Losses(NamedTuple):
         absent = sum(loss.samples for loss in found if loss.kind == _FILES or (loss.kind == _DAMAGED and not kept))
         return cls([loss for loss in found if loss.samples], int(dataset.counts.sum()) + absent)
 
-    def check(self, source: str, rate: float, *, strict: bool) -> None:
+    def exceed(self, rate: float) -> bool:
         """A few are let pass whatever the rate: one file or sample, and some of a damaged shard."""
-        causes = " ".join(f"{loss.cause.removesuffix('.')}." for loss in self.found[:3])
         damaged = sum(loss.samples for loss in self.found if loss.kind == _DAMAGED)
+        return sum(loss.samples for loss in self.found) - min(damaged, _FREE_FAILURES) > max(1, rate * self.total)
+
+    def check(self, source: str, rate: float, *, strict: bool) -> None:
+        causes = " ".join(f"{loss.cause.removesuffix('.')}." for loss in self.found[:3])
         lost = sum(loss.samples for loss in self.found)
-        if lost - min(damaged, _FREE_FAILURES) > max(1, rate * self.total):
+        if self.exceed(rate):
             raise DataError(
-                f"{source} would lose more than max_error_rate={rate} allows, "
+                f"{source} would lose more than {spelt('max_error_rate', rate)} allows, "
                 f"{lost:,} of {self.total:,} samples: {causes}"
             )
         for loss in (loss for loss in self.found if loss.kind in (UNJUDGED, TOO_LONG)):
             if strict and loss.kind == UNJUDGED:
-                raise DataError(f'{loss.cause} Correct them or the condition, or pass on_error="skip".')
+                raise DataError(f"{loss.cause} Correct them or the condition, or pass {spelt('on_error', 'skip')}.")
             _log.warning("Left out %s", printable(f"{loss.cause}." if loss.kind == TOO_LONG else f"since {loss.cause}"))
 
 
@@ -132,6 +135,6 @@ class Ledger:
     def _too_many(self, count: int, total: int, samples: Collection[BadSample]) -> DataError:
         others = "".join(f" and {number:,} more are lost ({kind})" for kind, number in self._known.items())
         return DataError(
-            f"{count} of {total} samples are bad{others}, more than max_error_rate={self._rate} allows. "
+            f"{count} of {total} samples are bad{others}, more than {spelt('max_error_rate', self._rate)} allows. "
             + BadSample.summary(samples)
         )

@@ -12,9 +12,10 @@ from tqdm import tqdm
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DataError, RejectedError, check_count
 from daliload.base.identity import digest, identity
-from daliload.base.processes import parallel_map, uncollected, usable_cores
+from daliload.base.processes import in_a_fork, parallel_map, uncollected, usable_cores
 from daliload.order.bins import pack_rows
 from daliload.recipes.base import Recipe
+from daliload.recipes.preset import may_start_threads
 from daliload.recipes.samples import Reading, Samples
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.locating.walk import files_version
@@ -28,7 +29,7 @@ _WELL_PACKED = 0.95
 _FEW_ROWS = 30  # in a shard, whose last one is then a noticeable loss
 
 
-def packing_of(dataset: Dataset, recipe: Recipe, kept: Selection | None) -> Selection:
+def packing_of(dataset: Dataset, recipe: Recipe, kept: Selection | None, *, forks: bool) -> Selection:
     """Of the samples that a filter has `kept`. Logs what it costs, and refuses if nothing is left."""
     capacity = _capacity(recipe)
     source, fields = dataset.source, list(dataset.fields.values())
@@ -45,7 +46,8 @@ def packing_of(dataset: Dataset, recipe: Recipe, kept: Selection | None) -> Sele
     # Few shards cannot keep all cores busy, so each is then measured in parallel.
     few = len(dataset.shards) < usable_cores()
     packer = _Packer(dataset, recipe, kept, capacity, usable_cores() if few else 1)
-    selection = Selection(dataset, settings, packer, "Packing", within=kept, in_parallel=not few)
+    make = (lambda shard: in_a_fork(partial(packer, shard))) if forks and may_start_threads(recipe) else packer
+    selection = Selection(dataset, settings, make, "Packing", within=kept, in_parallel=not few)
     if selection.samples == selection.total(_BAD)[0]:
         raise DataError(
             f"No sample of {dataset.label(0)} and the other shards can be packed into a row of {shown_limits(recipe)}. "

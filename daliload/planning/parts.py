@@ -9,7 +9,7 @@ import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random, fold_pairs
-from daliload.base.errors import BadSample, DataError, RejectedError, check_count, listed
+from daliload.base.errors import BadSample, DataError, RejectedError, check_count, listed, spelt
 from daliload.order.passes import WINDOW_ATTEMPTS, Passes
 from daliload.pixels.views import Input
 from daliload.planning.drafts import Draft, Seats, draft_rows
@@ -54,6 +54,7 @@ def open_part(
     strict: bool,
     scan_all: bool = False,
     timeout: float | None = None,
+    forks: bool = True,
 ) -> Opened:
     source, recipe = as_source(part.source), part.recipe or recipe
     if timeout and not source.timeout:
@@ -73,7 +74,7 @@ def open_part(
     if dataset.seen or not dataset.remote or adaptive:
         examine(dataset)
     kept = filter_of(dataset)
-    packed = None if recipe.capacity is None else packing_of(dataset, recipe, kept)
+    packed = None if recipe.capacity is None else packing_of(dataset, recipe, kept, forks=forks)
     dataset.storage.sweep()
     opened = Opened(dataset, recipe, packed or kept, Losses.of(dataset, recipe, kept, packed))
     settle_labels([opened])
@@ -155,7 +156,7 @@ class OpenPart:
                     if not skip:
                         raise DataError(
                             f"{error.rows[min(error.rows)]}.\n"
-                            'Run `daliload check` to list all such samples, or pass on_error="skip".'
+                            f"Run `daliload check` to list all such samples, or pass {spelt('on_error', 'skip')}."
                         ) from None
                     unwanted = error.rows
                     bad += error.rows.values()
@@ -189,7 +190,7 @@ class OpenPart:
         """After a bad sample, stand-ins come from beyond a position's window only if its shards have lost samples."""
         if failed is None:
             if attempt >= _MOST_ATTEMPTS:
-                raise DataError("`exclude` leaves almost no sample. To keep a few, use Source(..., keys=...).")
+                raise DataError(f"`exclude` leaves almost no sample. To keep a few, use {spelt('storage.keys', ...)}.")
             return attempt + 1
         if attempt == WINDOW_ATTEMPTS - 1 or (failed.lost_with_it and not attempt):
             shards = self.passes.window_at(position)[0]

@@ -1,13 +1,14 @@
 """The plan of a step, as a pure function that any process can compute."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from daliload.base.arrays import Address, Array
 from daliload.base.errors import listed
+from daliload.base.processes import in_a_fork
 from daliload.order.blend import BLOCK, Blend
 from daliload.order.schedule import Schedule, Step
 from daliload.pixels.table import Columns
@@ -16,23 +17,40 @@ from daliload.planning.drafts import Draft
 from daliload.planning.parts import Banned, OpenPart, Spots, settle_labels
 from daliload.planning.pixels import describe_pixels
 from daliload.planning.plans import ABSENT, Plan, bundle_arrays
+from daliload.recipes.preset import may_start_threads
 from daliload.recipes.signature import signature
 from daliload.sources.content.members import Members
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.opening import examine
 
+_Result = TypeVar("_Result")
+
 
 class Planner:
     """Finds a step's samples in the order, has each part's recipe draft its rows, and joins the drafts."""
 
-    def __init__(self, parts: Sequence[OpenPart], blend: Blend, *, seed: int, skip: bool, with_info: bool) -> None:
+    def __init__(
+        self, parts: Sequence[OpenPart], blend: Blend, *, seed: int, skip: bool, with_info: bool, forks: bool
+    ) -> None:
+        """`forks`: whether workers may be forked from this process."""
         self.parts, self.blend = parts, blend
         self._seed, self._skip, self._with_info = seed, skip, with_info
         self.columns = Columns(_shared_views(parts))
         self.group_size = _shared_group_size(parts)
         self._packs = any(part.recipe.capacity is not None for part in parts)
         self.remote = any(part.dataset.remote for part in parts)
+        self.apart = forks and any(may_start_threads(part.recipe) for part in parts)
         self._template: dict[Address, Any] = {}  # for a mixture: each key's value where a part lacks it
+
+    def safely(self, task: Callable[[], _Result]) -> _Result:
+        """For whatever calls a recipe outside the workers."""
+        return in_a_fork(task) if self.apart else task()
+
+    def plan_again(self, schedule: Schedule, step: Step, banned: Banned | None = None) -> Plan:
+        """In the training process, for a step whose images could not be read or decoded."""
+        if not self.apart:
+            return self.plan(schedule, step, banned)
+        return in_a_fork(lambda: for_another_process(self.plan(schedule, step, banned), inline=False))
 
     def prepare(self, schedule: Schedule, step: Step, *, local_only: bool = False) -> None:
         """Look for the recipes' fields, and learn a mixture's keys. Reads only shards that this rank needs soon."""
@@ -44,12 +62,16 @@ class Planner:
         for part, first in zip(self.parts, firsts, strict=True):
             examine(part.dataset, int(part.passes.locate(first, np.zeros(1, np.int64))[0][0]))
         settle_labels(self.parts)
+        if len(self.parts) > 1:
+            spots = [Spots(soon[:1], first, schedule.groups(soon[:1])) for first in firsts]
+            self._template = self.safely(lambda: self._keys_of_all(spots))
+
+    def _keys_of_all(self, examples: Sequence[Spots]) -> dict[Address, Any]:
         template: dict[Address, Any] = {}
-        for part, first in zip(self.parts, firsts, strict=True) if len(self.parts) > 1 else ():
-            spots = Spots(soon[:1], first, schedule.groups(soon[:1]))
+        for part, spots in zip(self.parts, examples, strict=True):
             for address, value in part.draft(self._seed, spots, {}, skip=True).values.items():
                 _add_to_template(template, address, value, part.recipe.absent("/".join(address)))
-        self._template = template
+        return template
 
     def shards_of(self, schedule: Schedule, step: Step) -> list[tuple[Dataset, int]]:
         """Those that a step reads on this rank, unless it needs stand-ins."""
@@ -224,13 +246,11 @@ def _add_to_template(template: dict[Address, Any], address: Address, value: Any,
     def form(filler: Any) -> str:
         return f"{filler.dtype}{list(filler.shape[1:])}" if isinstance(filler, np.ndarray) else type(filler).__name__
 
-    filler = (
-        np.full_like(value, absent)
-        if isinstance(value, np.ndarray)
-        else [absent or ""]
-        if isinstance(value, list)
-        else value
-    )
+    filler = value
+    if isinstance(value, np.ndarray):
+        filler = np.full_like(value, absent)
+    elif isinstance(value, list):
+        filler = [absent or ""]
     if form(template.setdefault(address, filler)) != form(filler):
         raise ValueError(
             f"The mixture's recipes differ in {'/'.join(address)!r}: {form(template[address])} and {form(filler)}. "

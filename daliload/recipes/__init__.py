@@ -1,1 +1,1 @@
-"""What to make of the samples: one module or package for each objective. Recipes import neither DALI nor torch."""
+"""What a recipe is, and what recipes are made from. They import neither DALI nor torch."""

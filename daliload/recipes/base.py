@@ -1,13 +1,16 @@
-"""What the loader asks of a recipe."""
+"""What the loader and the commands ask of a recipe."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.pixels.views import View
 from daliload.recipes.fields import Field
+from daliload.recipes.hooks.cards import Card, Row, plain_card
+from daliload.recipes.hooks.demo import Demo
 from daliload.recipes.samples import Samples
 from daliload.sources.labels import Labels
 from daliload.sources.wanted import Labelling
@@ -24,6 +27,7 @@ class Recipe(ABC):
             draw together, by `random.group` and `random.places`, and meet in a paired step or in `finish`.
         capacity: To pack several samples into a row: how much a row holds of what `lengths` measures. Several numbers
             limit several things, of which the first is filled.
+        tiny_model: The import path of the model that `daliload train` takes by default.
     """
 
     fields: Mapping[str, Field] = {}
@@ -31,6 +35,7 @@ class Recipe(ABC):
     row_wise: bool = True
     group_size: int = 1
     capacity: int | Sequence[int] | None = None
+    tiny_model: ClassVar[str] = "daliload.recipes.hooks.models.Probe"
 
     @abstractmethod
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
@@ -59,6 +64,30 @@ class Recipe(ABC):
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         """A last change to the batch of torch tensors, on the training thread. Keep it cheap."""
         return batch
+
+    def for_evaluation(self) -> "Recipe":
+        """This recipe without its augmentation, for `Loader(evaluation=True)`. Return `self` if it has none."""
+        raise ValueError(
+            f"{type(self).__name__} has no evaluation form, so its augmentation could change the results. Give it a "
+            "method `for_evaluation` that returns the recipe without that, or `self` if it has none."
+        )
+
+    def check_samples(self, samples: Samples) -> Mapping[str, Sequence[Any] | Array]:
+        """For `daliload check`, on samples that `plan` takes: values to count, by title. It may reject samples."""
+        return {}
+
+    def preview_card(self, row: Row) -> Card:
+        """How `daliload preview` draws `row.values`. Add to the card with `say(title, text)`, or to its `pictures`."""
+        return plain_card(row, self.views, getattr(self, "text_tokenizer", None))
+
+    def unmasked(self) -> "Recipe":
+        """A recipe with the same crops that hides nothing. A preview gets its values as `row.unmasked`."""
+        return self
+
+    @classmethod
+    def demo_data(cls, folder: Path) -> Demo:
+        """What `daliload demo` and `bench` draw for it. Files that its settings name may go into `folder`."""
+        return Demo()
 
 
 class Survey(Protocol):

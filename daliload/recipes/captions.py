@@ -9,7 +9,7 @@ import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
-from daliload.base.errors import check_count
+from daliload.base.errors import check_count, spelt
 from daliload.recipes.samples import Samples
 from daliload.recipes.tokenizer import clipped, encode, load_tokenizer, pad_tokens, special_id
 
@@ -21,7 +21,7 @@ def pick(count: int, choice: int, wrap: bool, what: str) -> int:
     if choice >= count > 1 and not wrap:
         raise ValueError(
             f"it has {count} {what}, and crop {choice} was drawn; "
-            "if they do not belong to the crops, pass aligned_captions=False"
+            f"if they do not belong to the crops, pass {spelt('aligned_captions', False)}"
         )
     return choice % count
 

@@ -9,6 +9,9 @@ from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import check_count
 
+CROP_SETTINGS = "crop_settings"  # the modality that holds the crops for which outputs are stored
+OUTSIDE = "its crop lies wholly outside the image; was the image resized after the crops were made?"
+
 
 def whole_image(sizes: Array) -> Array:
     return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
@@ -20,20 +23,25 @@ def placed(sizes: Array, extents: Array, random: Random, purpose: str) -> Array:
     return np.concatenate([corners, extents], axis=1)
 
 
-def center_crop(sizes: Array, fraction: float = 1.0) -> Array:
-    """The centred square whose side is `fraction` of the shorter side.
+def center_crop(sizes: Array, fraction: float = 1.0, size: int | Sequence[int] = 224) -> Array:
+    """What torchvision and timm keep when they resize an image to `size / fraction`, and crop `size` from its centre.
 
-    `sizes` is int [batch, 2]: height, width. Returns int64 [batch, 4]: top, left, height, width.
+    `sizes` is int [batch, 2]: height, width. Give the view's own `size`.
+    Returns float64 [batch, 4]: top, left, height, width.
     """
-    sides = np.maximum(np.rint(sizes.min(axis=1, keepdims=True) * fraction), 1).astype(np.int64)
+    kept = np.broadcast_to(size, 2)
+    least = np.floor(kept / max(fraction, 1e-3))
+    if least[0] == least[1]:
+        resized = np.floor(least[0] * sizes / sizes.min(axis=1, keepdims=True))
+    else:
+        resized = np.rint(sizes / (sizes / least).min(axis=1, keepdims=True))
+    return box_of_resized(sizes, resized, np.rint((resized - kept) / 2), kept)
+
+
+def largest_square(sizes: Array) -> Array:
+    """In whole pixels, at the centre."""
+    sides = sizes.min(axis=1, keepdims=True)
     return np.concatenate([(sizes - sides) // 2, sides, sides], axis=1)
-
-
-def evaluation_crop(sizes: Array, side: int, fraction: float) -> Array:
-    """float64 boxes, as torchvision resizes the shorter side to `side / fraction` and then crops the centre."""
-    shorter = np.floor(side / max(fraction, 1e-3))
-    resized = np.floor(shorter * sizes / sizes.min(axis=1, keepdims=True))
-    return box_of_resized(sizes, resized, np.rint((resized - side) / 2), side)
 
 
 def box_of_resized(sizes: Array, resized: Array, corners: Array, extents: Any) -> Array:

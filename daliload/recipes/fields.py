@@ -100,6 +100,11 @@ class Field:
         return "label" if "cls" in self.spellings or hasattr(self, "_is_label") else None
 
 
+def image_field(name: str) -> Field:
+    """A bare KEY.jpg is a sample's photo, and no other modality."""
+    return Field("rgb", "image", extensions=IMAGE_EXTENSIONS) if name == "rgb" else Field(name)
+
+
 def check_multi_label(value: object) -> None:
     if not isinstance(value, bool | str) or str(value).lower() in ("", "true", "false") * isinstance(value, str):
         raise ValueError(f"multi_label must be True, False or the labels' separator, not {value!r}.")

@@ -83,9 +83,15 @@ class Samples:
         """int64 [samples], ascending: each one's row of the batch. Only under packing does a row have several."""
         return self._seats
 
-    def joined(self, field: str, sequences: Sequence[Array], length: int, fill: int) -> Array:
-        """int64 [rows, length, ...]: each sample's sequence [n, ...] after those before it in its row, then `fill`."""
-        out = np.full((self._seats[-1] + 1, length, *np.shape(sequences[0])[1:]), fill, np.int64)
+    def joined(self, field: str, sequences: Sequence[Array], length: int, fill: float) -> Array:
+        """[rows, length, ...]: each sample's sequence [n, ...] after those before it in its row, and then `fill`.
+
+        Whole numbers give int64. Floats keep their type, and a `fill` such as 0.0 gives floats in any case.
+        """
+        sequences = list(map(np.asarray, sequences))
+        floats = {own.dtype for own in sequences if own.dtype.kind == "f" and own.size}
+        dtype = np.result_type(*floats) if floats else np.float32 if isinstance(fill, float) else np.int64
+        out = np.full((self._seats[-1] + 1, length, *sequences[0].shape[1:]), fill, dtype)
         ends, beyond = [0] * len(out), np.zeros(len(self), bool)
         for number, (row, sequence) in enumerate(zip(self._seats.tolist(), sequences, strict=True)):
             if ends[row] + len(sequence) > length:

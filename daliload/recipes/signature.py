@@ -8,7 +8,7 @@ import tokenizers
 from daliload.base.config import plain
 from daliload.base.identity import digest
 from daliload.recipes.base import Recipe
-from daliload.recipes.presets import Preset, preset_settings
+from daliload.recipes.preset import Preset, preset_settings
 
 CLASS = "the recipe"
 _LONGEST = 40
@@ -20,7 +20,7 @@ def signature(recipe: Recipe) -> dict[str, str]:
     """A preset's settings that differ from its defaults, or another recipe's plain attributes; and its tokenizer."""
     if isinstance(recipe, Preset):
         defaults = preset_settings(recipe.defaults)
-        values = {field.name: getattr(recipe, field.name) for field in dataclasses.fields(recipe)}
+        values = recipe.in_force()
         values = {name: value for name, value in values.items() if _listed(value) != _listed(defaults.get(name))}
         for name in ("tokenizer", "processor"):  # Where it is stored does not matter.
             values.pop(name, None)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from unicodedata import normalize
 
-from daliload.base.errors import DataError, listed
+from daliload.base.errors import DataError, listed, spelt
 from daliload.sources.content.extensions import is_hidden, is_image
 from daliload.sources.content.values import THOUSANDS_OR_NOT, is_numeric
 from daliload.sources.formats.dataset import Dataset
@@ -36,7 +36,7 @@ def find_labels(dataset: Dataset, seen: Sequence[Notes], reopen: Opener) -> Labe
     if column in request.conventions.counted_from_one and dataset.source.label_offset is None:
         raise DataError(
             f"The labels in {column} of {where} may be counted from 1, as ImageNet's are. If so, pass "
-            "Source(..., label_offset=-1); and else label_offset=0."
+            f"{spelt('storage.label_offset', -1)}; and else {spelt('storage.label_offset', 0)}."
         )
     has_names = any(notes.label_names for notes in seen)
     if column and not several and not has_names and not (score is None and any(notes.floats for notes in seen)):
@@ -69,7 +69,7 @@ def find_labels(dataset: Dataset, seen: Sequence[Notes], reopen: Opener) -> Labe
     for number in (notes.number for notes in everything if notes.number and not several):
         raise DataError(
             f"In {where}, some labels are numbers, such as {number}, and others are not, such as {own[0]!r}. "
-            "Correct those, or list the classes in Source(..., classes=[...])."
+            f"Correct those, or list the classes in {spelt('storage.classes', [...])}."
         )
     classes = _of_all_splits(dataset, own, reopen, labels.separator if several else None, in_folders=not column)
     if not column and len(classes) < 2 and not dataset.layout.roots:
@@ -105,7 +105,7 @@ def share_classes(datasets: Sequence[Dataset]) -> None:
     if numbered and (unsettled := [own for own in named if not own.source.classes and not own.labels.offset]):
         raise DataError(
             f"The classes of {numbered[0].layout.source} are numbers, and those of {unsettled[0].layout.source} names. "
-            "Give each Source the same classes=[...], or one of them a label_offset."
+            f"Give each Source the same {spelt('storage.classes', [...])}, or one of them a label_offset."
         )
     parts = [own for own in named or free if not own.labels.offset]
     classes = joined_classes([own.labels.classes for own in sorted(parts, key=lambda own: not own.source.classes)])
@@ -126,7 +126,7 @@ def _refuse_twins(names: Sequence[str], where: str) -> None:
     if spellings := [" and ".join(map(ascii, alike)) for alike in twins.values() if len(alike) > 1]:
         raise DataError(
             f"In {where}, some classes differ only in their spelling: {listed(spellings, 3)}. List the classes, as in "
-            "Source(..., classes=[...]). A spelling that is not in that list counts as the one that is."
+            f"{spelt('storage.classes', [...])}. A spelling that is not in that list counts as the one that is."
         )
 
 
@@ -158,9 +158,11 @@ def _refuse_lists(where: str, names: list[str]) -> None:
         parts = sum(items - {item} in lists for item in items) > 1 or all(frozenset([item]) in lists for item in items)
         if name[0] + name[-1] == "[]" or (len(items) > 1 and ("|" in name or parts or all(map(is_numeric, items)))):
             raise DataError(
-                f"In {where}, the label {name!r} may be a list of several. If so, give the recipe multi_label=True. If "
-                "it is one class, list them all in Source(..., classes=[...]); and if its comma is a decimal one, give "
-                "the recipe regression=True."
+                f"In {where}, the label {name!r} may be a list of several. If so, give the recipe "
+                f"{spelt('multi_label', True)}. If "
+                f"it is one class, list them all in {spelt('storage.classes', [...])}; and if its comma is a decimal "
+                "one, give "
+                f"the recipe {spelt('regression', True)}."
             )
 
 
@@ -184,7 +186,7 @@ def _of_all_splits(
             if is_training(split):
                 raise DataError(
                     f"The labels take their numbers from the training split, which cannot be read: {error} Or list the "
-                    "classes in Source(..., classes=[...])."
+                    f"classes in {spelt('storage.classes', [...])}."
                 ) from None
             continue
         if is_training(split):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import chain
 
-from daliload.base.errors import DataError, listed
+from daliload.base.errors import DataError, listed, spelt
 from daliload.base.processes import uncollected
 from daliload.sources.classes import find_labels
 from daliload.sources.formats import FORMATS
@@ -78,9 +78,9 @@ def examine(dataset: Dataset, shard: int = 0) -> None:
             raise DataError(
                 f"No sample of {dataset.label(0)} or the other shards has the field {name!r}"
                 + (f" (under any of the names {listed(field.spellings, 8)})" if field.spellings != (name,) else "")
-                + f". They have: {listed(stored, 40)}. Name the one to read, as in Source(..., modality_name_map="
-                f"{{{list(stored)[-1]!r}: {field.spellings[0]!r}}}), or choose the recipe that fits the data "
-                f"(image_text takes captions, and dino images alone). {hint or ''} {dataset.left_out_data()}".strip()
+                + f". They have: {listed(stored, 40)}. Name the one to read, as in "
+                f"{spelt('storage.modality_name_map', {list(stored)[-1]: field.spellings[0]})}, or choose the recipe "
+                f"that fits the data. {hint or ''} {dataset.left_out_data()}".strip()
             )
     dataset.settled, dataset.examined = replace(dataset.settled, fields=fields), True
 

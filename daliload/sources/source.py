@@ -26,7 +26,6 @@ class Source:
         cache_dir: Holds indexes and downloads. Default: `$DALILOAD_CACHE`, else `~/.cache/daliload`.
         cache_size: The most that copies of shards and indexes may take there, in bytes or as in "200GB".
         storage_options: Passed to fsspec, as in `{"endpoint_url": ...}`.
-        retries: How often a failed request is tried again, at least.
         max_pixels: A larger image is a bad sample.
         max_member_bytes: A larger member is a bad sample, also if it is only larger after gunzip.
         allow_pickle: Read pickled `.npy` members. A pickle can run any code, so only for data that you trust.
@@ -38,7 +37,7 @@ class Source:
         where: Keeps the samples that meet all these conditions, as in `[("score", ">=", 5)]`; or all of any one list,
             if it is a list of lists. They name a table's columns, or the keys of `KEY.json`.
         keys: Keeps the samples that have these keys: a list, or a file with one on each line.
-        retry_seconds: How long it is tried again, at least. None: ten minutes, or 0 if `retries` is changed.
+        retry_seconds: How long a failed request is tried again.
         timeout: The seconds for which a `pipe:` command may print nothing. None: the loader's.
         config: Which of a Hub data set's configs to read. None: its default or only one.
         image_bits: How many bits a 16-bit grey image uses, such as 12. None: 16, and one that looks black is bad.
@@ -55,7 +54,6 @@ class Source:
     cache_dir: str | os.PathLike[str] | None = None
     cache_size: int | str = "100GB"
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
-    retries: int = 6
     max_pixels: int = 178_956_970
     max_member_bytes: int = 2**30
     allow_pickle: bool = False
@@ -65,7 +63,7 @@ class Source:
     image_root: str | os.PathLike[str] | None = None
     where: Sequence[Any] | None = None
     keys: Any = field(default=None, repr=False)
-    retry_seconds: float | None = None
+    retry_seconds: float = 600
     timeout: float | None = None
     config: str | None = None
     image_bits: int | None = None
@@ -73,7 +71,6 @@ class Source:
     def __post_init__(self) -> None:
         check_flags(skip_missing=self.skip_missing, allow_pickle=self.allow_pickle)
         parse_bytes("cache_size", self.cache_size)
-        check_count("retries", self.retries, 0)
         for setting in ("samples_per_shard", "max_samples", "max_pixels", "max_member_bytes"):
             if getattr(self, setting) is not None:
                 check_count(setting, getattr(self, setting))

@@ -1,6 +1,6 @@
 """Run every sample of a source through its recipe and the decoder, without a GPU."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
-from daliload.base.errors import BadSample, RejectedError, printable
+from daliload.base.errors import BadSample, RejectedError, listed, printable
 from daliload.base.processes import parallel_map
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.probe import undecodable
@@ -25,6 +25,7 @@ from daliload.planning.packing import packing_report
 from daliload.planning.parts import open_part
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import whole_image
+from daliload.recipes.samples import Samples
 from daliload.sources.content.images import Images
 from daliload.sources.content.soundness import is_jpeg, jpeg_damage
 from daliload.sources.formats.dataset import Dataset
@@ -53,6 +54,8 @@ class Report:
     saved_selection: str | None = None
     packing: list[str] = field(default_factory=list)
     lost: list[dict[str, Any]] = field(default_factory=list)  # beside the bad samples: kind, samples and cause
+    loses_too_much: bool = False  # for a loader to start
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)  # what the recipe counts: by title and value
 
     def __str__(self) -> str:
         fields = ", ".join(f"{name} ({count:,})" for name, count in self.fields.items())
@@ -69,6 +72,8 @@ class Report:
             f"Stored: {', '.join(self.stored)}",
             f"Read by the recipe: {fields}",
         ]
+        for title, counts in self.counts.items():
+            lines.append(f"By {title}: " + listed(f"{value} ({count:,})" for value, count in counts.items()))
         lines += self.packing
         if self.saved_selection:
             lines.append(f"Saved the selection as {self.saved_selection}")
@@ -76,7 +81,14 @@ class Report:
 
 
 def check_part(
-    part: Part, recipe: Recipe | None, *, workers: int, seed: int = 0, save_selection: bool = False, alone: bool = True
+    part: Part,
+    recipe: Recipe | None,
+    *,
+    workers: int,
+    seed: int = 0,
+    max_error_rate: float = 0.05,
+    save_selection: bool = False,
+    alone: bool = True,
 ) -> Report:
     dataset, recipe, selection, losses = open_part(part, recipe, strict=False, scan_all=True)
     notes = [dataset.notes(shard) for shard in range(len(dataset.shards))]
@@ -101,13 +113,20 @@ def check_part(
         str(layout),
     )
     report.lost = [loss._asdict() for loss in losses.found]
+    report.loses_too_much, counted = losses.exceed(max_error_rate), defaultdict[str, Counter[Any]](Counter)
     results = parallel_map(lambda job: _check_rows(dataset, recipe, seed, *job), _jobs(dataset, selection), workers)
     with tqdm(desc="Checking", total=report.samples, unit="sample", leave=False, disable=None) as progress:
-        for count, present, bad, remarks in results:
+        for count, present, bad, remarks, values in results:
+            for title, own in values.items():
+                counted[title].update(own)
             report.bad += bad
             report.doubtful = list({(one.field, one.cause): one for one in [*remarks, *report.doubtful]}.values())
             report.fields = {name: total + present[name] for name, total in report.fields.items()}
             progress.update(count)
+    for title, counts in counted.items():
+        is_label = title in recipe.fields and recipe.fields[title].role == "label"
+        names = dict(enumerate(layout.classes if is_label else ()))
+        report.counts[title] = {str(names.get(value, value)): count for value, count in counts.most_common()}
     report.bad_keys = _key_lines(dataset, [sample for sample in report.bad if not sample.lost_with_it], alone=alone)
     if selection and recipe.capacity is not None:
         report.packing = packing_report(selection, recipe)
@@ -136,26 +155,27 @@ def _jobs(dataset: Dataset, selection: Selection | None) -> Iterator[tuple[int, 
 
 def _check_rows(
     dataset: Dataset, recipe: Recipe, seed: int, shard: int, numbers: Any
-) -> tuple[int, dict[str, int], list[BadSample], list[BadSample]]:
+) -> tuple[int, dict[str, int], list[BadSample], list[BadSample], dict[str, list[Any]]]:
     rows = dataset.rows(np.full(len(numbers), shard), numbers)
     count, present = len(rows), {name: int(np.count_nonzero(rows.members(name).encoding)) for name in recipe.fields}
     bad: dict[int, BadSample] = {}
-    remarks = []
+    remarks, values = [], {}
     while len(numbers):
         rows = dataset.rows(np.full(len(numbers), shard), numbers)
         try:
             draft = draft_rows(rows, recipe, Random(seed, rows.row_numbers()), {})
+            counted = recipe.check_samples(Samples(rows, recipe.views.values(), draft.reading))
         except RejectedError as error:
             bad |= {numbers[row]: sample for row, sample in error.rows.items()}
             numbers = np.delete(numbers, list(error.rows))
             continue
-        remarks = draft.reading.remarks
+        remarks, values = draft.reading.remarks, {title: np.asarray(own).tolist() for title, own in counted.items()}
         for wanted in {Input.of(view): None for view in recipe.views.values()}:
             owners = draft.reading.owners.get(wanted.field, range(len(rows)))
             for image, cause in _damaged(wanted, draft.reading.images[wanted.field]).items():
                 bad.setdefault(numbers[owners[image]], rows.bad(owners[image], wanted.field, cause))
         break
-    return count, present, [bad[number] for number in sorted(bad)], remarks
+    return count, present, [bad[number] for number in sorted(bad)], remarks, values
 
 
 def _damaged(wanted: Input, images: Images) -> dict[int, str]:

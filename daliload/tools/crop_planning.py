@@ -16,10 +16,8 @@ from daliload.building.extend import PackedSet
 from daliload.building.freshness import digest_files
 from daliload.pixels.views import Crops, View
 from daliload.recipes.base import Recipe
-from daliload.recipes.crops import center_crop, random_resized_crop, whole_image
-from daliload.recipes.fields import CONVENTIONS, Field
-from daliload.recipes.fourm.dense import image_field
-from daliload.recipes.fourm.geometry import CROP_SETTINGS, OUTSIDE
+from daliload.recipes.crops import CROP_SETTINGS, OUTSIDE, largest_square, random_resized_crop, whole_image
+from daliload.recipes.fields import CONVENTIONS, Field, image_field
 from daliload.recipes.samples import Samples
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS
 from daliload.sources.formats.rows import Rows
@@ -133,7 +131,7 @@ class Cropping(Recipe):
         """int64 [batch, crops, 5]"""
         scale, ratio, flip = self.drawing
         tables = np.zeros((len(sizes), len(self.views), 5), np.int64)
-        tables[:, 0, :4] = center_crop(sizes) if self.count else whole_image(sizes)
+        tables[:, 0, :4] = largest_square(sizes) if self.count else whole_image(sizes)
         for number in range(1, self.count):
             tables[:, number, :4] = random_resized_crop(sizes, random, scale, ratio, f"crop {number}")
             tables[:, number, 4] = random.chance(f"flip {number}", flip)

@@ -26,8 +26,7 @@ from daliload.building.staging import Staging
 from daliload.loader import Loader
 from daliload.loader.placement import find_device, find_rank
 from daliload.pixels.views import View
-from daliload.recipes.crops import check_range
-from daliload.recipes.fourm.geometry import CROP_SETTINGS
+from daliload.recipes.crops import CROP_SETTINGS, check_range
 from daliload.recipes.signature import signature
 from daliload.sources.source import Source
 from daliload.tools.crop_planning import Cropping, Images
@@ -139,7 +138,7 @@ def _results(
         model = model.to(device).eval()
     options: dict[str, Any] = {"shuffle": False, "rank": 0, "world_size": 1, "max_error_rate": 1, "device": device}
     with (
-        Loader(images, recipe, batch_size=batch_size, **options) as loader,
+        Loader(images, recipe, batch_size=batch_size, with_info=True, **options) as loader,
         tqdm(total=len(images), unit="image", disable=None) as progress,
     ):
         keys = images.keys()
@@ -151,7 +150,9 @@ def _results(
                 raise ValueError(f"The model must return a tensor with a row for each image, not {output!r:.80}.")
             output = output.float() if output.dtype == torch.bfloat16 else output
             arrays = (output.unflatten(0, pixels.shape[:2]) if recipe.count else output).cpu().numpy()
-            for array, table, filler in zip(arrays, batch[CROP_SETTINGS].cpu().numpy(), loader.fillers, strict=True):
+            for array, table, filler in zip(
+                arrays, batch[CROP_SETTINGS].cpu().numpy(), batch["__filler__"].tolist(), strict=True
+            ):
                 yield next(keys), None if filler else array, table
             progress.update(len(arrays))
 

@@ -13,13 +13,23 @@ from PIL import Image
 
 import daliload
 from daliload.base.config import CONF, names_in
-from daliload.cli.demo import overrides_for
 from daliload.cli.overrides import quoted
 from daliload.cli.usage import COMMANDS
-from daliload.tools.preview import sheet
-from tests.builders import as_bytes, encoded, labelled, photo, read, run_python, write_samples, write_shards, write_tar
+from daliload.recipes.hooks import cards
+from tests.builders import (
+    as_bytes,
+    encoded,
+    labelled,
+    overrides_for,
+    photo,
+    read,
+    run_python,
+    write_samples,
+    write_shards,
+    write_tar,
+)
 from tests.loader.test_bad_samples import SUBTLE
-from tests.recipes.fourm_builders import geometry
+from tests.presets.fourm_builders import geometry
 
 
 def composed(*arguments):
@@ -95,7 +105,7 @@ print("heavy:", sorted({{"torch", "numba", "numpy", "nvidia", "hydra"}} & set(sy
         ("train loader.source=SHARDS loader.batch_size=4 model._target_=no.Such", "no.Such"),
         ("train loader.source=SHARDS loader.batch_size=4 model.classes=3", "model.classes"),
         ("preview loader.source=SHARDS out=a.gif", r"\.png"),
-        ("selftest fast=true", "only recipe"),
+        ("selftest fast=true", "no option 'fast'"),
     ],
 )
 def test_a_mistake_gives_one_clear_message_and_no_traceback(cli, shards, arguments, message):
@@ -155,7 +165,7 @@ def test_preview_draws_a_box_where_its_tokens_say_whatever_is_masked(cli, tokeni
     assert cli("preview", *given, "loader.source=a.tar")[0] == 0
     page = np.asarray(Image.open("batch.png"))
     top, left = np.argwhere((page == 0).all(axis=2))[0]
-    red = np.argwhere((page[top : top + sheet.SIDE, left : left + sheet.SIDE] == sheet.RED).all(axis=2)) / sheet.SIDE
+    red = np.argwhere((page[top : top + cards.SIDE, left : left + cards.SIDE] == cards.RED).all(axis=2)) / cards.SIDE
     assert np.allclose([*red.min(axis=0), *red.max(axis=0)], [0.25, 0, 0.75, 0.5], atol=0.02)
 
 
@@ -216,7 +226,7 @@ def test_pack_takes_images_beside_captions(cli, tokenizer):
 
 
 def test_pack_takes_4ms_folders_and_adds_a_modality_by_key(cli, tokenizer):
-    from tests.recipes.fourm_builders import whole
+    from tests.presets.fourm_builders import whole
 
     for name, value in geometry().items():
         loose({f"in/{name.partition('.')[0]}/sub/{n}.v1.{name.partition('.')[2]}": value for n in range(7)})

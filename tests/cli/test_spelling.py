@@ -5,27 +5,31 @@ from pathlib import Path
 
 import pytest
 
-from daliload.cli.spelling import respelt
+from daliload.base.errors import spelt
+from daliload.cli.overrides import launch, plain_config
 from tests.builders import labelled, write_tar
 
 
 @pytest.mark.parametrize(
-    ("message", "expected"),
+    ("name", "value", "python", "typed"),
     [
-        ('or pass on_error="skip".', "or pass loader.on_error=skip."),
-        ("Lower batch_size, or pass drop_last=False.", "Lower loader.batch_size, or pass loader.drop_last=false."),
-        ("size must be a whole number", "recipe.size must be a whole number"),
-        ("Pass Source(..., companions=['.png', '_a b']).", """Pass storage.companions='[.png,"_a b"]'."""),
-        ("Source(..., modality_name_map={'alt': 'caption'})", "storage.modality_name_map='{alt:caption}'"),
-        ("Source(..., where=[('status', '==', 'ok')])", """storage.where='[[status,"==",ok]]'"""),
-        ("Source(..., modality_name_map={stored: wanted})", "storage.modality_name_map='{stored: wanted}'"),
-        ("over max_pixels=1,000, see `keys`", "over storage.max_pixels=1,000, see storage.keys"),
-        ("/data/split=1/batch_size.tar, sample 'x batch_size=3', `daliload pack shard_size=`", None),
-        ("batch_size/a.tar and cache_dir.tar and loader.batch_size=3", None),
+        ("on_error", "skip", "on_error='skip'", "loader.on_error=skip"),
+        ("drop_last", False, "drop_last=False", "loader.drop_last=false"),
+        ("size", 3, "size=3", "recipe.size=3"),
+        ("storage.timeout", 5, "Source(..., timeout=5)", "storage.timeout=5"),
+        ("storage.split", "true", "Source(..., split='true')", None),
+        ("storage.companions", [".png", "_a b"], "Source(..., companions=['.png', '_a b'])", None),
+        ("storage.modality_name_map", {"alt": "caption"}, "Source(..., modality_name_map={'alt': 'caption'})", None),
+        ("storage.where", [["a", "==", "o'k"]], """Source(..., where=[['a', '==', "o'k"]])""", None),
     ],
 )
-def test_settings_are_respelt_and_the_users_text_stays(message, expected):
-    assert respelt(message, "train", []) == (expected or message)
+def test_a_setting_is_spelt_so_that_typing_it_gives_that_value(name, value, python, typed):
+    found = []
+    launch("check", [], lambda _: found.append(spelt(name, value)) or 0)
+    (argument,) = shlex.split(found[0])
+    group, _, key = argument.partition("=")[0].partition(".")
+    launch("check", ["loader.source=a", argument], lambda config: found.append(plain_config(config)[group][key]) or 0)
+    assert (spelt(name, value), found) == (python, [typed or found[0], value])
 
 
 def test_the_fix_that_an_error_names_can_be_typed(cli):

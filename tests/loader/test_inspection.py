@@ -72,7 +72,6 @@ def test_explain_names_the_rows_that_each_rank_got_and_moves_nothing(shards, tmp
                 assert own == first.explain(step, rank) and loader.state_dict() == state
                 assert [row["key"] for row in own] == batch["__key__"]
                 assert [row["stand_in"] or row["padding"] for row in own] == batch["__filler__"].tolist()
-                assert torch.equal(loader.fillers, batch["__filler__"])
                 rows += own
     assert sorted(row["position"] for row in rows if not row["padding"]) == list(range(42))
     assert all((row["part"], "shard-" in row["shard"]) == ("big", True) for row in rows if row["key"] < "0100")

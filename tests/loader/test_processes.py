@@ -1,17 +1,35 @@
 """Real processes: workers that die, interrupts, torchrun, and long runs."""
 
+import functools
 import gc
 import json
 import os
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psutil
 import pytest
 
+import daliload
 from daliload import DataError
-from tests.builders import Numbers, assert_same, joined, load, python, read, run_python, wait_until, write_shards
+from tests.builders import (
+    Numbers,
+    assert_same,
+    encoded,
+    joined,
+    labelled,
+    load,
+    photo,
+    python,
+    read,
+    run_python,
+    wait_until,
+    write_shards,
+    write_tar,
+)
 
 RANK = """
 import json, sys, torch.distributed as dist
@@ -155,3 +173,39 @@ def test_a_script_may_replace_print_before_it_uses_the_loader():
         "import builtins, functools; builtins.print = functools.partial(print); from daliload import Source; print(1)"
     )
     assert run_python("-c", script) == "1\n"
+
+
+class Threaded(daliload.Recipe):
+    """As a decoder does, it starts a thread on its first use. In a fork, that thread would be missing."""
+
+    fields = {"number": daliload.Field("cls"), "image": daliload.Field.image()}
+    views = {"image": daliload.View(pieces=daliload.Pieces(8), size=8)}
+
+    def __init__(self, capacity=None):
+        self.capacity = capacity
+
+    def lengths(self, samples):
+        return decoder().submit(np.ones, len(samples), int).result()
+
+    def plan(self, samples, random):
+        numbers = decoder().submit(samples.integers, "number").result()
+        return {"label": numbers, "image": daliload.Crops(daliload.center_crop(samples.sizes("image")))}
+
+
+@functools.cache
+def decoder():
+    return ThreadPoolExecutor(1)
+
+
+@pytest.mark.parametrize("capacity", [None, 1])
+def test_a_recipe_may_start_threads_since_it_never_runs_before_a_fork(tmp_path, capacity):
+    sound = encoded(photo(0))
+    table = sound.index(b"\xff\xc4") + 5
+    write_tar(tmp_path / "0.tar", labelled(range(8)) | {"0003.jpg": sound[:table] + b"\xff" * 16 + sound[table + 16 :]})
+    mixture = daliload.Mixture([daliload.Part(tmp_path), daliload.Part(tmp_path)])
+    with load(mixture, Threaded(capacity), epoch_size=32, num_workers=1, timeout=20) as loader:
+        assert len(loader.explain(0)) == 4
+        assert set(joined(loader)["label"].tolist()) == {0, 1, 2, 4, 5, 6, 7}
+        loader.close()
+        assert len(list(loader)) == 8
+    assert decoder.cache_info().currsize == 0

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import daliload
-from daliload import Color, Crops, Random, View
+from daliload import Crops, Random, View
 from daliload.base.config import names_in
 from daliload.pipeline.cuda.kernels import OPTIONS, source_of, spare_room
 from daliload.pipeline.cuda.streams import gpu_extra
@@ -25,6 +25,7 @@ from daliload.recipes.augmentation.erasing import Erasing
 from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
+from daliload.steps import Blur, ColorJitter, Gray, Jitter, Solarize
 from tests.builders import load, photo, run_python, small
 from tests.pipeline.back_ends import rendered
 
@@ -44,9 +45,11 @@ def policy(interpolation):
     return {"steps": augment.steps}, {"steps": augment.slot(np.arange(COUNT) % 15, np.full(COUNT, 0.7), 1)}
 
 
-def colored(*names, **values):
+def colored():
     amounts = {name: RANDOM.uniform(name, 0.5, 1.5) for name in ("gain", "contrast", "saturation")}
-    return {"color": names}, {"color": Color(**amounts, hue=RANDOM.uniform("hue", -0.5, 0.5), **values)}
+    jitter = Jitter.of(**amounts, hue=RANDOM.uniform("hue", -0.5, 0.5))
+    values = [jitter, {"on": SOME}, {"sigma": np.arange(COUNT)}, {"on": ~SOME}]
+    return {"steps": [Jitter(), Gray(), Blur(), Solarize()]}, {"steps": values}
 
 
 SOME = np.arange(COUNT) % 3 == 0
@@ -55,8 +58,8 @@ CASES = {
     **{name: policy(name) for name in ("nearest", "bilinear", "bicubic")},
     "3-Augment and erasing": drawn(ThreeAugment(), Erasing(0.8, "pixel", 20)),
     "mixing": ({"steps": Mixing.steps}, {"steps": [MIXING]}),
-    "hsv": colored("hsv_jitter", order=RANDOM.permutation("order", 4)),
-    "colours": colored("jitter", "gray", "blur", "solarize", gray=SOME, solarize=~SOME, blur=np.arange(COUNT)),
+    "hsv": drawn(ColorJitter([0.5, 0.5, 0.5, 0.5])),
+    "colours": colored(),
     "patches": ({"grid": 4}, {"hidden": RANDOM.uniform("hidden", shape=(4, 4)) < 0.5}),
 }
 
@@ -101,7 +104,7 @@ def test_those_cases_have_every_built_in_step():
     views = [View(size=SHAPE, **settings) for settings, _ in CASES.values()]
     used = {type(own.step) for view in views for own in Columns({"a": view}).steps["a"]}
     modules = {path.stem for path in (Path(daliload.__file__).parent / "pixels/steps").glob("[a-z]*.py")}
-    assert {kind.__module__.rpartition(".")[2] for kind in used} == modules
+    assert {kind.__module__.rpartition(".")[2] for kind in used} == modules | {"hiding"}
 
 
 def test_nvrtc_compiles_all_steps_for_a_gpu():

@@ -10,10 +10,11 @@ from PIL import Image
 from torchvision.transforms.v2 import functional as vision
 
 import daliload
-from daliload import Color, Crops, View
+from daliload import Crops, View
 from daliload.base.config import names_in
 from daliload.pipeline.validation import gpu_operators
 from daliload.pixels.views import Input
+from daliload.steps import Blur, Gray, Jitter, Solarize
 from daliload.tools.selftest.presets import compare_array_function, compare_preset
 from tests.builders import levels, load, photo, read, write_samples
 from tests.pipeline.back_ends import BACK_ENDS, Given, pillow
@@ -68,25 +69,26 @@ def test_without_antialiasing_it_is_torchs_bilinear(render, options):
 
 @BACK_ENDS
 @pytest.mark.parametrize(
-    ("color", "expected"),
+    ("step", "values", "expected"),
     [
-        (Color(gain=1.3), lambda x: vision.adjust_brightness(x, 1.3)),
-        (Color(offset=-0.3), lambda x: (x - 0.3).clamp(0, 1)),
-        (Color(contrast=1.4, contrast_about_gray=True), lambda x: vision.adjust_contrast(x, 1.4)),
-        (Color(contrast=0.6), lambda x: 0.6 * x + 0.4 * x.mean((2, 3), keepdim=True)),
-        (Color(saturation=0.5), lambda x: vision.adjust_saturation(x, 0.5)),
-        (Color(gray=True), lambda x: vision.rgb_to_grayscale(x, 3)),
-        (Color(blur=1.7), lambda x: vision.gaussian_blur(x, 13, 1.7)),
+        (Jitter(), Jitter.of(gain=1.3), lambda x: vision.adjust_brightness(x, 1.3)),
+        (Jitter(), Jitter.of(offset=-0.3), lambda x: (x - 0.3).clamp(0, 1)),
+        (Jitter(), Jitter.of(contrast=1.4, about_gray=True), lambda x: vision.adjust_contrast(x, 1.4)),
+        (Jitter(), Jitter.of(contrast=0.6), lambda x: 0.6 * x + 0.4 * x.mean((2, 3), keepdim=True)),
+        (Jitter(), Jitter.of(saturation=0.5), lambda x: vision.adjust_saturation(x, 0.5)),
+        (Gray(), {"on": True}, lambda x: vision.rgb_to_grayscale(x, 3)),
+        (Blur(), {"sigma": 1.7}, lambda x: vision.gaussian_blur(x, 13, 1.7)),
         (
-            Color(solarize=FLIPS),
+            Solarize(),
+            {"on": FLIPS},
             lambda x: torch.where(torch.tensor(FLIPS).view(6, 1, 1, 1), vision.solarize(x, 0.5), x),
         ),
     ],
     ids=range(8),
 )
-def test_colour_steps_are_torchvisions(render, options, color, expected):
-    steps = View(size=40, color=("jitter", "gray", "blur", "solarize"))
-    found = render(options, plain=(View(size=40), Crops(BOXES)), colored=(steps, Crops(BOXES, color=color)))
+def test_colour_steps_are_torchvisions(render, options, step, values, expected):
+    steps = View(size=40, steps=[step])
+    found = render(options, plain=(View(size=40), Crops(BOXES)), colored=(steps, Crops(BOXES, steps=[values])))
     assert (found["colored"] - expected(found["plain"])).abs().max() < 1 / 255
 
 
@@ -95,7 +97,7 @@ def test_hue_turns_the_way_that_hsv_does(render, options):
     found = render(
         options,
         plain=(View(size=40), Crops(BOXES)),
-        turned=(View(size=40, color=("jitter",)), Crops(BOXES, color=Color(hue=0.1))),
+        turned=(View(size=40, steps=[Jitter()]), Crops(BOXES, steps=[Jitter.of(hue=0.1)])),
     )
     same, opposite = ((found["turned"] - vision.adjust_hue(found["plain"], turn)).abs().mean() for turn in (0.1, -0.1))
     assert same < opposite / 2
@@ -125,11 +127,6 @@ def test_dtypes_layouts_hidden_patches_and_absent_rows(render, options, form, dt
     )
 
 
-def test_an_undeclared_colour_step_is_an_error(render):
-    with pytest.raises(ValueError, match="colour step 'blur'"):
-        render({}, a=(View(color=("gray",)), Crops(BOXES, color=Color(blur=1.0))))
-
-
 @BACK_ENDS
 @pytest.mark.parametrize("fraction", [0.875, 0.95, 1.0])
 def test_the_evaluation_crop_is_timms(options, fraction):
@@ -149,8 +146,14 @@ def test_a_fractional_box_is_pillows_and_reads_around_it(render, options):
         assert abs(levels(pixels) - (expected[:, ::-1] if flip else expected)).mean() < 0.35
 
 
-def test_the_public_center_crop_keeps_its_integers():
-    assert daliload.center_crop(np.array([[375, 500]]), 0.875).tolist() == [[23, 86, 328, 328]]
+@pytest.mark.parametrize("size", [224, 96, (96, 160), (160, 96)])
+def test_the_public_center_crop_is_timms_too(render, size):
+    boxes = daliload.center_crop(np.array([image.size[::-1] for image in IMAGES]), 0.875, size)
+    found = render({}, a=(View(size=size), Crops(boxes)))["a"]
+    transform = timm.data.create_transform(
+        size if size in (224, 96) else (3, *size), crop_pct=0.875, mean=[0] * 3, std=[1] * 3
+    )
+    assert (found - torch.stack(list(map(transform, IMAGES)))).abs().mean((1, 2, 3)).max() * 255 < 0.4
 
 
 def test_random_crops_are_distributed_as_torchvisions():

@@ -66,8 +66,8 @@ def test_a_users_steps_run_in_order_with_or_without_kernels(options, kinds):
 def test_a_users_step_runs_between_built_in_ones(options, kind, form):
     hidden = np.broadcast_to(np.eye(2, dtype=bool), (4, 2, 2)) & ("pieces" not in form)
     grid = {} if "pieces" in form else {"grid": 2}
-    view = View(size=24, mean=0.5, color=("solarize",), steps=[kind(), Negate()], **grid, **form)
-    crops = Crops(WHOLE, color=daliload.Color(solarize=True), steps=[{"gamma": 2}], hidden=hidden if grid else None)
+    view = View(size=24, mean=0.5, steps=[daliload.steps.Solarize(), kind(), Negate()], **grid, **form)
+    crops = Crops(WHOLE, steps=[{"on": True}, {"gamma": 2}], hidden=hidden if grid else None)
     found = rendered(IMAGES, view, crops, options)
     shown = torch.tensor(~hidden).repeat_interleave(12, 1).repeat_interleave(12, 2)[..., None]
     expected = (0.5 - (torch.minimum(PIXELS, 255 - PIXELS) / 255) ** 2) * shown

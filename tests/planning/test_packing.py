@@ -5,13 +5,14 @@ import os
 import hypothesis.strategies as st
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 
 import daliload
 from daliload import Field, Mixture, Part, Source
 from daliload.order.bins import pack_rows
 from daliload.tools.check import check_part
-from tests.builders import load, warnings, write_shards
+from tests.builders import load, read, warnings, write_shards
 
 LENGTHS = np.random.default_rng(0).integers(1, 30, 400)
 
@@ -215,3 +216,21 @@ def test_a_state_outlives_a_cut_in_a_packed_shard(tmp_path):
 
 def read_keys(loader):
     return [keys for batch in loader for keys in batch["__key__"]]
+
+
+@pytest.mark.parametrize(
+    ("values", "fill", "dtype"),
+    [(np.float32([0.5, 1.25]), 0, torch.float32), ([3, 4], -0.5, torch.float32), (np.uint8([3, 4]), -100, torch.int64)],
+)
+def test_joined_keeps_fractions(values, fill, dtype):
+    class Weights(daliload.Recipe):
+        fields, capacity = {"ids": daliload.Field("ids")}, 5
+
+        def lengths(self, samples):
+            return np.full(len(samples), 2)
+
+        def plan(self, samples, random):
+            return {"weights": samples.joined("ids", [values] * len(samples), 5, fill)}
+
+    found = read([{"ids": 1}] * 2, Weights())["weights"]
+    assert (found.dtype, found.tolist()) == (dtype, [[*values, *values, fill]])

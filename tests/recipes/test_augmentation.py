@@ -1,5 +1,6 @@
 """timm's augmentations: each operation beside Pillow's, and the draws beside timm's."""
 
+import dataclasses
 import random as python_random
 
 import numpy as np
@@ -11,12 +12,13 @@ from timm.data.random_erasing import RandomErasing
 from torchvision.transforms import functional as vision
 
 import daliload
-from daliload import Color, Crops, Random, View
+from daliload import Crops, Random, View
 from daliload.recipes.augmentation.erasing import Erasing
+from daliload.recipes.augmentation.jitter import ordered_values
 from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import OPERATIONS, RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
-from tests.builders import load, photo, put, read, small, warnings
+from tests.builders import assert_same, load, photo, put, read, small, warnings
 from tests.pipeline.back_ends import BACK_ENDS, rendered
 
 SIDE, FILL = 96, (124, 116, 104)
@@ -99,9 +101,10 @@ def test_ordered_jitter_is_torchvisions(options):
     random = Random(0, np.arange(30))
     amounts = random.uniform("amounts", np.array([0.6, 0.6, 0.8, -0.5]), np.array([1.4, 1.4, 1.2, 0.5]), (4,))
     orders, images = random.permutation("order", 4), IMAGES * 10
-    color = Color(**dict(zip(("gain", "contrast", "saturation", "hue"), amounts.T, strict=True)), order=orders)
-    view = View(size=SIDE, layout="HWC", dtype="uint8", color=("hsv_jitter",))
-    found = rendered(images, view, Crops(np.tile([0, 0, SIDE, SIDE], (30, 1)), color=color), options).numpy()
+    view = View(size=SIDE, layout="HWC", dtype="uint8", steps=daliload.steps.ColorJitter([0.4, 0.4, 0.2, 0.5]).steps)
+    found = rendered(
+        images, view, Crops(np.tile([0, 0, SIDE, SIDE], (30, 1)), steps=ordered_values(amounts, orders)), options
+    ).numpy()
     adjust = vision.adjust_brightness, vision.adjust_contrast, vision.adjust_saturation, vision.adjust_hue
     for pixels, image, own, order in zip(found, images, amounts, orders, strict=True):
         for which in order:
@@ -213,6 +216,10 @@ def test_wrong_settings_are_refused_by_name(settings, message):
         small(**settings)
 
 
-def test_augmenting_the_evaluation_crop_is_warned_of(caplog):
-    daliload.preset("deit", crop="center")
-    assert "auto_augment, random_erase, mixup, cutmix is on" in warnings(caplog)
+@pytest.mark.parametrize("name", ["deit", "deit3"])
+def test_the_evaluation_crop_has_only_the_training_steps_that_were_asked_for(shards, name):
+    look = {"size": 16, "crop": "center", "center_fraction": 0.9, "interpolation": "bicubic"}
+    clean = read(shards, daliload.preset("classification", **look))
+    assert_same(read(shards, daliload.preset(name, **look)), clean)
+    assert_same(read(shards, dataclasses.replace(daliload.preset(name), **look)), clean)
+    assert daliload.preset(name, mixup=0.8, **look).group_size == 2

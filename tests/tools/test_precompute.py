@@ -14,7 +14,7 @@ from PIL import Image
 import daliload
 from daliload import precompute
 from tests.builders import encoded, photo, put, python, read, write_shards, write_tar
-from tests.recipes.fourm_builders import whole
+from tests.presets.fourm_builders import whole
 from tests.tools.tokenizers_of_pixels import Levels
 
 SMALL = {"size": 28, "batch_size": 2, "device": "cpu"}

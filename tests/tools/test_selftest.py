@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 
@@ -16,8 +18,12 @@ CHECKS = [
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
-def test_each_check_passes(tmp_path, check, device):
-    assert check(tmp_path, device) in (None, "exact") or "levels of Pillow" in check(tmp_path, device)
+def test_each_check_passes_and_notices_wrong_pixels(tmp_path, monkeypatch, check, device):
+    check(tmp_path / "sound", device)
+    offsets = itertools.count(1)
+    monkeypatch.setattr(images.Whole, "finish", lambda _, batch: batch | {"image": batch["image"] + next(offsets) / 20})
+    with pytest.raises(RuntimeError, match=r"levels|bits"):
+        check(tmp_path / "faulty", device)
 
 
 @pytest.mark.parametrize(("cuda", "extra"), [("12.6", "gpu"), ("13.0", "gpu-cuda13")])

@@ -30,9 +30,8 @@ for own, workers in ((None, 0), (sharding, 1)):
     loader.close()
 
 short = daliload.jax.Loader(shards, small(), sharding=sharding, shuffle=False, num_workers=0, **options)
-rows = [(np.asarray(batch["label"]), np.asarray(batch["__filler__"]), short.fillers.numpy()) for batch in short]
-assert all(np.array_equal(flags, fillers) for _, flags, fillers in rows)
-assert [n for labels, flags, _ in rows for n in labels[~flags].tolist()] == list(range(45))
+rows = [(np.asarray(batch["label"]), np.asarray(batch["__filler__"])) for batch in short]
+assert [n for labels, flags in rows for n in labels[~flags].tolist()] == list(range(45))
 
 wide = daliload.jax.Loader(shards, Numbers(), num_workers=0, **options)
 with pytest.raises(ValueError, match="jax_enable_x64"):

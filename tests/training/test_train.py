@@ -9,9 +9,8 @@ import pytest
 import torch
 
 from daliload.base.config import names_in
-from daliload.cli.demo import overrides_for
-from daliload.tools.demo.text import train_tokenizer
-from tests.builders import FIXTURES, ROOT, python, run_python
+from daliload.recipes.hooks.demo import train_tokenizer
+from tests.builders import FIXTURES, ROOT, overrides_for, python, run_python
 
 TOY = [
     "model=custom",

@@ -8,6 +8,8 @@ from daliload.pixels.team import channel, each, team_max
 
 
 class AutoContrast(KernelStep):
+    """Where `on`, each channel is stretched to the levels from 0 to 255."""
+
     parameters = {"on": False}
     selective = whole_levels = True
 

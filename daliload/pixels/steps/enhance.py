@@ -13,7 +13,7 @@ _RED, _GREEN, _BLUE = (np.float32(weight / 65536) for weight in (19595, 38470, 7
 
 
 class Enhance(KernelStep):
-    """A pixel's distance grows by `factor`: from black, from its own grey or from the mean grey, as `kind` says."""
+    """A pixel's distance grows by `factor`: from black, its own grey or the mean grey, as `kind` (0, 1 or 2) says."""
 
     parameters = {"kind": BRIGHTNESS, "factor": 1.0}
     selective = whole_levels = True

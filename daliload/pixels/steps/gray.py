@@ -10,6 +10,8 @@ _RED, _GREEN, _BLUE = map(np.float32, LUMA)
 
 
 class Gray(KernelStep):
+    """Where `on`, each pixel becomes its grey level."""
+
     parameters = {"on": False}
     selective = True
 

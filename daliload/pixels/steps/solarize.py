@@ -8,6 +8,8 @@ from daliload.pixels.team import each, flat
 
 
 class Solarize(KernelStep):
+    """Where `on`, the upper half of the levels is inverted."""
+
     parameters = {"on": False}
     selective = True
 

@@ -16,6 +16,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from daliload.base.arrays import Array
+from daliload.base.errors import spelt
 from daliload.sources.content import image_headers as h
 from daliload.sources.content.members import Members
 
@@ -186,7 +187,7 @@ def _at_full_range(content: bytes, bits: int | None) -> bytes:
     if most >> (bits or 16) or (not bits and 0 < most < _DARK):
         raise ValueError(
             f"it is a 16-bit image whose values reach {most:,}; say how many bits they use, as in "
-            f"Source(..., image_bits={next(n for n in (8, 10, 12, 14, 16) if not most >> n)})"
+            f"{spelt('storage.image_bits', next(n for n in (8, 10, 12, 14, 16) if not most >> n))}"
         )
     if not bits:
         return content

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
+from daliload.base.errors import spelt
 
 MAGIC = b"\x93NUMPY"
 
@@ -43,7 +44,9 @@ def read_array(content: Array, *, allow_pickle: bool = False) -> Array:
     shape, fortran, dtype = _parse(content[: min(start, 1 << 14)].tobytes())
     if dtype.hasobject:
         if not allow_pickle:
-            raise ValueError("it is a pickle, which can run code; if you trust it, use Source(..., allow_pickle=True)")
+            raise ValueError(
+                f"it is a pickle, which can run code; if you trust it, use {spelt('storage.allow_pickle', True)}"
+            )
         try:
             return np.load(io.BytesIO(content.data), allow_pickle=True)
         except Exception as error:  # A damaged pickle can raise anything.

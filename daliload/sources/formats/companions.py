@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from daliload.base.errors import DataError
+from daliload.base.errors import DataError, spelt
 from daliload.sources.formats.naming import Member, Sample
 from daliload.sources.request import Request
 
@@ -62,5 +62,5 @@ def is_declared(request: Request, member: Member) -> bool:
 def doubt(member: Member, ending: str) -> DataError:
     return DataError(
         f"Images such as {member.path} may be samples, or masks or copies of those that they are named after. If they "
-        f"are no samples, pass Source(..., companions=[{ending!r}]); and else companions=[]."
+        f"are no samples, pass {spelt('storage.companions', [ending])}; and else {spelt('storage.companions', [])}."
     )

@@ -10,9 +10,9 @@ import pyarrow as arrow
 
 from daliload.base.arrays import Array, Ragged
 from daliload.sources.content.members import IN_FILE, Encoding
+from daliload.sources.content.python_values import encoded, first_filled, is_empty
 from daliload.sources.content.sums import mixed
 from daliload.sources.formats.index import Index
-from daliload.sources.formats.python_values import encoded, first_filled, is_empty
 from daliload.sources.request import Request
 from daliload.sources.tables.pieces import Piece, Reading, as_list, tallied
 

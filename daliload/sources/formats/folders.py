@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from daliload.base.draws import fold_each, key_of
-from daliload.base.errors import DataError
+from daliload.base.errors import DataError, spelt
 from daliload.sources.content.extensions import is_image
 from daliload.sources.content.members import IN_FILE
 from daliload.sources.formats.index import Cell, Index
@@ -79,5 +79,5 @@ class Folders(NamedFiles):
             if photo and (photo.name.extension != member.name.extension or not self.names.with_role("label")):
                 raise DataError(
                     f"{member.path} is named like a map of {photo.path}. Name the folder of the photos as the source. "
-                    "If both are samples, pass Source(path, classes=[...]) with the name of every folder."
+                    f"If both are samples, pass {spelt('storage.classes', [...])} with the name of every folder."
                 )

@@ -19,7 +19,7 @@ import psutil
 from tqdm import tqdm
 
 from daliload.base.arrays import Array
-from daliload.base.errors import DamageError, DataError, printable
+from daliload.base.errors import DamageError, DataError, printable, spelt
 from daliload.base.files import locked
 from daliload.base.identity import digest
 from daliload.base.processes import parallel_map, uncollected, usable_cores
@@ -145,7 +145,9 @@ class Indexes(ABC):
         """Warn of a shard's damage and of what it leaves out, once; or refuse it."""
         for damage in notes.damage or filter(None, [self.shards[number].changed]):
             if self.request.strict:
-                raise DataError(f'{damage}. Copy it again, or pass on_error="skip" to go on with what is whole.')
+                raise DataError(
+                    f"{damage}. Copy it again, or pass {spelt('on_error', 'skip')} to go on with what is whole."
+                )
             if damage not in self.damage:
                 self.damage[damage] = None
                 outcome = "going on without it" if notes.unreadable else f"keeping its {notes.count} whole samples"

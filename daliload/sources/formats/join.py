@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from daliload.base.errors import DataError
+from daliload.base.errors import DataError, spelt
 from daliload.sources.content.extensions import TABLE_EXTENSIONS, UNREADABLE_IMAGES, is_description, is_paperwork
 from daliload.sources.formats import companions
 from daliload.sources.formats.naming import Member, Sample, split_name
@@ -216,7 +216,7 @@ class Join:
                 wanted = self._names.fields[number].spellings[0]
                 raise DataError(
                     f"Both {members[0].path} and {members[1].path} could be their sample's {wanted}. Name the one to "
-                    f"read: Source(..., modality_name_map={{{members[0].name.inner!r}: {wanted!r}}})."
+                    f"read: {spelt('storage.modality_name_map', {members[0].name.inner: wanted})}."
                 )
 
     def _with_twins(self, samples: dict[str, Sample]) -> dict[str, Sample]:

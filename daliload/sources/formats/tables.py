@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daliload.base.errors import BadSample, DataError
+from daliload.base.errors import BadSample, DataError, spelt
 from daliload.sources.formats.copying import copy_table
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Index
@@ -32,7 +32,7 @@ class TableRows(Rows):
             return bad
         # img2dataset keeps a row for each download that has failed.
         condition = ("status", "==", "success") if "status" in notes.stored else (column, "!=", None)
-        return replace(bad, cause=f"{bad.cause}; Source(..., where=[{condition!r}]) leaves such rows out")
+        return replace(bad, cause=f"{bad.cause}; {spelt('storage.where', [condition])} leaves such rows out")
 
     def faults(self) -> dict[int, BadSample]:
         causes = self._at(self._cells[:, -1])
@@ -73,7 +73,7 @@ class Tables(Dataset):
         if self.remote and self.source.image_root is None:
             raise DataError(
                 f"{self.label(number)} holds paths in place of images. Download the images, and name their folder "
-                "with Source(..., image_root=...)."
+                f"with {spelt('storage.image_root', ...)}."
             )
         if number not in self._roots:
             table = os.path.abspath(self.shards[number].files[0].url)

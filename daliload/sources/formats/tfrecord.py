@@ -14,10 +14,10 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DamageError
 from daliload.sources.content.checksums import masked_crc, record_length
+from daliload.sources.content.example_proto import list_features, locate_features
 from daliload.sources.content.members import NO_FILES, Encoding, Members
 from daliload.sources.content.values import as_plain
 from daliload.sources.formats.dataset import Dataset
-from daliload.sources.formats.example_proto import list_features, locate_features
 from daliload.sources.formats.index import Index, descriptor
 from daliload.sources.formats.rows import Rows
 from daliload.sources.layout import Shard

@@ -4,7 +4,7 @@ import os
 from contextlib import ExitStack
 from functools import cache, partial
 
-from daliload.base.errors import DamageError
+from daliload.base.errors import DamageError, spelt
 from daliload.sources.content.tar import Listing, NotTarError, list_tar
 from daliload.sources.formats.index import Cell, Index, descriptor
 from daliload.sources.formats.join import Join
@@ -58,5 +58,5 @@ class WebDataset(NamedFiles):
         except NotTarError:
             raise DamageError(
                 f"{shown(file.url)} is not a tar file. If it is a TFRecord file or a table, pass "
-                "Source(..., format=...); otherwise copy it again, or leave it out of the pattern"
+                f"{spelt('storage.format', ...)}; otherwise copy it again, or leave it out of the pattern"
             ) from None

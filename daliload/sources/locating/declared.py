@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 
-from daliload.base.errors import DataError, listed, suggestion
+from daliload.base.errors import DataError, listed, spelt, suggestion
 from daliload.sources.storage.storage import Storage
 from daliload.sources.storage.urls import base_name, parent, shown
 
@@ -149,7 +149,9 @@ def card_config(storage: Storage, folder: str, asked: str | None) -> tuple[str, 
         defaults = [name for name, own in configs.items() if own.get("default") or name == "default"]
         name = asked or (defaults or [*configs] * (len(configs) == 1) or [""])[0]
         if name not in configs:
-            fix = suggestion(asked, configs) if asked else f"Choose one: Source(path, config={next(iter(configs))!r})."
+            fix = (
+                suggestion(asked, configs) if asked else f"Choose one: {spelt('storage.config', next(iter(configs)))}."
+            )
             raise DataError(f"{shown(url)} declares the configs {listed(configs)}. {fix}")
         files, inner = configs[name].get("data_files", []), configs[name].get("data_dir", "")
         splits: dict[str, list[str]] = defaultdict(list)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from daliload.base.errors import DataError, listed
+from daliload.base.errors import DataError, listed, spelt
 from daliload.sources.content.extensions import is_description
 from daliload.sources.content.members import spellings
 from daliload.sources.content.values import as_text
@@ -47,7 +47,7 @@ def tables_of(request: Request, folder: Folder) -> list[str]:
         lacking = next(field.spellings[0] for field, own in zip(names.fields, chosen, strict=True) if not own)
         raise DataError(
             f"{shown(table)} may hold the labels, and has the columns {listed(columns)}. Name the one to read: "
-            f"Source(path, modality_name_map={{COLUMN: {lacking!r}}}). To take the folders' names in its place, pass "
+            f"{spelt('storage.modality_name_map', {'COLUMN': lacking})}. To take the folders' names in its place, pass "
             'format="folders".'
         )
     if optional or request.source.format == "table":
@@ -71,7 +71,9 @@ def image_root(request: Request, table: str, paths: Sequence[str]) -> str:
         return found
     others = list(filter(holds_any, (os.path.join(own, name) for name in folders_in(own)))) if paths else []
     if len(others) > 1:
-        raise DataError(f"{table} may describe any of {listed(others, 5)}. Name it with Source(path, image_root=...).")
+        raise DataError(
+            f"{table} may describe any of {listed(others, 5)}. Name it with {spelt('storage.image_root', ...)}."
+        )
     return others[0] if others else own
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from daliload.base.errors import DataError, listed
+from daliload.base.errors import DataError, listed, spelt
 from daliload.base.identity import digest
 from daliload.sources.content.extensions import ARCHIVES, extension_of
 from daliload.sources.inventory import LeftOut
@@ -56,7 +56,7 @@ def found_shards(
         count = f"{len(missing)} of {len(files)} shards" if missing else "Shards that the folder should have"
         raise DataError(
             f"{count} are missing: {listed([*missing, *absent], 200)}. Restore them or fix the pattern, or "
-            "go on without them with Source(..., skip_missing=True)."
+            f"go on without them with {spelt('storage.skip_missing', True)}."
         )
     for name in (*missing, *absent):
         left_out.add(name, "missing, which skip_missing allows")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from daliload.base.errors import DataError, listed, suggestion
+from daliload.base.errors import DataError, listed, spelt, suggestion
 
 ALL = "all"  # as a source's split: merge them
 UNNAMED = "(no split in the name)"
@@ -147,8 +147,9 @@ def choose(groups: Groups, setting: str | None, where: str) -> tuple[str | None,
 def several_splits(where: str, splits: Collection[str]) -> DataError:
     first = next((split for split in splits if is_training(split)), "train" if UNNAMED in splits else min(splits))
     return DataError(
-        f"{where} holds the splits {listed(splits)}. Choose one: Source(path, split={first!r}). "
-        f'split="{ALL}" merges them, and classes=[...] names folders that are classes.'
+        f"{where} holds the splits {listed(splits)}. Choose one: {spelt('storage.split', first)}. "
+        f"{spelt('storage.split', ALL)} merges them, and {spelt('storage.classes', [...])} names folders that are "
+        "classes."
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from daliload.base.errors import DataError, listed
+from daliload.base.errors import DataError, listed, spelt
 from daliload.sources.content.extensions import is_description, is_hidden, is_image
 from daliload.sources.locating import splits
 from daliload.sources.request import Request
@@ -120,6 +120,7 @@ class Tree:
             return []  # Only as classes do they give a label.
         raise DataError(
             f"{shown(folder.path)} has the folders {listed(inner)}, which may be classes or modalities. To read "
-            f"{wanted[0]} alone, end the path in /[{wanted[0]}]. To read all, pass Source(path, classes=[...]) with "
+            f"{wanted[0]} alone, end the path in /[{wanted[0]}]. To read all, pass {spelt('storage.classes', [...])} "
+            "with "
             "every name."
         )

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from daliload.base.errors import DataError
+from daliload.base.errors import DataError, spelt
 from daliload.base.files import locked
 
 _PARTIAL = ".partial"
@@ -40,7 +40,7 @@ def cache_error(folder: Path, error: OSError) -> CacheError | None:
         return None
     return CacheError(
         f"The cache {folder} cannot be written: {error.strerror}. {fix} or choose another folder with "
-        "Source(..., cache_dir=...) or DALILOAD_CACHE."
+        f"{spelt('storage.cache_dir', ...)} or DALILOAD_CACHE."
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from daliload.base.arrays import leaves
 from daliload.base.errors import require
 from daliload.sources.storage.pipes import read_pipe
-from daliload.sources.storage.retrying import Attempts, Patience
+from daliload.sources.storage.retrying import Attempts
 from daliload.sources.storage.urls import is_web, shown
 from daliload.sources.storage.web import WebFile, changed
 
@@ -35,7 +35,7 @@ def version_of(info: Mapping[str, Any]) -> str:
 class Remote:
     """Makes each request, and makes it again if it fails."""
 
-    def __init__(self, options: Mapping[str, Any] | None, patience: Patience, timeout: float) -> None:
+    def __init__(self, options: Mapping[str, Any] | None, patience: float, timeout: float) -> None:
         self._options, self._patience, self._timeout = dict(options or {}), patience, timeout
         self._commits: dict[str, str] = {}  # for a revision on the Hub, where it stood at the first look
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from daliload.base.errors import DataError, printable
 from daliload.sources.storage.downloads import CacheTooSmallError, NoRoomError
@@ -29,18 +29,11 @@ class NetworkError(DataError):
         self.denied = denied
 
 
-class Patience(NamedTuple):
-    """A request is given up once it has had this many retries, and has failed for this long."""
-
-    retries: int
-    seconds: float
-
-
 class Attempts:
     """The failures of one request."""
 
-    def __init__(self, url: str, patience: Patience, secrets: Sequence[str], log_in: Callable[[], None]) -> None:
-        """`log_in` has the next request look for its credentials anew."""
+    def __init__(self, url: str, patience: float, secrets: Sequence[str], log_in: Callable[[], None]) -> None:
+        """It is given up after `patience` seconds. `log_in` has the next request look for its credentials anew."""
         self._url, self._patience, self._secrets, self._log_in = url, patience, secrets, log_in
         self.progressed()
 
@@ -71,18 +64,17 @@ class Attempts:
             raise NetworkError(f"Access to {name} was refused ({cause}). Check the credentials.", True) from None
         if isinstance(error, FileNotFoundError):
             raise error
-        self._failures, self._since = self._failures + 1, self._since or time.monotonic()
-        spent = max(self._paused, time.monotonic() - self._since)
-        if self._failures > self._patience.retries and spent >= self._patience.seconds:
+        now = time.monotonic()
+        self._failures, self._since = self._failures + 1, self._since or now
+        spent = max(self._paused, now - self._since)
+        if spent >= self._patience:
             raise NetworkError(
                 f"{name} could not be read in {self._failures} tries ({cause}). "
                 "Check the connection and resume the run, or raise the source's `retry_seconds`."
             ) from None
         # The jitter keeps ranks from coming back all at once. It is not drawn from the user's own generator.
-        pause = min(_FIRST_PAUSE * 2 ** min(self._failures - 1, 30), _LONGEST_PAUSE) * random.SystemRandom().uniform(
-            0.5, 1
-        )
-        pause += _asked_pause(error)
+        longest = min(_FIRST_PAUSE * 2 ** min(self._failures - 1, 30), _LONGEST_PAUSE)
+        pause = longest * random.SystemRandom().uniform(0.5, 1) + _asked_pause(error)
         _log.warning("Reading %s failed (%s); trying again in %.2g s.", printable(name), cause, pause)
         time.sleep(pause)
         self._paused += pause

@@ -27,7 +27,7 @@ from daliload.sources.content.wholeness import flaw_of
 from daliload.sources.source import Source
 from daliload.sources.storage.cache import Cache
 from daliload.sources.storage.remote import Remote, version_of
-from daliload.sources.storage.retrying import NetworkError, Patience
+from daliload.sources.storage.retrying import NetworkError
 from daliload.sources.storage.urls import base_name, is_remote, is_web, parent, shown, unsigned
 from daliload.sources.storage.web import changed
 
@@ -35,7 +35,6 @@ DESCRIBED = "described:"  # begins a version that is not the server's own
 _OF_RUN = f"{DESCRIBED}run "
 _LAUNCHERS = ("slurmstepd", "mpirun", "orted", "prted", "prterun", "hydra_pmi_proxy")
 _LFS_POINTER = b"version https://git-lfs"
-_RETRIES, _RETRY_SECONDS = 6, 600.0
 _WORTH_A_LISTING = 16  # files of one remote folder
 
 
@@ -55,10 +54,7 @@ class Storage(Cache):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        seconds = source.retry_seconds
-        if seconds is None:
-            seconds = _RETRY_SECONDS if source.retries == _RETRIES else 0.0
-        self.remote = Remote(source.storage_options, Patience(source.retries, seconds), source.timeout or TIMEOUT)
+        self.remote = Remote(source.storage_options, source.retry_seconds or 0, source.timeout or TIMEOUT)
         self._listed: dict[str, File | None] = {}  # what listings have said of remote files
         self._stamps: dict[str, Stamp] = {}  # of local files, as this machine first saw them
         self._gzipped: dict[str, bool] = {}

@@ -17,22 +17,25 @@ from daliload.pixels.views import Crops, View
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import whole_image
 from daliload.recipes.fields import Field
+from daliload.recipes.hooks.scenes import Scene
 from daliload.recipes.samples import Samples
-from daliload.tools.demo.scenes import Scene
 from daliload.tools.selftest.presets import GPU_TOLERANCE
 
 _SIDE = 96
 _ORIENTATION = 0x0112
 
 
-class _Whole(Recipe):
+class Whole(Recipe):
+    """Each image, flipped half of the time if `flips`."""
+
     fields = {"image": Field.image()}
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, flips: bool = False, **settings: Any) -> None:
+        self._flip = 0.5 * flips
         self.views = {"image": View(size=_SIDE, layout="HWC", **settings)}
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
-        return {"image": Crops(whole_image(samples.sizes("image")))}
+        return {"image": Crops(whole_image(samples.sizes("image")), flip=random.chance("flip", self._flip))}
 
 
 def _picture(number: int) -> Image.Image:
@@ -50,7 +53,7 @@ def _decoded(folder: Path, contents: Sequence[bytes], device: str, **settings: A
     pack({"images": range(len(contents))}, lambda n: (n, {"jpg": contents[n]}), folder, shuffle=False, num_workers=0)
     with Loader(
         folder / "images",
-        _Whole(**settings),
+        Whole(**settings),
         batch_size=len(contents),
         shuffle=False,
         device=device,

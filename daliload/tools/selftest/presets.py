@@ -12,8 +12,6 @@ from daliload.pipeline.tensors import apply_array_function
 from daliload.pipeline.validation import gpu_operators
 from daliload.pixels.views import View
 from daliload.recipes.base import Recipe
-from daliload.recipes.dino import Dino
-from daliload.recipes.fourm.dense import standardize_depth
 from daliload.tools.demo import DemoSet
 
 # Mean differences, in levels of 255. A GPU's JPEG decoder rounds otherwise than libjpeg.
@@ -52,7 +50,7 @@ def compare_preset(demo: DemoSet, device: str) -> float:
             expected.shape,
         ):
             same = False
-        elif view := _view_of(recipe, key):
+        elif view := _view_of(recipe, key, expected):
             worst = max(worst, _levels(expected, found.cpu(), view))
             same = worst <= tolerance and bool(found.isfinite().all())
         else:
@@ -67,9 +65,10 @@ def compare_preset(demo: DemoSet, device: str) -> float:
     return worst
 
 
-def _view_of(recipe: Recipe, key: str) -> View | None:
-    """DINO's `finish` joins its views, which are normalised alike."""
-    return recipe.views.get("global/0" if isinstance(recipe, Dino) and key.endswith("_crops") else key)
+def _view_of(recipe: Recipe, key: str, value: torch.Tensor) -> View | None:
+    """A recipe's `finish` may join its views under other keys."""
+    joined = value.ndim == 4 and value.shape[1] == 3 and value.is_floating_point()
+    return recipe.views.get(key) or (next(iter(recipe.views.values()), None) if joined else None)
 
 
 def _levels(expected: Any, found: Any, view: View) -> float:
@@ -82,8 +81,7 @@ def _levels(expected: Any, found: Any, view: View) -> float:
 
 def compare_array_function(device: str) -> None:
     """On a GPU this compiles CuPy's kernels."""
-    depth = torch.rand(4, 1, 32, 32, generator=torch.Generator().manual_seed(0))
-    middle = depth.flatten(1).sort().values[:, 102:921, None, None]
-    expected = (depth - middle.mean(1, keepdim=True)) / (middle.var(1, keepdim=True) + 1e-6).sqrt()
-    if not torch.allclose(apply_array_function(standardize_depth, depth.to(device)).cpu(), expected, atol=1e-4):
-        raise RuntimeError(f"Depth standardisation on {device} differs from torch's on the CPU.")
+    values = torch.rand(4, 32, generator=torch.Generator().manual_seed(0))
+    found = apply_array_function(lambda array, xp: xp.sort(array, axis=1) - array.var(), values.to(device))
+    if not torch.allclose(found.cpu(), values.sort().values - values.var(correction=0), atol=1e-4):
+        raise RuntimeError(f"An array function on {device} differs from torch's on the CPU.")

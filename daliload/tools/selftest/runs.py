@@ -9,13 +9,14 @@ import torch
 
 from daliload.loader import Loader
 from daliload.tools.demo import make_demo
+from daliload.tools.selftest.images import Whole
 from daliload.tools.selftest.presets import GPU_TOLERANCE
 
 
 def _loader(folder: Path, device: str, workers: int) -> Loader:
-    demo = make_demo("classification", folder, 16, workers=0)
+    demo = make_demo("scenes", folder, 16, workers=0, kind=Whole)
     options: dict[str, Any] = {"batch_size": 4, "rank": 0, "world_size": 1, "with_info": True}
-    return Loader(demo.source(), demo.recipe(mean=0, std=1), device=device, num_workers=workers, **options)
+    return Loader(demo.source(), Whole(flips=True), device=device, num_workers=workers, **options)
 
 
 def _compare(found: Iterable[dict[str, Any]], expected: Iterable[dict[str, Any]]) -> None:

@@ -202,7 +202,7 @@ def test_a_record_whose_length_spells_gzips_mark(tmp_path):
 
 
 def test_a_preview_names_the_classes(cli, tmp_path, monkeypatch):
-    from daliload.tools.preview.sheet import Card
+    from daliload.recipes.hooks.cards import Card
 
     said = []
     monkeypatch.setattr(Card, "say", lambda _, title, text: said.append(text))

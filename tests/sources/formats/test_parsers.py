@@ -96,7 +96,10 @@ def test_npy_is_read_as_numpy_reads_it(array, version, fortran):
     found, alike = read_array(as_array(content)), read_alike(Ragged.of_bytes([content] * 3))
     assert found.dtype == array.dtype
     assert np.array_equal(found, array)
-    assert alike is None or np.array_equal(alike, [array] * 3)
+    if array.size and (not fortran or np.count_nonzero(np.array(array.shape) > 1) < 2):
+        assert np.array_equal(alike, [array] * 3)
+    else:
+        assert alike is None
     with pytest.raises(ValueError, match=r"cut off|damaged|not a \.npy"):
         read_array(as_array(content[:-2]))
 

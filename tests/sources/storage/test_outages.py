@@ -217,7 +217,7 @@ def test_the_hub_is_asked_once_for_a_shard_and_its_refusal_is_recognised(server)
 def test_a_store_that_sends_less_than_it_lists_is_an_error(clock):
     (store := fsspec.filesystem("memory")).pipe("/short/a.tar", b"1234")
     with pytest.raises(DataError, match="ends at byte 4, and not at 9"):
-        list(Storage(Source("x", retries=1)).remote.stream("memory://short/a.tar", 9))
+        list(Storage(Source("x", retry_seconds=0.1)).remote.stream("memory://short/a.tar", 9))
     store.rm("/short", recursive=True)
 
 

@@ -88,10 +88,10 @@ def test_dropped_connections_and_503s_are_retried(server, local, tmp_path, path,
 
 
 def test_a_lasting_fault_is_raised_at_its_step_never_skipped_and_can_be_resumed(server, folder, tmp_path):
-    with load(Source(server.url, cache_dir=tmp_path, retries=1), shuffle=False, shuffle_window=1) as loader:
+    with load(Source(server.url, cache_dir=tmp_path, retry_seconds=0.1), shuffle=False, shuffle_window=1) as loader:
         server.faults["shard-00005.tar"] = ["drop"] * 1000
         epoch, batches = iter(loader), []
-        with pytest.raises(DataError, match=r"shard-00005\.tar could not be read in 2 tries"):
+        with pytest.raises(DataError, match=r"shard-00005\.tar could not be read in \d+ tries"):
             batches.extend(epoch)
         assert len(batches) == 10
         server.faults.clear()
@@ -101,7 +101,7 @@ def test_a_lasting_fault_is_raised_at_its_step_never_skipped_and_can_be_resumed(
 def test_pipes_give_the_local_stream_and_a_failing_one_is_raised(folder, local, tmp_path):
     assert_same(read(Source(f"pipe:cat {folder}/{PATTERN}", cache_dir=tmp_path), **OPTIONS), local)
     with pytest.raises(DataError, match="exit status 3"):
-        load(Source(f"pipe:head -c 4096 {folder}/shard-00000.tar; exit 3", retries=0))
+        load(Source(f"pipe:head -c 4096 {folder}/shard-00000.tar; exit 3", retry_seconds=0))
 
 
 def test_parquet_is_counted_from_its_footers_and_fetched_on_demand(tmp_path, tokenizer):
@@ -127,7 +127,7 @@ def test_credentials_reach_no_log_state_error_or_cache_name(server, tmp_path, ca
         told = [repr(joined(loader)["__key__"]), repr(loader.state_dict()), repr(Source(url))]
     for failing in (url.replace("00002", "00099"), "pipe:echo hunter22 >&2; false --token hunter22 a.tar"):
         with pytest.raises(DataError) as raised:
-            load(Source(failing, cache_dir=tmp_path, retries=1))
+            load(Source(failing, cache_dir=tmp_path, retry_seconds=0.1))
         told.append(str(raised.value))
     assert "trying again" in caplog.text
     assert "hunter22" not in repr([told, caplog.text, list(tmp_path.rglob("*"))])

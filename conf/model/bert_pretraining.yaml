@@ -1,4 +1,0 @@
-_target_: daliload.training.models.text.Bert
-width: 64
-depth: 2
-heads: 4

@@ -1,3 +1,0 @@
-_target_: daliload.training.models.images.Autoencoder
-width: 32
-code: 8

@@ -1,2 +1,0 @@
-_target_: daliload.training.models.images.Locator
-width: 32

@@ -1,2 +1,0 @@
-_target_: daliload.training.models.self_supervised.MaskedAutoencoder
-width: 32

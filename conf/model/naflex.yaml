@@ -1,3 +1,0 @@
-_target_: daliload.training.models.sequences.PatchClassifier
-classes: 1000
-width: 64

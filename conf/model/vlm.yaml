@@ -1,2 +1,0 @@
-_target_: daliload.training.models.sequences.Chatter
-width: 32

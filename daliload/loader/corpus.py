@@ -1,0 +1,172 @@
+"""All that a loader reads: its parts with their order, their losses, and the phase of the run."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from daliload.base.arrays import Array
+from daliload.base.errors import spelt
+from daliload.loader import placement
+from daliload.loader.dali_reader import check_reader
+from daliload.loader.settings import Settings
+from daliload.loader.states.phases import Phase
+from daliload.loader.states.saved import States, blend_of
+from daliload.order.blend import Blend
+from daliload.order.passes import Passes
+from daliload.order.schedule import Schedule, Step
+from daliload.planning.exclusion import check_excluded
+from daliload.planning.losses import Ledger
+from daliload.planning.mixture import Mixture, Part
+from daliload.planning.parts import OpenPart, open_part, settle_labels
+from daliload.planning.planner import Planner
+from daliload.planning.plans import Plan
+from daliload.recipes.base import Recipe
+from daliload.sources.key_lists import KeyList
+from daliload.sources.layout import Layout
+from daliload.sources.opening import examine, layout_of
+
+_log = logging.getLogger("daliload")
+
+
+class Corpus:
+    def __init__(self, source: Any, recipe: Recipe | None, settings: Settings) -> None:
+        self._settings, ranks = settings, placement.find_rank(settings.rank, settings.world_size)
+        mixture = isinstance(source, Mixture)
+        if mixture and settings.epoch_size is None:
+            raise ValueError("A Mixture has no natural end. Give epoch_size, the samples of an epoch over all ranks.")
+        parts = source.parts if mixture else [Part(source)]
+        self._excluded = None if settings.exclude is None else KeyList("exclude", settings.exclude)
+        self._names = [part.name for part in parts]
+        self._repeats = [settings.repeats * int(part.repeats) for part in parts]
+        opened = [self._open(part, number, recipe) for number, part in enumerate(parts)]
+        settle_labels(opened)
+        if self._excluded:
+            check_excluded(self._excluded, [part.dataset for part in opened])
+        if settings.reader == "dali":
+            check_reader(opened[0], settings, mixture=mixture)
+        self._weights = weights = [float(part.weight) for part in parts]
+        blend = Blend(weights, seed=settings.seed, lanes=settings.lanes)
+        self.planner = Planner(
+            opened, blend, seed=settings.seed, skip=settings.skip, with_info=settings.with_info, forks=settings.forks
+        )
+        self.recipe = _own_recipe(parts, opened, recipe)
+        self.num_samples = sum(
+            own.selection.samples if own.selection else int(own.dataset.counts.sum()) for own in opened
+        )
+        self.ledger = Ledger(settings.max_error_rate, self.num_samples, [part.losses for part in opened])
+        self._take_measure()
+        self.phase = self.states.first_phase
+        self.planner.prepare(self.schedule(*ranks), Step(0, 0), local_only=True)
+        for part in opened:
+            _log.info("%s", layout_of(part.dataset).summary)
+
+    def _take_measure(self) -> None:
+        settings, parts = self._settings, self.planner.parts
+        self.epoch_size = settings.epoch_size or parts[0].passes.size
+        rows = sum(int((part.selection or part.dataset).counts.sum()) for part in parts)
+        self._samples_a_row = self.num_samples / rows
+        order = {name: getattr(settings, name) for name in ("seed", "shuffle", "shuffle_window", "lanes")}
+        sizes = {"epoch_size": self.epoch_size, "repeats": self._repeats, "weights": self._weights}
+        self.states = States(parts, self._names, **order, **sizes)
+
+    def make_room_for(self, state: Any) -> bool:
+        """Whether a shard that has been cut since this state got its selection's rows back, for stand-ins."""
+        changed = False
+        for part, record, earlier in self.states.other_selections(state):
+            if part.selection and part.selection.restore(earlier.outline, earlier.selection):
+                changed, number = True, self.phase.parts[record.number].number
+                part.passes = self._passes(part.selection.counts, record.repeats, number)
+                self._take_measure()
+        return changed
+
+    def account_for(self, plan: Plan, schedule: Schedule, step: Step) -> None:
+        self.ledger.add(plan, int(schedule.start_of(step) * self._samples_a_row) // schedule.world_size)
+
+    def _open(self, part: Part, number: int, recipe: Recipe | None) -> OpenPart:
+        settings = self._settings
+        opened = open_part(part, recipe, strict=not settings.skip, timeout=settings.timeout, forks=settings.forks)
+        opened.losses.check(opened.dataset.layout.source, settings.max_error_rate, strict=not settings.skip)
+        return OpenPart(*opened, self._passes(opened.counts, self._repeats[number], number), self._excluded)
+
+    def _passes(self, counts: Array, repeats: int, number: int) -> Passes:
+        settings = self._settings
+        order = {"seed": settings.seed, "window": settings.shuffle_window, "lanes": settings.lanes}
+        return Passes(counts, shuffle=settings.shuffle, repeats=repeats, part=number, **order)
+
+    def enter(self, phase: Phase, step: Step) -> bool:
+        """From this step on, give the batches of this phase. Returns whether its order is another."""
+        group, lanes = self.planner.group_size, self._settings.lanes
+        if group > 1 and step.offset % (group * lanes) and step.offset < self.epoch_size:
+            raise ValueError(
+                f"The state stands at sample {step.offset:,} of its epoch, within one of this recipe's groups, which "
+                f"begin every {group * lanes} samples. Use a state at such a sample, or at an epoch's end."
+            )
+        if phase.start and self._settings.fixed_epoch:
+            raise ValueError("With fixed_epoch every epoch is the first, so a run cannot change its parts or weights.")
+        if changed := phase.order != self.phase.order:
+            self.planner.blend = blend_of(phase, self._weights, self._settings.seed, self._settings.lanes)
+            for part, record in zip(self.planner.parts, phase.parts, strict=True):
+                counts = part.selection.counts if part.selection else part.dataset.counts
+                part.passes = self._passes(counts, record.repeats, record.number)
+        self.phase = phase
+        return changed
+
+    def check_in_phase(self, schedule: Schedule, step: Step) -> None:
+        if (start := schedule.start_of(step)) < self.phase.start:
+            raise ValueError(
+                f"That step begins at position {start:,}, in an earlier phase: these parts and weights hold from "
+                f"{self.phase.start:,} on. Use a loader of the earlier ones, with a state of that phase."
+            )
+
+    @property
+    def layouts(self) -> list[Layout]:
+        for part in self.planner.parts:
+            examine(part.dataset)
+        settle_labels(self.planner.parts)
+        return [layout_of(part.dataset) for part in self.planner.parts]
+
+    def explain(self, schedule: Schedule, step: Step) -> list[dict[str, Any]]:
+        self.check_in_phase(schedule, step)
+        self.planner.prepare(schedule, step)
+        rows = self.planner.safely(lambda: self.planner.explain(schedule, step))
+        return [row | {"part": self._names[row["part"]] or row["part"]} for row in rows]
+
+    def schedule(self, rank: int, world_size: int) -> Schedule:
+        settings = self._settings
+        schedule = Schedule(
+            epoch_size=self.epoch_size,
+            batch_size=settings.batch_size,
+            drop_last=settings.drop_last,
+            rank=rank,
+            world_size=world_size,
+            lanes=settings.lanes,
+            shift=self.phase.shift,
+            fixed_epoch=settings.fixed_epoch,
+            group_size=(group := self.planner.group_size),
+        )
+        if group > 1 and (settings.batch_size % group or schedule.global_batch % (settings.lanes * group)):
+            fix = f"Make batch_size a multiple of {group}"
+            if settings.lanes > 1:
+                fix += (
+                    f", and the batch of all ranks (now {schedule.global_batch}) a multiple of {settings.lanes * group}"
+                )
+            if "group_size" in getattr(self.recipe, "__dataclass_fields__", ()):
+                fix += ", or lower the recipe's group_size"
+            raise ValueError(f"This recipe works on groups of {group} rows. {fix}.")
+        if not schedule.steps_from(0):
+            unit = "samples" if self.recipe.capacity is None else "packed rows"
+            raise ValueError(
+                f"An epoch has {self.epoch_size} {unit}, fewer than one global batch of {settings.batch_size} x "
+                f"{world_size} ranks. Lower batch_size, raise epoch_size, or pass {spelt('drop_last', False)}."
+            )
+        if settings.reader == "dali" and not settings.drop_last and self.epoch_size % schedule.global_batch:
+            raise ValueError(
+                f'reader="dali" cannot give a short last batch. Pass {spelt("drop_last", True)}, or reader="indexed".'
+            )
+        return schedule
+
+
+def _own_recipe(parts: Sequence[Part], opened: Sequence[OpenPart], given: Recipe | None) -> Recipe:
+    """The loader's, as the first part without one of its own has adapted it. Without any: the first part's."""
+    adapted = (own.recipe for part, own in zip(parts, opened, strict=True) if part.recipe is None)
+    return next(adapted, given or opened[0].recipe)

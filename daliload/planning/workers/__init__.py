@@ -1,0 +1,1 @@
+"""Who computes the plans, and fetches their shards ahead."""

@@ -1,0 +1,1 @@
+"""One image a sample: alone, with a label or with a caption."""

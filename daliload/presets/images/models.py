@@ -1,0 +1,50 @@
+"""Models for the recipes of whole images."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from daliload.presets.images.classification import Classification, ImageText
+from daliload.presets.images.naflex import NaFlex
+from daliload.recipes.hooks.models import Batch, PatchEncoder, as_float, class_results, contrastive_loss
+
+
+class Classifier(nn.Module):
+    def __init__(self, recipe: Classification, classes: int = 1000, width: int = 64) -> None:
+        super().__init__()
+        self.encoder, self.head = PatchEncoder(width), nn.Linear(width, recipe.num_classes or classes)
+
+    def forward(self, batch: Batch) -> dict[str, torch.Tensor]:
+        return class_results(self.head(self.encoder(as_float(batch["image"])).amax((2, 3))), batch)
+
+
+class Contrastive(nn.Module):
+    """Matches each image with its caption among the batch's, as CLIP does."""
+
+    def __init__(self, recipe: ImageText, width: int = 64) -> None:
+        super().__init__()
+        self.encoder, self.projection = PatchEncoder(width), nn.Linear(width, width)
+        self.words = nn.Embedding(recipe.vocab_size, width)
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        images = self.projection(self.encoder(as_float(batch["image"])).mean((2, 3)))
+        texts = (self.words(batch["input_ids"]) * batch["attention_mask"][..., None]).sum(1)
+        return contrastive_loss(images, texts)
+
+
+class PatchClassifier(nn.Module):
+    """Pools the valid patches, and then finds the label, or the caption among the batch's."""
+
+    def __init__(self, recipe: NaFlex, classes: int = 1000, width: int = 64) -> None:
+        super().__init__()
+        self._key, self._captioned = recipe.patches_key, "caption" in recipe.fields
+        self.encoder = nn.Sequential(nn.Linear(3 * recipe.patch_size**2, width), nn.GELU(), nn.Linear(width, width))
+        self.head = nn.Embedding(recipe.vocab_size, width) if self._captioned else nn.Linear(width, classes)
+
+    def forward(self, batch: Batch) -> Any:
+        valid = batch["patch_valid"] if "patch_valid" in batch else batch["pixel_attention_mask"].bool()
+        pooled = self.encoder(as_float(batch[self._key])).masked_fill(~valid[..., None], -torch.inf).amax(1)
+        if self._captioned:
+            return contrastive_loss(pooled, (self.head(batch["input_ids"]) * batch["attention_mask"][..., None]).sum(1))
+        return class_results(self.head(pooled), batch)

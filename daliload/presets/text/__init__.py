@@ -1,0 +1,1 @@
+"""BERT, and LayoutLMv3's pages."""

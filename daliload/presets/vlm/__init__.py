@@ -1,0 +1,5 @@
+"""Packed conversations with images, for vision-language models."""
+
+from daliload.presets.vlm.recipe import Vlm
+
+__all__ = ["Vlm"]

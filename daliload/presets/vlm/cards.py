@@ -1,0 +1,63 @@
+"""The cards of packed conversations: a row's tiles, and then a line for each of its samples."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from daliload.base.arrays import Array
+from daliload.recipes.hooks.cards import BLUE, FAINT, GREEN, INK, SIDE, Card, Row, Words, gridded, picture, words
+from daliload.sources.labels import IGNORED
+
+_LEGEND: Words = [("Tokens that carry loss,", GREEN), ("tokens that do not,", INK), ("and an image's tokens.", BLUE)]
+
+
+def conversation_card(row: Row, recipe: Any) -> Card:
+    batch, count = row.batch, len(row.batch["__key__"])
+    ids, labels = batch["input_ids"].reshape(count, -1), batch["labels"].reshape(count, -1)[row.number]
+    positions, keys = batch["position_ids"].reshape(-1, *ids.shape)[0, row.number], row.values["__key__"]
+    card, bounds = Card(legend=_LEGEND), [*(positions == 0).nonzero()[0].tolist(), ids.shape[1]]
+    for key, start, end in zip(keys, bounds, bounds[1:], strict=False):
+        card.lines.append(
+            (f"{key}, tokens {start} to {end - 1}", _line(ids[row.number, start:end], labels[start:end], recipe))
+        )
+    card.lines.append(("padding", [(f"{ids.shape[1] - bounds[len(keys)]} tokens", FAINT)]))
+    passed, (first, last) = 0, [(ids[:rows] == recipe.image_id).sum() for rows in (row.number, row.number + 1)]
+    for tokens, title, image in _pictures(batch, recipe) if last > first else ():
+        if first <= passed < last:
+            card.pictures.append((title, image))
+        passed += tokens
+    return card
+
+
+def _line(ids: Array, labels: Array, recipe: Any) -> Words:
+    line: Words = []
+    colors = [
+        BLUE if token == recipe.image_id else INK if label == IGNORED else GREEN
+        for token, label in zip(ids, labels, strict=True)
+    ]
+    for color, run in groupby(zip(colors, ids.tolist(), strict=True), key=lambda pair: pair[0]):
+        tokens = [token for _, token in run]
+        line += (
+            [(f"[{len(tokens)}]", BLUE)] if color == BLUE else words(recipe.text_tokenizer.decode(tokens, False), color)
+        )
+    return line
+
+
+def _pictures(batch: Mapping[str, Any], recipe: Any) -> Iterator[tuple[int, str, Image.Image]]:
+    """Each tile or image in turn, with the number of its tokens and a title."""
+    view, pieces, pixels = recipe.views["pixel_values"], recipe.family.pieces, batch["pixel_values"]
+    side, merge = pieces.side, pieces.merge
+    if "image_grid_thw" not in batch:
+        tiles = [tile for tile in pixels.reshape(-1, 3, side, side) if tile.any()]
+        tokens = int((batch["input_ids"] == recipe.image_id).sum()) // len(tiles)
+        yield from ((tokens, "", picture(tile, view, SIDE // 2)) for tile in tiles)
+        return
+    for _, height, width in batch["image_grid_thw"].tolist():
+        own, pixels = np.split(pixels, [height * width])
+        blocks = own.reshape(height // merge, width // merge, merge, merge, 3, pieces.frames, side, side)
+        image = blocks[:, :, :, :, :, 0].transpose(4, 0, 2, 5, 1, 3, 6).reshape(3, height * side, width * side)
+        rows, columns = height // merge, width // merge
+        yield rows * columns, f"{rows} x {columns} tokens", gridded(image, view, rows, columns)

@@ -1,0 +1,191 @@
+"""A conversation's tokens, as a processor's chat template and tokenizer give them.
+
+The template is rendered once for each shape of conversation, with holes for the texts. Its own special tokens are
+renamed to aliases that no text contains, and the tokenizer knows only those. So a text that spells one stays text.
+"""
+
+import logging
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from tokenizers import AddedToken, Tokenizer
+
+from daliload.base.arrays import Array
+from daliload.presets.vlm.conversations import ASSISTANT, USER, Turn
+from daliload.presets.vlm.counting import TokenCounter
+from daliload.presets.vlm.families import Family
+from daliload.recipes.signature import tokenizer_digest
+from daliload.recipes.tokenizer import load_tokenizer, special_id
+
+_log = logging.getLogger("daliload")
+_HOLE = re.compile("\ufdd0(\\d+)\ufdd1")
+# What templates look for in a text, and so must see. They also trim it.
+_THINKING = re.compile(r"(</?think>)")
+_MOST_FORMS = 10_000
+_PROBE = ' Él said "a < b" &\n left\\ '
+
+
+class _Form(NamedTuple):
+    """A rendered template."""
+
+    literals: list[str]
+    holes: list[int]  # the text between each two literals
+    answers: list[tuple[int, int, int, int]]  # the literal that each begins in and where, and so for its end
+    opened: bool  # whether the template has its own start token
+
+
+class Text(NamedTuple):
+    content: str
+    answers: list[tuple[int, int]]  # their first and last characters, the latter exclusive
+    opened: bool
+    images: int
+
+
+class Chat:
+    def __init__(self, processor: Any, family: Family) -> None:
+        self._processor, self._image_token = processor, family.image_token
+        self.tokenizer = load_tokenizer(processor.tokenizer)
+        self._guarded = Tokenizer.from_str(self.tokenizer.to_str())
+        self._name_aliases(family)
+        self._counter = TokenCounter(self._guarded)
+        wrapped = self.tokenizer.encode(self._image_token).ids
+        self.image_id = special_id(self.tokenizer, self._image_token)
+        self._before, self._after = wrapped[: wrapped.index(self.image_id)], wrapped[wrapped.index(self.image_id) + 1 :]
+        self._forms: dict[Any, _Form] = {}
+        self._end = ""
+        self.key = self._probe(), tokenizer_digest(self.tokenizer), self._before, self._after, processor.chat_template
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._guarded.encode_special_tokens = True  # Pickling forgets it.
+
+    def _name_aliases(self, family: Family) -> None:
+        added = {token.content: token for token in self._guarded.get_added_tokens_decoder().values()}
+        if family.image_token not in added:
+            raise ValueError(f"The processor's tokenizer lacks the added token {family.image_token!r}.")
+        own = [token for name, token in added.items() if token.special or name in (family.image_token, family.boundary)]
+        nonce, aliases = secrets.token_hex(4), []
+        self._aliases = {token.content: f"\ufdd2{nonce}{number}\ufdd3" for number, token in enumerate(own)}
+        for token in own:
+            # An image's place meets the text around it as the token at its ends does.
+            like = added.get(family.boundary, token) if token.content == family.image_token else token
+            rules = {"lstrip": like.lstrip, "rstrip": like.rstrip, "normalized": like.normalized}
+            aliases.append(AddedToken(self._aliases[token.content], special=False, **rules))
+        self._guarded.add_special_tokens([token.content for token in own if not token.special])
+        self._guarded.add_tokens(aliases)
+        self._guarded.encode_special_tokens = True
+        self._specials = re.compile("|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))))
+        # From the guarded ids to the model's. A special token that came from a text would be -1.
+        self._ids = np.arange(max(self._guarded.get_vocab().values()) + 1)
+        for name, alias in self._aliases.items():
+            self._ids[self._guarded.token_to_id(alias)] = real = special_id(self.tokenizer, name)
+            if name != self._processor.tokenizer.unk_token:
+                self._ids[real] = -1
+
+    def _probe(self) -> list[int]:
+        """Refuses a template whose texts are more than holes, and finds the token that ends an answer."""
+        turns = [Turn(USER, [None, _PROBE]), Turn(ASSISTANT, [_PROBE])]
+        try:
+            text, expected = self.text(turns), self._render(turns)
+        except ValueError as error:
+            raise ValueError(f"The processor cannot write a plain conversation: {error}.") from None
+        if text.content != self._aliased(expected) or not text.answers:
+            raise ValueError("The processor's chat template changes or drops its texts. Give it one that does not.")
+        rest = text.content[text.answers[0][1] :].lstrip()
+        self._end = next((alias for alias in self._aliases.values() if rest.startswith(alias)), "")
+        self._forms = {}  # They were made without it.
+        if not self._end:
+            _log.warning(
+                "The chat template has no end token after an answer, so the model cannot learn to stop. "
+                "Add the tokenizer's eos_token there, in processor.chat_template."
+            )
+        return self.tokens(text)[0].tolist()
+
+    def text(self, turns: Sequence[Turn]) -> Text:
+        """Raises ValueError if the template refuses the conversation."""
+        texts: list[str] = []
+        shape = tuple(
+            (turn.role, tuple([None if piece is None else _holed(piece, turn, texts) for piece in turn.pieces]))
+            for turn in turns
+        )
+        images = sum(turn.pieces.count(None) for turn in turns)
+        form = self._forms.get(shape) or self._form(shape, images)
+        pieces, starts = [form.literals[0]], [0]
+        for hole, literal in zip(form.holes, form.literals[1:], strict=True):
+            starts.append(starts[-1] + len(pieces[-1]) + len(texts[hole]))
+            pieces += texts[hole], literal
+        answers = [(starts[first] + start, starts[last] + end) for first, start, last, end in form.answers]
+        return Text("".join(pieces), answers, form.opened, images)
+
+    def _form(self, shape: Any, images: int) -> _Form:
+        turns = [Turn(*turn) for turn in shape]
+        rendered = self._render(turns)
+        if (places := rendered.count(self._image_token)) != images:
+            raise ValueError(f"the chat template gives a place to {places} of its {images} images")
+        parts, start = _HOLE.split(self._aliased(rendered)), self._processor.tokenizer.bos_token
+        literals, holes = parts[::2], list(map(int, parts[1::2]))
+        answers = [span for turn in turns if turn.role == ASSISTANT and (span := self._answer(turn, literals, holes))]
+        if len(self._forms) >= _MOST_FORMS:
+            self._forms = {}
+        self._forms[shape] = _Form(literals, holes, answers, bool(start and rendered.startswith(start)))
+        return self._forms[shape]
+
+    def _answer(self, turn: Turn, literals: list[str], holes: list[int]) -> tuple[int, int, int, int] | None:
+        """From what it has before its first hole, such as <think>, to its end token. None if the template drops it."""
+        parts = _HOLE.split(self._aliased("".join(filter(None, turn.pieces))))
+        own = set(map(int, parts[1::2]))
+        if not (places := [place for place, hole in enumerate(holes) if hole in own]):
+            return None
+        before, after = literals[places[0]], literals[places[-1] + 1]
+        lead = next(lead for lead in (parts[0], parts[0].lstrip(), "") if before.endswith(lead))
+        end = after.index(self._end) + len(self._end) if after.lstrip().startswith(self._end) else 0
+        return places[0], len(before) - len(lead), places[-1] + 1, end
+
+    def _render(self, turns: Sequence[Turn]) -> str:
+        def content(piece: str | None) -> dict[str, str]:
+            return {"type": "image"} if piece is None else {"type": "text", "text": piece}
+
+        messages = [{"role": turn.role, "content": list(map(content, turn.pieces))} for turn in turns]
+        try:
+            return str(self._processor.apply_chat_template(messages, tokenize=False))
+        except Exception as error:  # A template may raise anything.
+            raise ValueError(f"the chat template refuses it ({error})") from None
+
+    def _aliased(self, rendered: str) -> str:
+        return self._specials.sub(lambda found: self._aliases[found[0]], rendered)
+
+    def count(self, text: Text) -> int:
+        """Its tokens, with one for each image."""
+        return self._counter.count(text.content) + (0 if text.opened else len(self._before) + len(self._after))
+
+    def tokens(self, text: Text) -> tuple[Array, Array]:
+        """The ids, with one for each image, and which of them belong to an answer."""
+        found = self._guarded.encode(text.content, add_special_tokens=False)
+        ids, offsets = self._ids[found.ids], np.array(found.offsets).reshape(-1, 2)
+        if (ids < 0).any() or (ids == self.image_id).sum() != text.images:
+            raise ValueError("its text spells a special token, which this tokenizer cannot write as text")
+        answered = np.zeros(len(ids), bool)
+        for start, end in text.answers:
+            if start < end:
+                answered[offsets[:, 1].searchsorted(start, "right") : offsets[:, 0].searchsorted(end)] = True
+        if text.opened:
+            return ids, answered
+        return np.concatenate([self._before, ids, self._after]).astype(np.int64), np.pad(
+            answered, (len(self._before), len(self._after))
+        )
+
+
+def _holed(piece: str, turn: Turn, texts: list[str]) -> str:
+    """A text with holes in place of all but what a template may look at. Adds what it takes out to `texts`."""
+    parts = _THINKING.split(piece) if "think>" in piece else [piece]
+    for place in range(0, len(parts), 2):
+        part, core = parts[place], parts[place].strip()
+        # Even an empty answer needs a hole, for its end token to be found.
+        if core or (turn.role == ASSISTANT and place == len(parts) - 1):
+            lead = len(part) - len(part.lstrip())
+            parts[place] = f"{part[:lead]}\ufdd0{len(texts)}\ufdd1{part[lead + len(core) :]}"
+            texts.append(core)
+    return "".join(parts)

@@ -1,6 +1,0 @@
-"""The recipes of 4M: masked pre-training, transfer, and tokenizer training."""
-
-from daliload.recipes.fourm.pretraining import FourM, FourM21
-from daliload.recipes.fourm.unmasked import FourMTokenizer, FourMTransfer
-
-__all__ = ["FourM", "FourM21", "FourMTokenizer", "FourMTransfer"]

@@ -1,0 +1,1 @@
+"""What the commands ask of a recipe beside its batches: preview cards, demo data and a tiny model."""

@@ -1,1 +1,0 @@
-"""A small but real model for each preset. Each takes a batch and returns its loss."""
