@@ -9,7 +9,7 @@ loader:
   source: ???
   recipe: ${recipe}
   batch_size: 64
-  shuffle: true
+  shuffle: null
   seed: 0
   shuffle_window: null
   lanes: 1
@@ -31,6 +31,8 @@ loader:
   timeout: 1800
   exclude: null
   fixed_epoch: false
+  evaluation: false
+  as_tuple: null
   decoder:
     _target_: daliload.Decoder
     hw_decoder_load: 0.65

@@ -10,7 +10,7 @@ optimizer:
   weight_decay: 0.01
 
 train:
-  dir: runs/${hydra:runtime.choices.recipe} # holds checkpoint.pt, from which the same command resumes
+  dir: runs/${hydra:runtime.choices.recipe} # holds config.yaml, metrics.jsonl, and the checkpoint.pt to resume from
   epochs: 1
   steps: null # in place of epochs
   warmup_steps: 10 # then a cosine decay
@@ -18,11 +18,13 @@ train:
   precision: auto # mixed on a GPU; or float32, float16, bfloat16
   checkpoint_every: 500 # steps
   log_every: 20
+  log_to: [] # tensorboard, wandb or both
   seed: 0 # of the weights and dropout
   keywords: false # call model(**batch), not model(batch)
   find_unused_parameters: true
 
-# Validated after each epoch, with the evaluation crop.
+# Validated with the recipe's evaluation form, also after the last step.
 val:
   source: null
   split: null
+  every: null # steps; null: each epoch

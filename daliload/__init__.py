@@ -75,7 +75,7 @@ if not TYPE_CHECKING:
             if name in names:
                 globals()[name] = getattr(importlib.import_module(f"daliload.{module}"), name)
                 return globals()[name]
-        if name in ("jax", "steps", "transformers"):
+        if name in ("jax", "steps", "timm", "transformers"):
             return importlib.import_module(f"daliload.{name}")
         raise AttributeError(f"module 'daliload' has no attribute {name!r}")
 

@@ -13,7 +13,7 @@ from daliload.pixels.steps.mix import Mix
 from daliload.pixels.steps.sharpen import Sharpen
 from daliload.pixels.steps.solarize import Solarize
 from daliload.pixels.steps.tones import Tones
-from daliload.pixels.steps.warp import Warp
+from daliload.pixels.steps.warp import FlipVertically, Warp
 from daliload.recipes.augmentation.jitter import ColorJitter
 from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
@@ -26,6 +26,7 @@ __all__ = [
     "Enhance",
     "Equalize",
     "Erase",
+    "FlipVertically",
     "Gray",
     "Hue",
     "Jitter",

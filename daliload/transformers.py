@@ -11,25 +11,27 @@ from typing import Any
 
 import torch
 
-from daliload.base.arrays import leaves
 from daliload.base.errors import require
 from daliload.base.files import atomic
 from daliload.loader import Loader
+from daliload.loader.frameworks import replicas_of
 from daliload.loader.gathering import map_tensors
+from daliload.loader.loader import never_empty, share_batches
 
 __all__ = ["Trainer"]
 _library: Any = require("transformers", "trainer", "daliload.transformers")
 _STATE = "daliload.json"
-_IGNORED = -100
 
 
 @contextmanager
 def _changed(owner: Any, **values: Any) -> Iterator[None]:
-    before = {name: getattr(owner, name) for name in values}
+    before = {name: vars(owner)[name] for name in values.keys() & vars(owner)}
     vars(owner).update(values)
     try:
         yield
     finally:
+        for name in values:
+            del vars(owner)[name]
         vars(owner).update(before)
 
 
@@ -62,51 +64,57 @@ class _Batches:
         return {key: value for key, value in batch.items() if key[:2] != "__" and key in (self._keys or batch)}
 
 
-class _EvaluationBatches(_Batches):
-    """Stand-ins and padding take no part in the loss, and their results are dropped."""
+class _Rows(list[Any]):
+    """Labels that are a list with an entry for each row, as a detector's are."""
 
-    def __init__(self, loader: Loader, keys: set[str] | None, accelerator: Any) -> None:
+
+def _marked(labels: Any) -> Any:
+    return _Rows(labels) if isinstance(labels, list) else labels
+
+
+class _EvaluationBatches(_Batches):
+    """The ranks' batches may differ in size. One that has no real row still runs, and its results are dropped."""
+
+    def __init__(self, loader: Loader, keys: set[str] | None, *, concatenated: bool) -> None:
         super().__init__(loader, keys)
-        self._accelerator, self.samples = accelerator, 0
-        self._rows, self._real = 0, torch.zeros(0, dtype=torch.bool)  # of this rank's last batch; of all ranks'
+        self.samples, self._rows = 0, 0
+        # The Trainer can concatenate only tensors, so it gets each row's number in here.
+        self._listed: list[Any] | None = [] if concatenated else None
+        self._numbered: set[int] = set()  # which of the labels those are
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         self.loader.set_epoch(0)
-        for batch in self.loader:
-            yield self._without_fillers(self._prepared(batch), torch.tensor(self.loader._fillers))
+        for batch, real in never_empty(self.loader):
+            self._rows = len(real)
+            self.samples += len(self.loader.gather(real))
+            yield self._prepared(batch)
 
-    def gather(self, values: Any) -> Any:
+    def gather(self, values: Any, place: int = 0) -> Any:
+        if isinstance(values, _Rows):
+            rows = [row[0] for row in self.loader.gather([[row] for row in values])]
+            if self._listed is None:
+                return rows
+            self._numbered.add(place)
+            self._listed += map_tensors(lambda tensor: tensor.cpu().numpy(), rows)
+            return torch.arange(len(self._listed) - len(rows), len(self._listed))
+        if isinstance(values, tuple):
+            return tuple(self.gather(own, place) for place, own in enumerate(values))
         return map_tensors(self._real_rows, values)
 
+    def restored(self, labels: Any, place: int = 0) -> Any:
+        """Gathered labels, with their lists in place of the numbers."""
+        if isinstance(labels, tuple):
+            return tuple(self.restored(own, place) for place, own in enumerate(labels))
+        return [self._listed[number] for number in labels] if self._listed and place in self._numbered else labels
+
     def _real_rows(self, tensor: torch.Tensor) -> torch.Tensor:
-        # A batch's loss comes repeated for every row that a whole batch has.
         if tensor.ndim > 1 and len(tensor) != self._rows:
             raise ValueError(
                 f"The model gave an output of shape {list(tensor.shape)} for {self._rows} samples, so it is unclear "
                 "which rows are whose. Leave it out with ignore_keys, or set prediction_loss_only=True."
             )
-        return self._joined(tensor)[self._real.to(tensor.device)]
-
-    def _without_fillers(self, batch: dict[str, Any], fillers: torch.Tensor) -> dict[str, Any]:
-        real = ~fillers
-        # A rank without a real row still runs its batch, since the others may wait for it in the forward pass.
-        if fillers.any() and real.any():
-            sizes = {value.shape[:1] for _, value in leaves(batch) if isinstance(value, torch.Tensor)}
-            if self.loader.recipe.row_wise and sizes == {real.shape}:
-                batch, real = map_tensors(lambda tensor: tensor[~fillers], batch), real[real]
-            elif "labels" in batch:
-                batch["labels"] = batch["labels"].clone(memory_format=torch.contiguous_format)
-                batch["labels"].view(len(fillers), -1)[fillers] = _IGNORED  # The rows may be joined into one.
-        self._rows = len(real)
-        self._real = self._joined(real.to(self._accelerator.device, torch.uint8)) > 0
-        self.samples += int(self._real.sum())
-        return batch
-
-    def _joined(self, tensor: torch.Tensor) -> torch.Tensor:
-        """From all ranks, each with the rows of a whole batch."""
-        tensor = tensor.expand(self.loader.batch_size) if not tensor.ndim else tensor[: self.loader.batch_size]
-        padding = tensor.new_zeros((self.loader.batch_size - len(tensor), *tensor.shape[1:]))
-        return self._accelerator.gather(torch.cat([tensor, padding]))
+        # A batch's loss comes repeated for every row that a whole batch has.
+        return self.loader.gather(tensor[: self._rows] if tensor.ndim else tensor.expand(self._rows))
 
 
 class Trainer(_library.Trainer):
@@ -127,6 +135,7 @@ class Trainer(_library.Trainer):
         if checkpoint is True:
             checkpoint = _library.trainer_utils.get_last_checkpoint(self.args.output_dir)
         if isinstance(self.train_dataset, Loader) and checkpoint and not self.args.ignore_data_skip:
+            self._shared(self.train_dataset)
             self._restore(str(checkpoint), new_mix=new_mix)
         return super().train(checkpoint or resume_from_checkpoint, *arguments, **options)
 
@@ -143,7 +152,7 @@ class Trainer(_library.Trainer):
     def get_train_dataloader(self) -> Any:
         if not isinstance(self.train_dataset, Loader):
             return super().get_train_dataloader()
-        return _Batches(self.train_dataset, self._model_keys())
+        return _Batches(self._shared(self.train_dataset), self._model_keys())
 
     def get_resumed_dataloader(self, dataloader: Any, batches: int) -> Any:
         return dataloader if isinstance(dataloader, _Batches) else super().get_resumed_dataloader(dataloader, batches)
@@ -163,20 +172,30 @@ class Trainer(_library.Trainer):
     def evaluation_loop(self, dataloader: Any, *arguments: Any, **options: Any) -> Any:
         if not isinstance(dataloader, _EvaluationBatches):
             return super().evaluation_loop(dataloader, *arguments, **options)
-        measure, loader = self.compute_metrics, dataloader.loader
+        measure, predict, loader = self.compute_metrics, self.prediction_step, dataloader.loader
 
-        def measure_batch(prediction: Any, compute_result: bool) -> Any:
-            """Accelerate can tell only its own loaders' last batch."""
-            return measure(prediction, compute_result=not loader.remaining)
+        def measuring(prediction: Any, **_: Any) -> Any:
+            if self.args.batch_eval_metrics:  # Accelerate can tell only its own loaders' last batch.
+                return measure(prediction, compute_result=not loader.remaining)
+            labels = dataloader.restored(prediction.label_ids)
+            return measure(
+                _library.EvalPrediction(prediction.predictions, labels, prediction.inputs, prediction.losses)
+            )
 
-        measuring = measure_batch if measure and self.args.batch_eval_metrics else measure
+        def step(*arguments: Any, **options: Any) -> Any:
+            loss, logits, labels = predict(*arguments, **options)
+            return loss, logits, tuple(map(_marked, labels)) if isinstance(labels, tuple) else _marked(labels)
+
         with (
             # The loop repeats each rank's own mean loss this many times, and `gather` keeps it for each real row.
             _changed(self.args, per_device_eval_batch_size=loader.batch_size, average_tokens_across_devices=False),
-            _changed(self, gather_function=dataloader.gather, compute_metrics=measuring),
+            _changed(
+                self, gather_function=dataloader.gather, compute_metrics=measure and measuring, prediction_step=step
+            ),
+            _changed(self.accelerator, pad_across_processes=lambda values, **_: values),  # `gather` pads.
         ):
             output = super().evaluation_loop(dataloader, *arguments, **options)
-        return output._replace(num_samples=dataloader.samples)
+        return output._replace(num_samples=dataloader.samples, label_ids=dataloader.restored(output.label_ids))
 
     def num_examples(self, dataloader: Any) -> int:
         return dataloader.loader.num_samples if isinstance(dataloader, _Batches) else super().num_examples(dataloader)
@@ -226,8 +245,13 @@ class Trainer(_library.Trainer):
 
     def _evaluation(self, loader: Loader) -> _EvaluationBatches:
         if loader.drop_last:
-            raise ValueError("This loader would drop its last samples. For evaluation, build it with shuffle=False.")
-        return _EvaluationBatches(loader, self._model_keys(), self.accelerator)
+            raise ValueError("This loader would drop its last samples. For evaluation, build it with evaluation=True.")
+        concatenated = self.args.eval_do_concat_batches and not self.args.batch_eval_metrics
+        return _EvaluationBatches(self._shared(loader), self._model_keys(), concatenated=concatenated)
+
+    def _shared(self, loader: Loader) -> Loader:
+        share_batches(loader, max(replicas_of(self.accelerator), self.get_tp_size() * self.get_cp_size()))
+        return loader
 
     def _model_keys(self) -> set[str] | None:
         """None for all. A model that takes any keyword may pass it on, as flash attention needs."""

@@ -120,6 +120,13 @@ def read(source, recipe=None, **options):
         return joined(loader)
 
 
+def with_stand_ins(source, recipe=None, **options):
+    """As `read`, in whole batches, where bad samples keep their rows."""
+    count = load(source, recipe, **{"drop_last": False, **options}).num_samples
+    size = max(size for size in range(1, 17) if count % size == 0)
+    return read(source, recipe, **{"batch_size": size, "drop_last": True, **options})
+
+
 def assert_same(found, expected, ignore=()):
     assert found.keys() == expected.keys()
     for key in found.keys() - set(ignore):

@@ -53,7 +53,16 @@ def test_no_other_module_reaches_into_another_object():
     own_class = {"presets/text/bert.py", "sources/formats/dataset.py", "loader/loader.py", "sources/content/members.py"}
     assert reaching - own_class == {
         "base/identity.py",
+        "loader/frameworks.py",
         "pipeline/internals.py",
         "sources/formats/tables.py",
         "sources/locating/locate.py",
     }
+
+
+def test_lightning_and_accelerate_have_what_their_repairs_use():
+    from accelerate import Accelerator
+    from lightning.pytorch.loops import _FitLoop
+
+    assert "self._combined_loader" in inspect.getsource(_FitLoop._load_combined_loader_states)
+    assert Accelerator()._schedulers == Accelerator()._dataloaders == []

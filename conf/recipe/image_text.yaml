@@ -2,13 +2,14 @@ _target_: daliload.presets.images.classification.ImageText
 tokenizer: ???
 max_length: 77
 pad_token: null # the one that the tokenizer declares, else by its usual names
-size: 224
+size: 224 # or [height, width]
 crop: random # center, or none for the whole image
 scale: [0.08, 1.0]
 ratio: [0.75, 1.3333333333333333]
 flip: 0.5
 center_fraction: 0.875 # of the shorter side: as a resize to 256 and a crop of 224
-interpolation: bilinear
+interpolation: bilinear # random draws that or bicubic
+vertical_flip: 0.0
 auto_augment: null # such as rand-m9-mstd0.5-inc1, or 3a
 color_jitter: null # a strength, or [brightness, contrast, saturation, hue]; with 3a, null is 0.3
 random_erase: 0.0 # a probability

@@ -19,6 +19,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from daliload.base.config import CONF, names_in, read_config, read_yaml
 from daliload.base.errors import require, spelling, suggestion
+from daliload.cli.own_config import primary_config
 from daliload.cli.usage import chosen_recipe
 
 _PATHS = (
@@ -36,7 +37,8 @@ _PATHS = (
     "recipe.tokenizer",
     "recipe.processor",
 )
-_WITH_VALUE = ("--config-dir", "-cd", "--config-name", "-cn", "--config-path", "-cp", "--cfg", "-c", "--package", "-p")
+_FOLDERS, _NAMES = ("--config-dir", "-cd", "--config-path", "-cp"), ("--config-name", "-cn")
+_WITH_VALUE = ("--cfg", "-c", "--package", "-p")
 _ALONE = ("--multirun", "-m", "--resolve")
 # An operator of a filter, which Hydra's grammar takes only in quotes. The first branch steps over quoted texts.
 _BARE_OPERATOR = re.compile(r"""'[^']*'|"[^"]*"|(?<=,)\s*([<>=!]=|[<>])\s*(?=,)""")
@@ -93,8 +95,14 @@ def quoted(argument: str) -> str:
 def launch(command: str, arguments: Sequence[str], task: Callable[[DictConfig], int]) -> int:
     """Run `task` on the command's config, through Hydra's own entry point, so that its flags and launchers work."""
     flags, overrides, given = [], [], iter(arguments)
+    folders, config = list[str](), None
     for argument in given:
-        if argument.partition("=")[0] in _WITH_VALUE + _ALONE:
+        flag, equals, value = argument.partition("=")
+        if flag in _FOLDERS:
+            folders.append(os.path.expanduser(value if equals else next(given, "")))
+        elif flag in _NAMES:
+            config = value if equals else next(given, "")
+        elif flag in _WITH_VALUE + _ALONE:
             flags += [argument, next(given, "")] if argument in _WITH_VALUE else [argument]
         elif argument.startswith("-") or ("=" not in argument and not argument.startswith("~")):
             name = argument.lstrip("-").partition("=")[0].replace("-", "_")
@@ -104,12 +112,14 @@ def launch(command: str, arguments: Sequence[str], task: Callable[[DictConfig], 
             raise ValueError(f"Options are written KEY=VALUE, not {argument!r}. {hint}")
         else:
             overrides.append(quoted(argument))
+    flags += [f"--config-dir={folder}" for folder in folders[-1:]]
     outcomes: list[int | Exception] = []
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # for a `_target_` of the user's own
     with _hydra_errors(command, arguments), _process_arguments([*overrides, *flags]):
         sweep = bool({"--multirun", "-m"} & set(flags))
-        hydra.main(str(CONF), command, "1.3")(_recording(task, outcomes, catch=not sweep))()
+        primary = primary_config(command, folders[-1:] or ["."] * bool(config), config)
+        hydra.main(str(CONF), primary, "1.3")(_recording(task, outcomes, catch=not sweep))()
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome

@@ -33,7 +33,7 @@ def _run(config: DictConfig) -> int:
     # The first batch may be short. Later steps are counted as the run counts them.
     if not config.step and config.loader.drop_last is None:
         data.options["drop_last"] = False
-    source = data.source
+    source, data.options["as_tuple"] = data.source, None
     if isinstance(source, Mixture):
         source = Mixture([replace(part, recipe=part.recipe and part.recipe.unmasked()) for part in source.parts])
     with (

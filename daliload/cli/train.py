@@ -10,14 +10,15 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from hydra.utils import instantiate
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from daliload.cli import log_to_terminal
 from daliload.cli.loaders import Data, read_data, storage_options, stored
-from daliload.cli.overrides import launch, plain_config
+from daliload.cli.overrides import launch, plain_config, uninterpolated
 from daliload.loader import Loader
 from daliload.planning.mixture import Part
 from daliload.recipes.base import Recipe
+from daliload.sources.storage.urls import shown
 from daliload.training.loop import Settings, Trainer
 from daliload.training.ranks import process_group
 
@@ -34,30 +35,43 @@ def _run(config: DictConfig) -> int:
 def train(config: DictConfig) -> list[float]:
     """Returns the logged losses."""
     log_to_terminal()  # A launcher calls this in a process of its own.
-    settings, hydra = Settings(**plain_config(config.train)), HydraConfig.get()
+    given, hydra = plain_config(config.train), HydraConfig.get()
+    if isinstance(given["log_to"], str):
+        given["log_to"] = [given["log_to"]]
+    settings = Settings(**given, validate_every=config.val.every)
     if hydra.mode == RunMode.MULTIRUN:
         settings = dataclasses.replace(settings, dir=f"{settings.dir}/{hydra.job.num}")
     with process_group(config.loader.device), ExitStack() as stack:
         data = read_data(config)
         loader = stack.enter_context(data.loader())
-        options: dict[str, Any] = data.options | {
-            "shuffle": False,
-            "drop_last": False,
-            "epoch_size": None,
-            "repeats": 1,
-            "reader": "indexed",
-            "exclude": None,
-        }
+        options: dict[str, Any] = data.options | {"evaluation": True, "repeats": 1, "reader": "indexed"}
+        options |= dict.fromkeys(("shuffle", "drop_last", "epoch_size", "exclude"))
         validation = {
             name: stack.enter_context(Loader(part.source, part.recipe, **options))
             for name, part in _validation(config, data, loader).items()
         }
         make_optimizer = instantiate(config.optimizer, _partial_=True, _convert_="all")
-        return Trainer(settings, loader, partial(_model, config.model, loader.recipe), make_optimizer).run(validation)
+        trainer = Trainer(settings, loader, partial(_model, config.model, loader.recipe), make_optimizer)
+        return trainer.run(validation, _on_record(config))
+
+
+def _on_record(config: DictConfig) -> Any:
+    """Resolved, and without credentials. As a user's config it gives the same run."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: "???" if key == "storage_options" and own else cleaned(own) for key, own in value.items()}
+        if isinstance(value, list):
+            return list(map(cleaned, value))
+        return uninterpolated(shown(value)) if isinstance(value, str) else value
+
+    resolved: Any = OmegaConf.to_container(config, resolve=True)
+    del resolved["loader"]["recipe"]
+    return cleaned(resolved)
 
 
 def _model(node: DictConfig, recipe: Recipe) -> Any:
-    if HydraConfig.get().runtime.choices["model"] == "tiny":
+    if HydraConfig.get().runtime.choices["model"] == "tiny" or not node._target_:
         given = {name: value for name, value in plain_config(node).items() if value is not None}
         node = DictConfig({"_target_": recipe.tiny_model, **given})
     make = instantiate(node, _partial_=True, _convert_="all")
@@ -80,4 +94,4 @@ def _validation(config: DictConfig, data: Data, loader: Loader) -> dict[str, Par
     if loader.classes and not options.get("label_offset"):
         options["classes"] = loader.classes
     source = stored(config.val.source or config.loader.source, options)
-    return {**data.validation, "val": Part(source, recipe=loader.recipe.for_evaluation())}
+    return {**data.validation, "val": Part(source, recipe=loader.recipe)}

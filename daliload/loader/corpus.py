@@ -32,6 +32,14 @@ class Corpus:
     def __init__(self, source: Any, recipe: Recipe | None, settings: Settings) -> None:
         self._settings, ranks = settings, placement.find_rank(settings.rank, settings.world_size)
         mixture = isinstance(source, Mixture)
+        if mixture and settings.evaluation:
+            raise ValueError(
+                "A Mixture draws by weight, so it cannot give each sample once. Evaluate each part by itself."
+            )
+        if settings.evaluation and isinstance(recipe, Recipe):
+            name, recipe = type(recipe).__name__, recipe.for_evaluation()
+            if not isinstance(recipe, Recipe):
+                raise ValueError(f"{name}.for_evaluation must return a recipe, not {recipe!r}.")
         if mixture and settings.epoch_size is None:
             raise ValueError("A Mixture has no natural end. Give epoch_size, the samples of an epoch over all ranks.")
         parts = source.parts if mixture else [Part(source)]
@@ -47,7 +55,13 @@ class Corpus:
         self._weights = weights = [float(part.weight) for part in parts]
         blend = Blend(weights, seed=settings.seed, lanes=settings.lanes)
         self.planner = Planner(
-            opened, blend, seed=settings.seed, skip=settings.skip, with_info=settings.with_info, forks=settings.forks
+            opened,
+            blend,
+            seed=settings.seed,
+            skip=settings.skip,
+            with_info=settings.with_info,
+            forks=settings.forks,
+            leaves_out=settings.leaves_out,
         )
         self.recipe = _own_recipe(parts, opened, recipe)
         self.num_samples = sum(
@@ -142,6 +156,7 @@ class Corpus:
             lanes=settings.lanes,
             shift=self.phase.shift,
             fixed_epoch=settings.fixed_epoch,
+            even=settings.leaves_out,
             group_size=(group := self.planner.group_size),
         )
         if group > 1 and (settings.batch_size % group or schedule.global_batch % (settings.lanes * group)):

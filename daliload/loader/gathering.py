@@ -1,46 +1,108 @@
-"""Joins the ranks' results of one batch."""
+"""Takes rows out of a batch, and joins the ranks' results of one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as distributed
+
+from daliload.sources.labels import IGNORED
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], values: Any) -> Any:
     """On every tensor in nested dicts, lists and tuples."""
-    return _map_leaves(lambda value: function(value) if isinstance(value, torch.Tensor) else value, values)
-
-
-def _map_leaves(function: Callable[[Any], Any], values: Any) -> Any:
     if isinstance(values, Mapping):
-        return {name: _map_leaves(function, value) for name, value in values.items()}
+        return {name: map_tensors(function, value) for name, value in values.items()}
     if isinstance(values, list | tuple):
-        items = [_map_leaves(function, value) for value in values]
+        items = [map_tensors(function, value) for value in values]
         return items if isinstance(values, list) else tuple(items)
-    return None if values is None else function(values)
+    return function(values) if isinstance(values, torch.Tensor) else values
 
 
-def gather_rows(values: Any, fillers: Sequence[bool], group: Any, world_size: int) -> Any:
-    def joined(own: torch.Tensor) -> torch.Tensor:
-        if world_size == 1:
-            return own
-        if not distributed.is_initialized() or distributed.get_world_size(group) != world_size:
-            raise ValueError(f"gather needs a torch.distributed group of the loader's {world_size} ranks.")
-        pieces = [torch.empty_like(own, memory_format=torch.contiguous_format) for _ in range(world_size)]
-        distributed.all_gather(pieces, own.contiguous(), group)
-        return torch.cat(pieces)
+def rows_of(value: Any, kept: Sequence[bool]) -> Any:
+    """The `kept` rows of all that has one for each. If none is kept, every tensor and list is empty."""
+    if isinstance(value, dict):
+        return {name: rows_of(own, kept) for name, own in value.items()}
+    if not isinstance(value, list) and not getattr(value, "ndim", 0):
+        return value
+    if not any(kept):
+        return value[:0]
+    if len(value) != len(kept) or all(kept):
+        return value
+    return list(compress(value, kept)) if isinstance(value, list) else value[np.array(kept)]
 
-    def gathered(tensor: Any) -> torch.Tensor:
-        if not isinstance(tensor, torch.Tensor):
-            raise ValueError(
-                f"gather takes torch tensors, not {type(tensor).__name__}. For anything else, drop the rows that "
-                "__filler__ marks, and join the ranks yourself."
-            )
-        if tensor.shape[:1] != (len(fillers),):
-            raise ValueError(
-                f"gather takes tensors with the last batch's {len(fillers)} rows, not {list(tensor.shape)}."
-            )
-        return joined(tensor.detach())[joined(torch.tensor(fillers, dtype=torch.uint8, device=tensor.device)) == 0]
 
-    return _map_leaves(gathered, values)
+def from_all_ranks(values: Any, group: Any, world_size: int, replicas: int = 1) -> list[Any]:
+    """Each rank's, with its tensors on the CPU. Of each `replicas` processes that share a batch, the first one's."""
+    if world_size == 1:
+        return [values]
+    if not distributed.is_initialized() or distributed.get_world_size(group) != world_size * replicas:
+        raise ValueError(f"gather needs a torch.distributed group of the loader's {world_size} ranks.")
+    found = [None] * (world_size * replicas)
+    # Pickling a view would send all of its storage.
+    distributed.all_gather_object(found, map_tensors(lambda own: own.detach().to("cpu", copy=True), values), group)
+    return found[::replicas]
+
+
+def joined(own: Any, pieces: Sequence[Any], real: Sequence[Sequence[bool]] | None = None) -> Any:
+    """The ranks' `pieces` end to end, on the devices of this rank's `own`. With `real`, only those rows of each."""
+    if own is None:
+        return None
+    if isinstance(own, Mapping):
+        return {name: joined(own[name], [piece[name] for piece in pieces], real) for name in own}
+    if isinstance(own, tuple) or _lists_results(pieces, real):
+        items = [joined(item, [piece[n] for piece in pieces], real) for n, item in enumerate(own)]
+        return items if isinstance(own, list) else tuple(items)
+    if real is not None:
+        for piece, flags in zip(pieces, real, strict=True):
+            if not _has_rows(piece, flags):
+                found = list(piece.shape) if hasattr(piece, "shape") else f"{piece!r:.60}"
+                raise ValueError(
+                    f"gather takes tensors, arrays and lists with the batch's {len(flags)} rows, not {found}."
+                )
+        pieces = [rows_of(piece, flags) for piece, flags in zip(pieces, real, strict=True)]
+    if isinstance(own, list):
+        devices: list[torch.device] = []
+        map_tensors(lambda tensor: devices.append(tensor.device), own)
+        rows = [row for piece in pieces for row in piece]
+        return map_tensors(lambda tensor: tensor.to(devices[0]), rows) if devices else rows
+    if isinstance(own, torch.Tensor):
+        return _concatenated([torch.atleast_1d(piece.detach()) for piece in pieces]).to(own.device)
+    return np.concatenate(pieces) if isinstance(own, np.ndarray) else list(pieces)
+
+
+def _has_rows(value: Any, flags: Sequence[bool]) -> bool:
+    return (isinstance(value, list) or getattr(value, "ndim", 0) > 0) and len(value) == len(flags)
+
+
+def _lists_results(pieces: Sequence[Any], real: Sequence[Sequence[bool]] | None) -> bool:
+    """Whether the pieces are lists such as [predictions, labels], and not lists of rows."""
+    if not all(isinstance(piece, list) and piece and len(piece) == len(pieces[0]) for piece in pieces):
+        return False
+    if not all(isinstance(item, torch.Tensor) for piece in pieces for item in piece):
+        return False
+    if real is None:
+        return True
+    pairs = list(zip(pieces, real, strict=True))
+    if not all(_has_rows(item, flags) for piece, flags in pairs for item in piece):
+        return False
+    if all(_has_rows(piece, flags) for piece, flags in pairs) and (len(real) > 1 or not all(real[0])):
+        raise ValueError(
+            "gather cannot tell whether this list holds a tensor for each row, or several results. Put each row's "
+            "tensor into a dict, or the results into a tuple."
+        )
+    return True
+
+
+def _concatenated(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Sequences that are shorter on some ranks are padded with -100, as transformers' metrics expect."""
+    tensors = [tensor for tensor in tensors if len(tensor)] or tensors[:1]
+    if tensors[0].ndim > 1 and len({tensor.shape[1] for tensor in tensors}) > 1:
+        longest, later = max(tensor.shape[1] for tensor in tensors), [0, 0] * (tensors[0].ndim - 2)
+        pad = torch.nn.functional.pad
+        tensors = [
+            pad(own, [*later, 0, longest - own.shape[1]], value=IGNORED * own.dtype.is_signed) for own in tensors
+        ]
+    return torch.cat(list(tensors))

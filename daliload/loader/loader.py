@@ -1,16 +1,17 @@
 """The loader: epochs over the producer's steps."""
 
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 
-from daliload.base.errors import check_count
+from daliload.base.errors import check_count, listed
+from daliload.loader import frameworks
 from daliload.loader.corpus import Corpus
-from daliload.loader.gathering import gather_rows
+from daliload.loader.gathering import from_all_ranks, joined, rows_of
 from daliload.loader.placement import find_device, find_rank, rank_in_group
 from daliload.loader.producer import Producer
 from daliload.loader.settings import Settings
@@ -21,10 +22,24 @@ from daliload.pipeline.decoder import Decoder
 from daliload.recipes.base import Recipe
 from daliload.sources.layout import Layout
 
-_NO_DATASET = (
-    ". Its length is `num_samples`. To resume, skip no batches: save state_dict() and call load_state_dict(), which "
-    "accelerator.register_for_checkpointing(loader) does for you. For transformers, use daliload.transformers.Trainer."
-)
+
+class _NoIndices:
+    """Accelerate's `skip_first_batches` would read it."""
+
+    def __iter__(self) -> NoReturn:
+        raise ValueError(
+            "To resume, skip no batches: save the loader's state_dict() and call load_state_dict(), which "
+            "accelerator.register_for_checkpointing(loader) does. For transformers, use daliload.transformers.Trainer."
+        )
+
+
+@dataclass
+class _Dataset:
+    count: int
+    classes: list[str]
+
+    def __len__(self) -> int:
+        return self.count
 
 
 class Loader:
@@ -35,7 +50,8 @@ class Loader:
             `__getitem__`; a `Source`; or a `Mixture`.
         recipe: What to make of the samples, as from `daliload.preset`. Needless if every `Part` has its own.
         batch_size: The rows of a batch, on each rank. A row is a sample, unless the recipe packs several into one.
-        shuffle: Whether to shuffle the order. The recipe decides on augmentation.
+        shuffle: Whether to shuffle the order. None: unless this is an `evaluation`. With neither this nor `drop_last`,
+            stand-ins and padding are left out of the batches.
         seed: Decides the order and every random choice. The same on all ranks.
         shuffle_window: How many shards are mixed at a time. None: 32, or 1 with `reader="dali"`.
         lanes: Splits each pass into runs of shards. With a multiple of the node count, a node reads only its own.
@@ -59,10 +75,14 @@ class Loader:
         timeout: The seconds for which a worker, a read or a `pipe:` command may stall before that is an error.
         exclude: Keys whose rows get stand-ins: a list, or a file such as `daliload check bad_keys=FILE` writes. Unlike
             a filter it may change during a run, since no other row moves.
-        fixed_epoch: Every epoch repeats the first, with its crops and masks. For evaluation.
+        fixed_epoch: Every epoch repeats the first, with its crops and masks.
+        evaluation: Every good sample exactly once over all ranks, in the stored order, from the recipe's evaluation
+            form, and with the same draws in every epoch.
+        as_tuple: Give each batch as a tuple of these keys' values, such as `("image", "label")`.
     """
 
-    batch_sampler = None  # Lightning expects one beside `sampler`.
+    batch_sampler = _NoIndices()  # Lightning and timm expect one beside `sampler`.
+    prefetch_factor = None  # With it, `skip_first_batches` gets as far as that.
 
     def __init__(
         self,
@@ -70,7 +90,7 @@ class Loader:
         recipe: Recipe | None = None,
         *,
         batch_size: int,
-        shuffle: bool = True,
+        shuffle: bool | None = None,
         seed: int = 0,
         shuffle_window: int | None = None,
         lanes: int = 1,
@@ -93,40 +113,21 @@ class Loader:
         timeout: float = 1800,
         exclude: Any = None,
         fixed_epoch: bool = False,
+        evaluation: bool = False,
+        as_tuple: Sequence[str] | None = None,
     ) -> None:
+        given = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
         if process_group is not None:
-            rank, world_size = rank_in_group(process_group, rank, world_size)
-        settings = Settings(
-            batch_size=batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            shuffle_window=shuffle_window,
-            lanes=lanes,
-            epoch_size=epoch_size,
-            drop_last=drop_last,
-            repeats=repeats,
-            device=device,
-            num_workers=num_workers,
-            num_threads=num_threads,
-            rank=rank,
-            world_size=world_size,
-            reader=reader,
-            on_error=on_error,
-            max_error_rate=max_error_rate,
-            with_info=with_info,
-            decoder=decoder,
-            engine=engine,
-            ray_options=ray_options,
-            timeout=timeout,
-            exclude=exclude,
-            fixed_epoch=fixed_epoch,
-        )
+            given["rank"], given["world_size"] = rank_in_group(process_group, rank, world_size)
+        self._settings = settings = Settings(**given, whole_batches=self._needs_whole_batches())
         self.batch_size, self.drop_last = settings.batch_size, settings.drop_last
         find_device(device)
         self._data = Corpus(source, recipe, settings)
         self._producer = Producer(self._data, settings, self._devices_of_rank())
         self._progress = Progress(self._data.epoch_size, Step(0, 0))
-        self._group, self._fillers = process_group, list[bool]()
+        self._group, self._replicas = process_group, 1
+        self._real: list[bool] = []  # for each row of the last batch: whether it is neither a stand-in nor padding
+        frameworks.mend(Loader, share_batches)
         self._clock = Clock()
         self._turn = 0  # which iterator may move the saved position
 
@@ -134,7 +135,7 @@ class Loader:
         """The batches of a whole epoch, the same on every rank."""
         return self._producer.schedule.steps_from(0)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Any]:
         """The next epoch, or the rest of the one that a loaded state stopped in."""
         return _Epoch(self)
 
@@ -147,6 +148,11 @@ class Loader:
     def num_samples(self) -> int:
         """The samples in the source, without repeats."""
         return self._data.num_samples
+
+    @property
+    def dataset(self) -> _Dataset:
+        """For code that expects a DataLoader's: it has a length, which is `num_samples`, and `classes`."""
+        return _Dataset(self.num_samples, self.classes)
 
     @property
     def classes(self) -> list[str]:
@@ -219,9 +225,11 @@ class Loader:
     def gather(self, values: Any) -> Any:
         """Results of the last batch from all ranks, without the rows of stand-ins and padding. For exact metrics.
 
-        `values` is a tensor with a row for each of the batch's, or a dict, list or tuple of such. All ranks call this.
+        `values` is a tensor, an array or a list with an entry for each of the batch's rows; or a dict or tuple of such.
+        All ranks call this.
         """
-        return gather_rows(values, self._fillers, self._group, self._producer.schedule.world_size)
+        found = from_all_ranks((values, self._real), self._group, self._producer.schedule.world_size, self._replicas)
+        return joined(values, *zip(*found, strict=True))
 
     def describe(self) -> dict[str, Any]:
         """`num_samples`, and under `batch` the (shape, dtype) of each tensor of a batch. Costs no epoch."""
@@ -257,12 +265,6 @@ class Loader:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_group": None}
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            hint = _NO_DATASET if name == "dataset" else ""
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
-
     def _go_to(self, step: Step) -> None:
         self._progress = Progress(self._data.epoch_size, step)
         self._turn += 1
@@ -271,16 +273,44 @@ class Loader:
         """A subclass's framework may drive several from one process."""
         return 1
 
-    def _handed_out(self, batch: dict[str, Any]) -> dict[str, Any]:
+    def _needs_whole_batches(self) -> bool:
+        return False
+
+    def _handed_out(self, batch: dict[str, Any]) -> Any:
         """A subclass may convert the tensors."""
-        return batch
+        if (keys := self._settings.as_tuple) is None:
+            return batch
+        if missing := [key for key in keys if key not in batch]:
+            raise ValueError(f"as_tuple names {missing[0]!r}, and a batch has {listed(batch)}. Choose from those.")
+        return tuple(batch[key] for key in keys)
+
+
+def share_batches(loader: Loader, replicas: int) -> None:
+    """Has each `replicas` neighbouring processes, which share one model, get the same batches."""
+    settings, (process, processes) = loader._settings, find_rank(None, None)
+    if replicas == loader._replicas:
+        return
+    if settings.world_size not in (None, processes // replicas):
+        raise ValueError(
+            f"The run has {processes // replicas} copies of the model, and this loader has {settings.world_size} "
+            "ranks. "
+            "Leave out its rank, world_size and process_group."
+        )
+    loader.close()
+    settings.rank, settings.world_size = process // replicas, processes // replicas
+    loader._group, loader._replicas = None, replicas
+
+
+def never_empty(loader: Loader) -> Iterator[tuple[Any, list[bool]]]:
+    """The next epoch, for a model that must run on every rank: each batch has a row, and says which are real."""
+    return ((batch, loader._real) for batch in _Epoch(loader, keeps_a_row=True))
 
 
 class _Epoch:
     """Not a generator, which an error would end: after one, `next` tries the same step again."""
 
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
+    def __init__(self, loader: Loader, keeps_a_row: bool = False) -> None:
+        self._loader, self._keeps_a_row = loader, keeps_a_row
         self._step: Step | None = None
         self._turn, self._first = 0, True
 
@@ -290,7 +320,14 @@ class _Epoch:
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __next__(self) -> dict[str, Any]:
+    def __next__(self) -> Any:
+        batch, loader = self._next(), self._loader
+        # Among several ranks a batch without rows is still a step, for which the others may be waiting.
+        while not loader._real and loader._producer.schedule.world_size == 1:
+            batch = self._next()
+        return batch
+
+    def _next(self) -> Any:
         loader, asked = self._loader, time.perf_counter()
         if self._step is None:
             loader._turn += 1
@@ -299,7 +336,11 @@ class _Epoch:
             raise StopIteration
         plan, batch, waits = loader._producer.get(self._step)
         loader._data.account_for(plan, loader._producer.schedule, self._step)
-        batch, loader._fillers = loader._handed_out(batch), plan.fillers
+        real = [not filler for filler in plan.fillers]
+        if loader._settings.leaves_out and not all(real) and (any(real) or not self._keeps_a_row):
+            batch, real = rows_of(batch, real), [True] * sum(real)
+        loader._real = real
+        batch = loader._handed_out(batch)
         loader._clock.add(plan, asked, waits, first=self._first)
         self._step, self._first = loader._producer.schedule.end_of(self._step), False
         if self._turn == loader._turn:

@@ -5,7 +5,7 @@ from typing import Any
 
 from daliload.base.cluster import ENGINES
 from daliload.base.config import plain
-from daliload.base.errors import check_choice, check_count, check_flags, check_fraction, check_seconds
+from daliload.base.errors import check_choice, check_count, check_flags, check_fraction, check_seconds, spelt
 from daliload.pipeline.decoder import Decoder
 
 _WINDOW = 32
@@ -16,7 +16,7 @@ class Settings:
     """`Loader` explains these. Those of type `Any` are given as None for their default."""
 
     batch_size: int
-    shuffle: bool
+    shuffle: Any
     seed: int
     shuffle_window: Any
     lanes: int
@@ -38,8 +38,31 @@ class Settings:
     timeout: float
     exclude: Any
     fixed_epoch: bool
+    evaluation: bool
+    as_tuple: Any
+    whole_batches: bool  # for a subclass that cannot take batches with rows left out
 
     def __post_init__(self) -> None:
+        check_flags(evaluation=self.evaluation)
+        self.shuffle = not self.evaluation if self.shuffle is None else self.shuffle
+        if self.evaluation:
+            self.fixed_epoch = True
+            for name, unfit in {
+                "shuffle": self.shuffle,
+                "drop_last": self.drop_last,
+                "epoch_size": self.epoch_size,
+                "repeats": self.repeats != 1,
+            }.items():
+                if unfit:
+                    raise ValueError(
+                        f"An evaluation gives each sample once, in the stored order. Leave out {spelt(name)}."
+                    )
+        if self.as_tuple is not None:
+            self.as_tuple = plain(self.as_tuple)
+            if not isinstance(self.as_tuple, list | tuple) or not self.as_tuple:
+                raise ValueError(
+                    f"as_tuple must list keys of the batch, as in {spelt('as_tuple', ['image', 'label'])}."
+                )
         native = self.reader == "dali"
         defaults: dict[str, Any] = {
             "on_error": "raise" if native else "skip",
@@ -75,3 +98,12 @@ class Settings:
     @property
     def forks(self) -> bool:
         return self.engine == "processes" and self.num_workers != 0
+
+    @property
+    def exact(self) -> bool:
+        """Whether an epoch is to count each sample once, and so no stand-in and no padding."""
+        return not self.shuffle and not self.drop_last
+
+    @property
+    def leaves_out(self) -> bool:
+        return self.exact and not self.whole_batches

@@ -28,6 +28,7 @@ class Schedule:
     shift: int = 0  # of all positions, in a run whose epochs once had another size
     fixed_epoch: bool = False
     group_size: int = 1  # rows that stay together: neighbours in one lane
+    even: bool = False  # share out a short last batch so that no rank goes without, where that can be done
 
     @property
     def global_batch(self) -> int:
@@ -40,7 +41,7 @@ class Schedule:
 
     def end_of(self, step: Step) -> Step:
         """Where the stream stands after this step. A finished epoch has the offset `epoch_size`."""
-        offset = step.offset + self.global_batch
+        offset = step.offset + self._size_at(step.offset)
         return Step(step.epoch, offset if self.steps_from(offset) else self.epoch_size)
 
     def after(self, step: Step) -> Step:
@@ -51,7 +52,7 @@ class Schedule:
     def step_number(self, number: int) -> Step:
         """Counted from 0, through all epochs."""
         epoch, steps = divmod(number, self.steps_from(0))
-        return Step(epoch, steps * self.global_batch)
+        return self.end_of(Step(epoch, (steps - 1) * self.global_batch)) if steps else Step(epoch, 0)
 
     def start_of(self, step: Step) -> int:
         """A step's first position."""
@@ -59,15 +60,20 @@ class Schedule:
 
     def positions(self, step: Step) -> tuple[Array, Array]:
         """This rank's positions, and which of them only pad a short last batch."""
-        count = min(self.global_batch, self.epoch_size - step.offset)
+        count = self._size_at(step.offset)
         positions = self.start_of(step) + np.arange(count)
         if self.lanes > 1:
             positions = positions[(positions % self.lanes).argsort(kind="stable")]
         padding = np.zeros(count, bool)
         if count % (self.lanes * self.group_size) and self.group_size > 1:
             positions, padding = self._in_whole_groups(positions)
-        share = -(-len(positions) // (self.world_size * self.group_size)) * self.group_size
-        mine = np.arange(self.rank * share, (self.rank + 1) * share)
+        share, spare = divmod(len(positions) // self.group_size, self.world_size)  # in groups
+        if self.even:
+            first, share = self.rank * share + min(self.rank, spare), max(share + (self.rank < spare), 1)
+        else:
+            share += spare > 0
+            first = self.rank * share
+        mine = np.arange(first * self.group_size, (first + share) * self.group_size)
         # Padding repeats the last position, which lies in the lane that the padded ranks read anyway.
         taken = np.minimum(mine, len(positions) - 1)
         return positions[taken], padding[taken] | (mine > taken)
@@ -76,6 +82,13 @@ class Schedule:
         """int [rows, 2], for a rank's positions: the first one of each row's group, and the row's place in it."""
         places = np.arange(len(positions)) % self.group_size
         return np.column_stack([positions[np.arange(len(positions)) - places], places])
+
+    def _size_at(self, offset: int) -> int:
+        """The positions of the step there. With `even`, the last but one leaves a position for every rank."""
+        left = self.epoch_size - offset
+        if self.even and self.batch_size > self.group_size == 1 and 0 < left - self.global_batch < self.world_size:
+            return left - self.world_size
+        return min(self.global_batch, left)
 
     def _in_whole_groups(self, positions: Array) -> tuple[Array, Array]:
         """Each lane's last position, repeated until its group is full."""

@@ -12,7 +12,7 @@ from daliload.base.arrays import Array
 from daliload.pipeline.internals import merge, split
 from daliload.pipeline.parameters import Parameters
 from daliload.pixels.orientation import matrices
-from daliload.pixels.table import BOX, FLIP, LENGTH, ORIENTATION, REGION, SIZE, SKIP, WHOLE, WINDOW, Columns
+from daliload.pixels.table import BOX, FLIP, LENGTH, LINEAR, ORIENTATION, REGION, SIZE, SKIP, WHOLE, WINDOW, Columns
 from daliload.pixels.views import Input, View
 
 _FILTERS = {
@@ -52,12 +52,18 @@ def resized(image: Any, parameters: Parameters, columns: Columns, name: str, *, 
         beyond = np.column_stack([np.full(len(own), far), (own[:, FLIP] > 0) & (not nearest) != far])
         return own[:, BOX : BOX + 2] - own[:, WINDOW : WINDOW + 2] + beyond * own[:, BOX + 2 : BOX + 4]
 
+    def filters(table: Array) -> Array:
+        return np.where(table[:, start + LINEAR], dali.INTERP_LINEAR.value, dali.INTERP_CUBIC.value)
+
+    kind = _FILTERS.get(view.interpolation)
+    if kind is None:
+        kind = fn.reinterpret(parameters.derived(filters, 0, np.int32), dtype=dali.INTERP_TYPE)
     image = fn.resize(
         image,
         size=parameters.columns(start + SIZE, (2,)) if view.pieces else view.shape,
         roi_start=parameters.derived(partial(corner, far=False), 1),
         roi_end=parameters.derived(partial(corner, far=True), 1),
-        interp_type=_FILTERS[view.interpolation],
+        interp_type=kind,
         antialias=view.antialias and not nearest,
         minibatch_size=max(_LEAST_TOGETHER, math.ceil(Pipeline.current().max_batch_size / _MOST_ROUNDS)),
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.pixels.table import BOX, FLIP, LENGTH, SIZE, SKIP, WINDOW, Columns
+from daliload.pixels.table import BOX, FLIP, LENGTH, LINEAR, SIZE, SKIP, WINDOW, Columns
 from daliload.pixels.views import FILTER_RADII, Crops, View
 
 _SLACK = 1e-4  # pixels by which rounding may take a box over its image's edge
@@ -60,7 +60,7 @@ def write_crops(table: Array, columns: Columns, name: str, crops: Crops, window:
         own[:, start : start + 2], own[:, start + 2 : start + 4] = box[:, :2] - corner, box[:, 2:]
         if not np.all(crops.present):
             own[~np.broadcast_to(np.asarray(crops.present, bool), len(own)), start : start + 4] = 0, 0, 1, 1
-    own[:, FLIP] = np.asarray(crops.flip, bool)
+    own[:, FLIP], own[:, LINEAR] = np.asarray(crops.flip, bool), crops.linear
     if view.pieces and crops.size is not None:
         own[:, SIZE : SIZE + 2], own[:, SKIP] = crops.size, 0
         own[:, LENGTH] = (crops.size // view.pieces.side).prod(axis=1)

@@ -20,7 +20,8 @@ from daliload.pixels.views import Input, View
 REGION, WHOLE, ORIENTATION, PER_INPUT = 0, 4, 6, 7
 # A view's columns of the table. The box is resized, from the pixels within the window alone; both are relative to the
 # decoded region. Of a crop's pieces, LENGTH are kept from number SKIP on, with zeros beyond their end.
-WINDOW, BOX, FLIP, SIZE, SKIP, LENGTH, _STEPS = 0, 4, 8, 9, 11, 12, 13
+# LINEAR takes the bilinear filter in place of the view's.
+WINDOW, BOX, FLIP, SIZE, SKIP, LENGTH, LINEAR, _STEPS = 0, 4, 8, 9, 11, 12, 13, 14
 
 
 def _blank_image() -> bytes:

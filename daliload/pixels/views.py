@@ -1,7 +1,7 @@
 """Pixel work, described as data: what a recipe declares once, and what it chooses for each batch."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from daliload.base.errors import check_choice, check_count, check_flags
 from daliload.pixels.step import PixelStep
 
 # How far each filter reaches, in pixels of the coarser image.
-FILTER_RADII = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 3}
+FILTER_RADII = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 3, "random": 2}
 
 
 class Input(NamedTuple):
@@ -62,7 +62,7 @@ class View:
     Args:
         field: The recipe's field that holds the image.
         size: The output's side, or (height, width).
-        interpolation: "bilinear", "bicubic", "lanczos" or "nearest".
+        interpolation: "bilinear", "bicubic", "lanczos" or "nearest"; or "random", which draws one of the first two.
         antialias: Widen the filter when shrinking, as Pillow does.
         channels: "rgb" (3 channels), "gray", "depth" (16-bit grey) or "index" (palette indices or grey values).
         mean, std: On a scale of 0 to 1; one number, or one for each channel.
@@ -211,3 +211,4 @@ class Crops:
     steps: Sequence[Mapping[str, Any]] = ()
     size: Array | None = None
     image: Array | None = None
+    linear: Any = field(default=False, init=False, repr=False)  # drawn by the loader, for interpolation="random"

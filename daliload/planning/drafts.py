@@ -72,6 +72,8 @@ def draft_rows(
             check_crops(crops, view, len(reading.images[view.field].sizes), several=view.field in reading.owners)
         except ValueError as error:
             raise ValueError(f"{type(recipe).__name__}.plan, in the crops of {name!r}: {error}.") from None
+        if view.interpolation == "random":
+            crops.linear = random.chance(f"{name} filter", 0.5)[_owners(crops, view.field, reading)]
         _check_against_images(crops, view.field, rows, samples, reading)
     return Draft(rows, seats, values, reading)
 

@@ -30,15 +30,27 @@ class Planner:
     """Finds a step's samples in the order, has each part's recipe draft its rows, and joins the drafts."""
 
     def __init__(
-        self, parts: Sequence[OpenPart], blend: Blend, *, seed: int, skip: bool, with_info: bool, forks: bool
+        self,
+        parts: Sequence[OpenPart],
+        blend: Blend,
+        *,
+        seed: int,
+        skip: bool,
+        with_info: bool,
+        forks: bool,
+        leaves_out: bool,
     ) -> None:
-        """`forks`: whether workers may be forked from this process."""
+        """`forks`: whether workers may be forked from this process. `leaves_out`: stand-ins and padding get no row."""
         self.parts, self.blend = parts, blend
         self._seed, self._skip, self._with_info = seed, skip, with_info
         self.columns = Columns(_shared_views(parts))
         self.group_size = _shared_group_size(parts)
         self._packs = any(part.recipe.capacity is not None for part in parts)
         self.remote = any(part.dataset.remote for part in parts)
+        # Rows that meet in a paired step or in `finish` are cut from the finished batch instead.
+        meet = any(step.paired for view in self.columns.views.values() for step in view.steps)
+        self._replans = leaves_out and not meet and not (self.group_size > 1 and parts[0].recipe.row_wise)
+        self._leaves_out = leaves_out
         self.apart = forks and any(may_start_threads(part.recipe) for part in parts)
         self._template: dict[Address, Any] = {}  # for a mixture: each key's value where a part lacks it
 
@@ -102,18 +114,28 @@ class Planner:
         drafts, attempts = list(self._drafts(schedule, positions, banned or {}).values()), np.zeros_like(positions)
         for rows, draft in drafts:
             attempts[rows] = draft.attempts
-        values = self._merged(drafts, len(positions)) if self._template else dict(drafts[0][1].values)
-        if self._with_info:
-            keys = {row: own for rows, draft in drafts for row, own in zip(rows, self._keys(draft), strict=True)}
-            values[("__key__",)] = [keys[row] for row in range(len(positions))]
-            values[("__filler__",)] = padding | (attempts > 0)
-        plan = _build_plan(values, drafts, self.columns, len(positions), room)
-        plan.attempts, plan.fillers = attempts.tolist(), (padding | (attempts > 0)).tolist()
+        fillers, kept, shown = padding | (attempts > 0), np.arange(len(positions)), drafts
+        if self._replans and fillers.any():
+            kept = kept[:1] if fillers.all() else kept[~fillers]  # DALI takes no empty batch.
+            shown = list(self._drafts(schedule, positions, banned or {}, kept).values())
+        plan = _build_plan(self._values(shown, fillers[kept]), shown, self.columns, len(kept), room)
+        for seats in plan.seats.values():
+            seats[:, 0] = kept[seats[:, 0]]
+        plan.attempts, plan.fillers = attempts.tolist(), fillers[kept].tolist()
+        plan.bad = [bad for _, draft in drafts for bad in draft.bad]
         plan.skipped = sum(int(draft.skipped[~padding[rows]].sum()) for rows, draft in drafts)
         plan.tried = sum(draft.tried for _, draft in drafts)
         plan.lost = sum(int(draft.lost[~padding[rows]].sum()) for rows, draft in drafts)
         plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
         return plan
+
+    def _values(self, drafts: list[tuple[Array, Draft]], fillers: Array) -> dict[Address, Any]:
+        values = self._merged(drafts, len(fillers)) if self._template else dict(drafts[0][1].values)
+        if self._with_info:
+            keys = {row: own for rows, draft in drafts for row, own in zip(rows, self._keys(draft), strict=True)}
+            values[("__key__",)] = [keys[row] for row in range(len(fillers))]
+            values[("__filler__",)] = fillers
+        return values
 
     def explain(self, schedule: Schedule, step: Step) -> list[dict[str, Any]]:
         """What `Loader.explain` gives, with each part as its number."""
@@ -132,7 +154,8 @@ class Planner:
                     "stand_in": bool(draft.attempts[own]),
                     "padding": bool(padding[row]),
                 }
-        return [found[row] for row in range(len(positions))]
+        ordered = [found[row] for row in range(len(positions))]
+        return [row for row in ordered if not (self._leaves_out and (row["stand_in"] or row["padding"]))]
 
     def _keys(self, draft: Draft) -> list[Any]:
         """Each row's key; under packing, a list of them."""
@@ -143,16 +166,20 @@ class Planner:
             keys[row].append(key)
         return keys
 
-    def _drafts(self, schedule: Schedule, positions: Array, banned: Banned) -> dict[int, tuple[Array, Draft]]:
-        """By the number of each part that has any of these positions: its rows, and its draft of them."""
+    def _drafts(
+        self, schedule: Schedule, positions: Array, banned: Banned, kept: Array | None = None
+    ) -> dict[int, tuple[Array, Draft]]:
+        """By the number of each part that has any of the `kept` positions: its rows among those, and its draft."""
         (owners, inner), groups, drafts = self.blend.locate(positions), schedule.groups(positions), {}
+        kept = np.arange(len(positions)) if kept is None else kept
         for number, part in enumerate(self.parts):
-            if len(rows := (owners == number).nonzero()[0]):
+            if len(places := (owners[kept] == number).nonzero()[0]):
+                rows = kept[places]
                 own = {
                     (int(rows.searchsorted(row)), n, slot): why for (row, n, slot), why in banned.items() if row in rows
                 }
                 spots = Spots(positions[rows], inner[rows], groups[rows])
-                drafts[number] = rows, part.draft(self._seed, spots, own, skip=self._skip)
+                drafts[number] = places, part.draft(self._seed, spots, own, skip=self._skip)
         return drafts
 
     def _merged(self, drafts: list[tuple[Array, Draft]], count: int) -> dict[Address, Any]:
@@ -199,7 +226,6 @@ def _build_plan(
         *bundle_arrays(arrays, len(pixels.table), room),
         lists={address: value for address, value in values.items() if isinstance(value, list)},
         order=list(values),
-        bad=[bad for _, draft in drafts for bad in draft.bad],
         remarks=[remark for _, draft in drafts for remark in draft.reading.remarks],
         read_seconds=sum(draft.reading.seconds for _, draft in drafts),
     )

@@ -64,7 +64,7 @@ class Plan:
     slots: dict[Address, Slot] = field(default_factory=dict)
     lists: dict[Address, list[Any]] = field(default_factory=dict)
     order: list[Address] = field(default_factory=list)  # the batch's keys, as the recipe gave them
-    attempts: list[int] = field(default_factory=list)  # for each row, how many were passed over
+    attempts: list[int] = field(default_factory=list)  # for each of the step's positions, how many were passed over
     fillers: list[bool] = field(default_factory=list)  # for each row, whether it is a stand-in or padding
     bad: list[BadSample] = field(default_factory=list)
     remarks: list[BadSample] = field(default_factory=list)  # samples that are used, but look wrong

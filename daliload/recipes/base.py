@@ -27,6 +27,7 @@ class Recipe(ABC):
             draw together, by `random.group` and `random.places`, and meet in a paired step or in `finish`.
         capacity: To pack several samples into a row: how much a row holds of what `lengths` measures. Several numbers
             limit several things, of which the first is filled.
+        trimmed: The keys whose last axis `finish` cuts to the shortest row, as a JAX sharding then does over all ranks.
         tiny_model: The import path of the model that `daliload train` takes by default.
     """
 
@@ -35,6 +36,7 @@ class Recipe(ABC):
     row_wise: bool = True
     group_size: int = 1
     capacity: int | Sequence[int] | None = None
+    trimmed: ClassVar[tuple[str, ...]] = ()
     tiny_model: ClassVar[str] = "daliload.recipes.hooks.models.Probe"
 
     @abstractmethod
@@ -64,6 +66,10 @@ class Recipe(ABC):
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         """A last change to the batch of torch tensors, on the training thread. Keep it cheap."""
         return batch
+
+    def batch_axis(self, key: str) -> int | None:
+        """The axis of a finished tensor that a JAX sharding divides. None for one that tells of the whole batch."""
+        return 0
 
     def for_evaluation(self) -> "Recipe":
         """This recipe without its augmentation, for `Loader(evaluation=True)`. Return `self` if it has none."""

@@ -24,6 +24,7 @@ from daliload.building.extend import PackedSet, check_modality_name
 from daliload.building.loose import as_example, find_samples
 from daliload.building.staging import Staging
 from daliload.loader import Loader
+from daliload.loader.gathering import rows_of
 from daliload.loader.placement import find_device, find_rank
 from daliload.pixels.views import View
 from daliload.recipes.crops import CROP_SETTINGS, check_range
@@ -137,13 +138,16 @@ def _results(
     if isinstance(model, torch.nn.Module):
         model = model.to(device).eval()
     options: dict[str, Any] = {"shuffle": False, "rank": 0, "world_size": 1, "max_error_rate": 1, "device": device}
+    # With drop_last, a bad image keeps its row.
+    options |= {"drop_last": True, "epoch_size": len(images) + -len(images) % batch_size}
     with (
         Loader(images, recipe, batch_size=batch_size, with_info=True, **options) as loader,
         tqdm(total=len(images), unit="image", disable=None) as progress,
     ):
-        keys = images.keys()
+        keys, left = images.keys(), len(images)
         for batch in loader:
-            pixels = torch.stack([batch[name] for name in recipe.views], dim=1)
+            batch = rows_of(batch, [row < left for row in range(batch_size)])
+            pixels, left = torch.stack([batch[name] for name in recipe.views], dim=1), left - batch_size
             with torch.no_grad():
                 output = model(pixels.flatten(0, 1))
             if not isinstance(output, torch.Tensor) or output.shape[:1] != (pixels.shape[0] * pixels.shape[1],):

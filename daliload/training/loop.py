@@ -2,8 +2,8 @@
 
 import math
 import signal
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,13 @@ from tqdm import tqdm
 from daliload.base.draws import key_of
 from daliload.base.errors import check_choice, check_count, check_flags
 from daliload.loader import Loader
+from daliload.loader.gathering import from_all_ranks
+from daliload.loader.loader import never_empty
 from daliload.training import checkpoints
 from daliload.training.preemption import PreemptedError, Preemption
-from daliload.training.ranks import summed
+from daliload.training.records import TRACKERS, Records
+
+Metrics = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +40,17 @@ class Settings:
     seed: int
     keywords: bool
     find_unused_parameters: bool
+    log_to: Sequence[str]
+    validate_every: int | None
 
     def __post_init__(self) -> None:
         for name in ("epochs", "checkpoint_every", "log_every"):
             check_count(f"train.{name}", getattr(self, name))
-        if self.steps is not None:
-            check_count("train.steps", self.steps)
+        for name, count in {"train.steps": self.steps, "val.every": self.validate_every}.items():
+            if count is not None:
+                check_count(name, count)
+        for tracker in self.log_to:
+            check_choice("train.log_to", tracker, TRACKERS)
         check_count("train.warmup_steps", self.warmup_steps, 0)
         check_count("train.seed", self.seed, 0)
         check_choice("train.precision", self.precision, ("auto", "float32", "float16", "bfloat16"))
@@ -86,8 +95,8 @@ class Trainer:
         self._position = loader.state_dict()
         self._total = settings.steps or self._done + self._steps_left()
 
-    def run(self, validation: Mapping[str, Loader]) -> list[float]:
-        """Returns the mean losses that it logged."""
+    def run(self, validation: Mapping[str, Loader], config: Mapping[str, Any]) -> list[float]:
+        """Returns the mean losses that it logged. `config` is kept on record."""
         path = self._folder / checkpoints.NAME
         if self._done:
             self._say(f"Resuming after step {self._done} of {self._total}, from {path}.")
@@ -95,7 +104,8 @@ class Trainer:
             self._wrapped = nn.parallel.DistributedDataParallel(
                 self._model, find_unused_parameters=self._settings.find_unused_parameters
             )
-        with self._preemption.noting_signals():
+        self._records = None if self._rank else Records(self._folder, config, self._settings.log_to, self._done)
+        with self._preemption.noting_signals(), self._records or nullcontext():
             try:
                 history = self._train(validation)
             except (KeyboardInterrupt, PreemptedError):
@@ -121,16 +131,19 @@ class Trainer:
                     progress.update()
                     last = self._done == self._total
                     if self._done % settings.log_every == 0 or last:
-                        history.append(float(torch.stack(recent).mean()))
+                        means = _means([(1, metrics) for metrics in recent])
+                        history.append(means["loss"])
                         recent.clear()
-                        self._report(progress, self._done, history[-1])
+                        self._report(progress, means)
                     if self._done % settings.checkpoint_every == 0 or last:
                         self._save()
+                    every = settings.validate_every
+                    if last or (self._done % every == 0 if every else not self._loader.remaining):
+                        for name, loader in validation.items():
+                            self._validate(name, loader)
                     if last:
                         break
                     self._preemption.check()
-                for name, loader in validation.items():
-                    self._say(f"step {self._done}: validation loss {self._validate(loader):.4f} ({name})")
         return history
 
     def _save(self) -> None:
@@ -146,53 +159,63 @@ class Trainer:
             return torch.float32
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
-    def _loss(self, model: nn.Module, batch: dict[str, Any]) -> torch.Tensor:
+    def _metrics(self, model: nn.Module, batch: dict[str, Any]) -> Metrics:
+        """The loss, and the other single numbers that a model returns beside it."""
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
             output = model(**batch) if self._settings.keywords else model(batch)
-        if isinstance(output, Mapping):
-            output = output.get("loss")
-        loss = output[0] if isinstance(output, tuple) else output
+        if not isinstance(output, Mapping):
+            output = {"loss": output[0] if isinstance(output, tuple) else output}
+        loss = output.get("loss")
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             raise ValueError(
                 "The model must return its loss: a scalar tensor, alone, first in a tuple, or under 'loss'."
             )
-        return loss.reshape(())
+        numbers = {
+            name: torch.as_tensor(own) for name, own in output.items() if isinstance(own, torch.Tensor | int | float)
+        }
+        return {"loss": loss.reshape(())} | {name: own for name, own in numbers.items() if not own.ndim}
 
-    def _step(self, batch: dict[str, Any], step: int) -> torch.Tensor:
+    def _step(self, batch: dict[str, Any], step: int) -> Metrics:
         settings = self._settings
         # Dropout, like the data, depends on the step alone, so no generator's state has to be saved.
         torch.manual_seed(key_of(settings.seed, "training", step, self._rank))
         share = min(1, (step + 1) / (settings.warmup_steps + 1)) * (1 + math.cos(math.pi * step / self._total)) / 2
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * share
-        loss = self._loss(self._wrapped, batch)
+        metrics = self._metrics(self._wrapped, batch)
         self._optimizer.zero_grad()
-        self._scaler.scale(loss).backward()
+        self._scaler.scale(metrics["loss"]).backward()
         if settings.clip_norm:
             self._scaler.unscale_(self._optimizer)
             nn.utils.clip_grad_norm_(self._model.parameters(), settings.clip_norm)
         self._scaler.step(self._optimizer)
         self._scaler.update()
-        return loss.detach().float()
+        return {name: value.detach() for name, value in metrics.items()}
 
     @torch.no_grad()
-    def _validate(self, loader: Loader) -> float:
-        """The mean of the batches' losses, over all ranks. Epoch 0 each time, so that the masks stay the same."""
+    def _validate(self, name: str, loader: Loader) -> None:
+        """Each batch counts by its samples, over all ranks."""
         self._model.eval()
         loader.set_epoch(0)
         found = []
-        for batch in loader:
-            found.append(self._loss(self._model, batch).float())
+        for batch, real in never_empty(loader):
+            if any(real):
+                found.append((sum(real), self._metrics(self._model, batch)))
             self._preemption.check()
-        losses = torch.stack(found)
         self._model.train()
-        total, count = summed(torch.stack([losses.sum(), losses.new_tensor(len(losses))]))
-        return float(total / count)
+        ranks = from_all_ranks(found, None, distributed.get_world_size() if distributed.is_initialized() else 1)
+        means = _means([entry for own in ranks for entry in own])
+        self._say(f"step {self._done}: validation {_listed(means)} ({name})")
+        if self._records:
+            self._records.note(self._done, name, means)
 
-    def _report(self, progress: Any, step: int, loss: float) -> None:
-        stats = self._loader.stats()
+    def _report(self, progress: Any, means: dict[str, float]) -> None:
+        stats, step = self._loader.stats(), self._done
+        if self._records:
+            others = {name: stats[name] for name in ("samples_per_second", "wait_share", "skipped")}
+            self._records.note(step, "train", means | others | {"lr": self._optimizer.param_groups[0]["lr"]})
         line = (
-            f"loss {loss:.4f}, {stats['samples_per_second']:.0f} samples/s, {stats['wait_share']:.0%} waiting for data"
+            f"{_listed(means)}, {stats['samples_per_second']:.0f} samples/s, {stats['wait_share']:.0%} waiting for data"
         )
         line += f" ({stats['bottleneck']}: {stats['advice']})" if stats["bottleneck"] else ""
         line += f", {stats['skipped']} skipped" if stats["skipped"] else ""
@@ -203,3 +226,15 @@ class Trainer:
         if self._rank == 0:
             tqdm.write(line)
             print(end="", flush=True)
+
+
+def _means(weighted: Sequence[tuple[int, Metrics]]) -> dict[str, float]:
+    means = {}
+    for name in dict.fromkeys(name for _, metrics in weighted for name in metrics):
+        pairs = [(weight, float(metrics[name])) for weight, metrics in weighted if name in metrics]
+        means[name] = sum(weight * value for weight, value in pairs) / sum(weight for weight, _ in pairs)
+    return means
+
+
+def _listed(means: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in means.items())

@@ -31,9 +31,3 @@ def process_group(device: str) -> Iterator[None]:
     # Not after an error: waiting for the other ranks would hang, where exiting makes them fail too.
     distributed.barrier()
     distributed.destroy_process_group()
-
-
-def summed(values: torch.Tensor) -> torch.Tensor:
-    if distributed.is_initialized():
-        distributed.all_reduce(values)
-    return values

@@ -10,7 +10,7 @@ import torch
 
 import daliload
 from daliload import DataError, Source
-from tests.builders import assert_same, encoded, joined, labelled, load, photo, read, small, write_tar
+from tests.builders import assert_same, encoded, joined, labelled, load, photo, read, small, with_stand_ins, write_tar
 
 JPEG, PNG = encoded(photo(0)), encoded(photo(0), "PNG")
 
@@ -54,7 +54,7 @@ def write(path, changes, count=16):
 def test_a_bad_sample_is_replaced_logged_once_and_changes_no_other(tmp_path, caplog, case):
     changes, cause = BAD[case]
     clean = read(write(tmp_path / "clean/a.tar", {}), batch_size=4)
-    with load(write(tmp_path / "a.tar", changes), shuffle=False) as loader:
+    with load(write(tmp_path / "a.tar", changes), shuffle=False, drop_last=True) as loader:
         found, again = joined(loader), joined(loader)
     others = torch.arange(16) != 5
     assert torch.equal(found["__filler__"], ~others)
@@ -101,14 +101,14 @@ def test_a_key_absent_from_one_modality_names_both_tars(tmp_path):
     write_tar(tmp_path / "cls/s.tar", {f"{n}.txt": n for n in (0, 1, 3)})
     with pytest.raises(DataError, match=r"cls/s\.tar, sample '2'.*which .*rgb/s\.tar has"):
         read(f"{tmp_path}/[rgb,cls]/s.tar", on_error="raise")
-    assert read(f"{tmp_path}/[rgb,cls]/s.tar")["__filler__"].tolist() == [False, False, True, False]
+    assert with_stand_ins(f"{tmp_path}/[rgb,cls]/s.tar")["__filler__"].tolist() == [False, False, True, False]
 
 
 def test_too_many_bad_samples_raise_with_their_causes(tmp_path):
     source = write(tmp_path / "a.tar", {f"{n:04d}.jpg": b"<html>" for n in range(0, 90, 2)}, 90)
     with pytest.raises(DataError, match=r"(?s)max_error_rate=0.05.*like .*not an image"):
         read(source)
-    assert read(source, max_error_rate=0.5)["__filler__"].sum() == 45
+    assert with_stand_ins(source, max_error_rate=0.5)["__filler__"].sum() == 45
 
 
 def test_a_window_without_a_good_sample_raises(tmp_path):
@@ -124,7 +124,7 @@ def test_no_damage_ends_an_epoch(tmp_path, format):
         content[rng.integers(0, rng.choice([40, 300, len(content)]), 3)] = rng.integers(0, 256, 3)
         changes[f"{number:04d}.jpg"] = content.tobytes()
     source = Source(write(tmp_path / "a.tar", changes, 120).path, max_pixels=10**6)
-    found = read(source, small(), max_error_rate=1)
+    found = with_stand_ins(source, small(), max_error_rate=1)
     assert found["label"][1::2].tolist() == list(range(1, 120, 2))
     assert found["image"].isfinite().all()
 

@@ -171,7 +171,7 @@ def test_copies_and_indexes_stay_within_cache_size(tmp_path):
 
 def test_a_resumed_run_has_the_budget_of_the_samples_before_it(tmp_path):
     path = write_tar(tmp_path / "a.tar", numbered(range(1200)) | {f"{n}.cls": "" for n in range(1000, 1040)})
-    first, second = (load(path, Numbers(), shuffle=False, batch_size=20) for _ in range(2))
+    first, second = (load(path, Numbers(), shuffle=False, drop_last=True, batch_size=20) for _ in range(2))
     list(itertools.islice(first, 49))
     second.load_state_dict(first.state_dict())
     assert len(list(second)) == 11

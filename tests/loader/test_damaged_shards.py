@@ -25,6 +25,7 @@ from tests.builders import (
     photo,
     read,
     warnings,
+    with_stand_ins,
     write_shards,
     write_tar,
 )
@@ -58,15 +59,15 @@ def packed(tmp_path):
 @pytest.mark.parametrize("window", [1, 4])
 def test_a_damaged_shard_of_a_manifest_gets_stand_ins_and_changes_no_other_row(cli, packed, caplog, harm, window):
     options = {"shuffle": window > 1, "shuffle_window": window, "batch_size": 30}
-    sound, state = read(packed, Numbers(), **options), load(packed, Numbers(), **options).state_dict()
+    sound, state = with_stand_ins(packed, Numbers(), **options), load(packed, Numbers(), **options).state_dict()
     HARMS[harm](packed / "shard-00000.tar")
-    found = read(packed, Numbers(), **options)
+    found = with_stand_ins(packed, Numbers(), **options)
     kept = ~found["__filler__"]
     assert 0 < (~kept).sum() <= 30
     assert torch.equal(found["label"][kept], sound["label"][kept]) or harm == "a hole"
     assert "shard-00000.tar" in warnings(caplog)
     assert len(caplog.records) <= 3
-    assert_same(read(packed, Numbers(), **options | {"batch_size": 9, "num_workers": 1}), found)
+    assert_same(with_stand_ins(packed, Numbers(), **options | {"batch_size": 9, "num_workers": 1}), found)
     load(packed, Numbers(), **options).load_state_dict(state)
     with pytest.raises(DataError, match=r"shard-00000\.tar"):
         read(packed, Numbers(), on_error="raise")
@@ -94,7 +95,7 @@ def test_too_many_lost_samples_or_shards_raise(packed):
         HARMS["first byte"](packed / f"shard-0000{number}.tar")
     with pytest.raises(DataError, match="90 of 900 samples are bad"):
         read(packed, Numbers())
-    assert read(packed, Numbers(), max_error_rate=0.1)["__filler__"].sum() == 90
+    assert with_stand_ins(packed, Numbers(), max_error_rate=0.1)["__filler__"].sum() == 90
     (packed / "manifest.json").unlink()
     with pytest.raises(DataError, match=r"would lose more .* 90 of 900 samples"):
         load(packed, Numbers())
@@ -174,7 +175,7 @@ def test_an_index_that_is_damaged_in_a_run_is_rebuilt(tmp_path, workers, name):
 
 def test_a_png_that_claims_millions_of_columns_is_a_bad_sample(tmp_path):
     thin = with_chunk(PNG, b"IHDR", lambda data: struct.pack(">II", 20_000_000, 1) + data[8:])
-    assert read(write_tar(tmp_path / "a.tar", labelled(range(4)) | {"0002.jpg": thin}))[
+    assert with_stand_ins(write_tar(tmp_path / "a.tar", labelled(range(4)) | {"0002.jpg": thin}))[
         "__filler__"
     ].nonzero().tolist() == [[2]]
 
@@ -199,7 +200,9 @@ def test_undecodable_images_fail_the_pipeline_once_and_are_probed_once(tmp_path,
     built, start, ask = [], Runner.__init__, probe._probe
     monkeypatch.setattr(Runner, "__init__", lambda *given: built.append("pipeline") or start(*given))
     monkeypatch.setattr(probe, "_probe", lambda *given: built.append("probe") or ask(*given))
-    with load(write_tar(tmp_path / "a.tar", labelled(range(80)) | bad | {"0050.jpg": SUBTLE}), shuffle=False) as loader:
+    with load(
+        write_tar(tmp_path / "a.tar", labelled(range(80)) | bad | {"0050.jpg": SUBTLE}), shuffle=False, drop_last=True
+    ) as loader:
         for _ in range(3):
             assert joined(loader)["__filler__"].sum() == 9
     assert built.count("pipeline") == 2
@@ -212,7 +215,7 @@ def test_damaged_pngs_among_pngs_fail_the_pipeline_once(tmp_path, monkeypatch):
     members = {name: PNG if name.endswith("jpg") else value for name, value in labelled(range(80)).items()}
     built, start = [], Runner.__init__
     monkeypatch.setattr(Runner, "__init__", lambda *given: built.append("pipeline") or start(*given))
-    assert read(write_tar(tmp_path / "a.tar", members | damaged), batch_size=4)["__filler__"].sum() == 8
+    assert with_stand_ins(write_tar(tmp_path / "a.tar", members | damaged), batch_size=4)["__filler__"].sum() == 8
     assert len(built) == 2
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from daliload import Mixture, Part
-from tests.builders import assert_same, joined, labelled, load, read, small, write_shards
+from tests.builders import assert_same, joined, labelled, load, read, small, with_stand_ins, write_shards
 
 DEIT = {"auto_augment": "rand-m9-mstd0.5-inc1", "random_erase": 0.5, "mixup": 0.8, "cutmix": 1.0, "num_classes": 45}
 
@@ -57,7 +57,7 @@ def test_a_group_spans_the_parts_of_a_mixture(shards, tmp_path):
 def test_a_bad_sample_changes_only_its_own_group(tmp_path):
     sound = read(write_shards(tmp_path / "sound", [12]), small(**DEIT))
     damaged = write_shards(tmp_path / "damaged", [12], lambda numbers: labelled(numbers) | {"0005.jpg": b"no image"})
-    found = read(damaged, small(**DEIT))
+    found = with_stand_ins(damaged, small(**DEIT))
     assert found["__filler__"].nonzero().tolist() == [[5]]
     others = [row for row in range(12) if row not in (4, 5)]
     assert_same(*({key: batch[key][others] for key in ("image", "target")} for batch in (found, sound)))

@@ -21,6 +21,7 @@ from tests.builders import (
     photo,
     read,
     small,
+    with_stand_ins,
     write_shards,
     write_tar,
 )
@@ -56,7 +57,7 @@ def test_exclude_takes_the_file_that_check_writes_though_keys_are_odd_or_repeat(
     write_tar(tmp_path / "set/0.tar", labelled(range(4)) | odd)
     write_tar(tmp_path / "set/1.tar", labelled(range(4)) | {"0002.jpg": b"bad"})
     assert cli("check", "loader.source=set", "bad_keys=bad.txt")[0] == 1
-    found = read("set", exclude="bad.txt", on_error="raise")
+    found = with_stand_ins("set", exclude="bad.txt", on_error="raise")
     assert found["__filler__"].nonzero().ravel().tolist() == [4, 5, 6, 9]
 
 

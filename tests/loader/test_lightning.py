@@ -22,6 +22,7 @@ class Recorder(lightning.LightningModule):
         self.validated += batch["label"].tolist()
 
     def configure_optimizers(self):
+        assert self.trainer.estimated_stepping_batches == 12
         return torch.optim.SGD(self.parameters(), 0.1)
 
 

@@ -22,6 +22,7 @@ from daliload.pixels.cropping import write_crops
 from daliload.pixels.step import KernelStep
 from daliload.pixels.table import SIZE, Columns
 from daliload.recipes.augmentation.erasing import Erasing
+from daliload.recipes.augmentation.flipping import VerticalFlip
 from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
@@ -57,6 +58,7 @@ MIXING = {"partner": 1 - np.arange(COUNT) % 2 * 2, "share": 0.3 * SOME, "box": ~
 CASES = {
     **{name: policy(name) for name in ("nearest", "bilinear", "bicubic")},
     "3-Augment and erasing": drawn(ThreeAugment(), Erasing(0.8, "pixel", 20)),
+    "upside down": drawn(VerticalFlip(0.5)),
     "mixing": ({"steps": Mixing.steps}, {"steps": [MIXING]}),
     "hsv": drawn(ColorJitter([0.5, 0.5, 0.5, 0.5])),
     "colours": colored(),

@@ -13,7 +13,7 @@ from daliload import Crops, Decoder, View
 from daliload.base.arrays import Ragged
 from daliload.pipeline.cpu.bands import band_of
 from daliload.sources.content.image_headers import read_headers
-from tests.builders import encoded, levels, photo, read, small, write_samples
+from tests.builders import encoded, levels, photo, read, small, with_stand_ins, write_samples
 from tests.pipeline.back_ends import Given, pillow
 
 LARGE = photo(0, 700, 450).resize((2101, 1347), Image.BICUBIC)
@@ -121,6 +121,8 @@ def test_a_large_jpeg_that_cannot_be_decoded_is_a_bad_sample(tmp_path):
     sound = encoded(LARGE)
     table = sound.index(b"\xff\xc4") + 5
     contents = [sound, sound[:table] + b"\xff" * 16 + sound[table + 16 :], sound, sound]
-    found = read(write_samples(tmp_path / "a.tar", [{"jpg": c, "cls": 0} for c in contents]), small(crop="none"))
+    found = with_stand_ins(
+        write_samples(tmp_path / "a.tar", [{"jpg": c, "cls": 0} for c in contents]), small(crop="none")
+    )
     assert found["__filler__"].tolist() == [False, True, False, False]
     assert (found["image"] == found["image"][0]).all()

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 import daliload
 from daliload import Crops, Field, PixelStep, View
 from daliload.pipeline.validation import gpu_operators
-from tests.builders import assert_same, encoded, photo, read, write_samples
+from tests.builders import assert_same, encoded, photo, read, with_stand_ins, write_samples
 from tests.pipeline.back_ends import BACK_ENDS, rendered
 
 IMAGES = [photo(n, 24, 24) for n in range(4)]
@@ -163,7 +163,7 @@ def test_an_image_that_pillow_cannot_decode_is_a_bad_sample(tmp_path):
     scenes = [scene(n) for n in range(4)]
     content = encoded(scenes[1]["depth.png"], "PNG")
     scenes[1]["depth.png"] = content[:60] + bytes(200) + content[260:]
-    assert read(write_samples(tmp_path / "a.tar", scenes), Turned())["__filler__"].tolist() == [0, 1, 0, 0]
+    assert with_stand_ins(write_samples(tmp_path / "a.tar", scenes), Turned())["__filler__"].tolist() == [0, 1, 0, 0]
 
 
 @BACK_ENDS

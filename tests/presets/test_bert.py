@@ -10,7 +10,7 @@ import transformers
 
 import daliload
 from daliload import DataError, Source
-from tests.builders import FIXTURES, assert_same, load, read, write_samples
+from tests.builders import FIXTURES, assert_same, load, read, with_stand_ins, write_samples
 
 BERT = "google-bert/bert-base-uncased"
 RECORDS = FIXTURES / "tfrecord"
@@ -97,7 +97,7 @@ def test_any_damaged_byte_of_a_record_costs_that_sample_alone(tmp_path, bert):
     start = 16 + int.from_bytes(content[:8], "little")
     for at in range(start, start + 16 + int.from_bytes(content[start : start + 8], "little"), 3):
         (path := tmp_path / f"{at}.tfrecord").write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
-        assert read(path, recipe)["__filler__"].nonzero().tolist() == [[1]]
+        assert with_stand_ins(path, recipe)["__filler__"].nonzero().tolist() == [[1]]
     path.write_bytes(content[:-5])
     assert len(read(path, recipe)["input_ids"]) == 7
     with pytest.raises(DataError, match="cut off"):

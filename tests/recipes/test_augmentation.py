@@ -18,7 +18,7 @@ from daliload.recipes.augmentation.jitter import ordered_values
 from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import OPERATIONS, RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
-from tests.builders import assert_same, load, photo, put, read, small, warnings
+from tests.builders import assert_same, load, photo, put, read, small, warnings, with_stand_ins
 from tests.pipeline.back_ends import BACK_ENDS, rendered
 
 SIDE, FILL = 96, (124, 116, 104)
@@ -196,7 +196,7 @@ def test_named_classes_are_held_against_num_classes_at_the_start(tmp_path, caplo
 
 
 def test_a_label_beyond_num_classes_is_a_bad_sample(shards):
-    found = read(shards, small(label_smoothing=0.1, num_classes=44))
+    found = with_stand_ins(shards, small(label_smoothing=0.1, num_classes=44))
     assert found["__filler__"].nonzero().tolist() == [[44]]
     assert torch.allclose(found["target"].sum(1), torch.ones(45))
 

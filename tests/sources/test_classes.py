@@ -6,7 +6,7 @@ import torch
 
 import daliload
 from daliload import DataError, Mixture, Part, Source
-from tests.builders import labels, load, picture, put, read, small, warnings
+from tests.builders import labels, load, picture, put, read, small, warnings, with_stand_ins
 
 
 def folders(root, *names):
@@ -60,7 +60,9 @@ def test_train_gives_its_classes_to_the_validation_source(cli, tmp_path, monkeyp
     from daliload.training.loop import Trainer
 
     seen = []
-    monkeypatch.setattr(Trainer, "run", lambda _, validation: seen.extend(next(iter(validation["val"]))["label"]))
+    monkeypatch.setattr(
+        Trainer, "run", lambda _, validation, config: seen.extend(next(iter(validation["val"]))["label"])
+    )
     folders(tmp_path / "photos", "ant", "bee", "cat"), folders(tmp_path / "checked", "ant", "cat")
     settings = "loader.batch_size=2", "recipe.size=32", "loader.num_workers=0", "loader.device=cpu"
     assert cli("train", "loader.source=photos", "val.source=checked", *settings)[0] == 0
@@ -90,7 +92,7 @@ def test_a_folder_of_other_files_is_no_class(tmp_path):
 @pytest.mark.parametrize("known", [("cat", "dog"), ("0.0", "1.0")])
 @pytest.mark.parametrize("mark", ["", "#N/A", "NaN", "-", "NULL"])
 def test_a_missing_label_is_no_class(tmp_path, known, mark):
-    found = read(cells(tmp_path, *known, mark), max_error_rate=0.5)
+    found = with_stand_ins(cells(tmp_path, *known, mark), max_error_rate=0.5)
     assert (found["label"][:2].tolist(), found["__filler__"].tolist()) == ([0, 1], [False, False, True])
 
 

@@ -26,6 +26,7 @@ from tests.builders import (
     put,
     read,
     small,
+    with_stand_ins,
     write_tar,
 )
 from tests.servers import web_server
@@ -118,7 +119,7 @@ def test_one_odd_row_is_one_bad_sample(tmp_path):
     rows = [json.dumps({"file_name": f"batch{n % 2}/{n}.jpg", "label": 9 - n}) for n in range(4)]
     put(tmp_path, [f"batch{n % 2}/{n}.jpg" for n in range(4)])
     table(tmp_path / "metadata.jsonl", "{", *rows)
-    found = read(tmp_path, max_error_rate=0.5)
+    found = with_stand_ins(tmp_path, max_error_rate=0.5)
     assert (found["label"][1:].tolist(), found["__filler__"].tolist()) == ([9, 8, 7, 6], [True] + [False] * 4)
 
 

@@ -1,12 +1,27 @@
 """Accelerate, torch.distributed.checkpoint and JAX. What needs two ranks is in test_transformers."""
 
+import socket
+
 import accelerate
 import pytest
 import torch
 import torch.distributed.checkpoint as checkpoints
 
 from daliload import Mixture, Part
-from tests.builders import FIXTURES, Numbers, assert_same, fixture, joined, load, numbered, run_python, write_shards
+from tests.builders import (
+    FIXTURES,
+    Numbers,
+    assert_same,
+    fixture,
+    joined,
+    labelled,
+    load,
+    numbered,
+    python,
+    run_python,
+    write_shards,
+    write_tar,
+)
 
 
 def test_accelerate_saves_the_position_and_skipping_batches_is_refused(shards, tmp_path):
@@ -21,18 +36,8 @@ def test_accelerate_saves_the_position_and_skipping_batches_is_refused(shards, t
     first.save_state(tmp_path)
     second.load_state(tmp_path)
     assert_same(joined(resumed), joined(epoch))
-    with pytest.raises(AttributeError, match="register_for_checkpointing"):
-        accelerate.skip_first_batches(resumed, 1)
-
-
-def test_gather_refuses_what_it_cannot_take_rows_from(shards):
-    batch = next(iter(loader := load(shards, Numbers(), shuffle=False, exclude=["0001"])))
-    assert loader.gather({"a": (batch["label"], None)})["a"][0].tolist() == [0, 2, 3]
-    for wrong in (batch["label"].numpy(), batch["__key__"], batch["label"].sum(), batch["label"][:2]):
-        with pytest.raises(ValueError, match="gather takes"):
-            loader.gather(wrong)
-    with pytest.raises(ValueError, match="group of the loader's 2 ranks"):
-        (other := load(shards, Numbers(), rank=0, world_size=2)).gather(next(iter(other))["label"])
+    with pytest.raises(ValueError, match="register_for_checkpointing"):
+        next(iter(accelerate.skip_first_batches(resumed, 1)))
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
@@ -59,3 +64,15 @@ def test_a_distributed_checkpoint_holds_a_later_phase_and_one_of_version_1(shard
 def test_jax_gets_the_same_batches_and_states_also_sharded(shards):
     """In a process of its own, since JAX takes its number of devices only once."""
     run_python("-m", "tests.trainers.with_jax", shards)
+
+
+def test_on_two_processes_every_trainers_metric_is_that_of_the_good_samples(tmp_path):
+    write_tar(tmp_path / "0.tar", labelled(range(17)) | {"0006.jpg": b""})
+    run_python("-m", "tests.trainers.evaluations", tmp_path)
+
+
+def test_jax_processes_share_the_rows_and_replicas_get_the_same(shards):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    processes = [python("-m", "tests.trainers.jax_processes", shards, port, number) for number in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]

@@ -123,7 +123,7 @@ def test_metrics_by_batch_get_their_last_call_and_a_dropping_loader_is_refused(s
     sets = {"a": load(shards, Features(), shuffle=False)}
     own = trainer(tmp_path, eval_dataset=sets, compute_metrics=measure, arguments={"batch_eval_metrics": True})
     assert [own.evaluate()["eval_a_count"] for _ in range(2)] == [45, 90]
-    with pytest.raises(ValueError, match="shuffle=False"):
+    with pytest.raises(ValueError, match="evaluation=True"):
         own.evaluate(load(shards, Features()))
 
 

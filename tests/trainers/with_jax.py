@@ -32,6 +32,7 @@ for own, workers in ((None, 0), (sharding, 1)):
 short = daliload.jax.Loader(shards, small(), sharding=sharding, shuffle=False, num_workers=0, **options)
 rows = [(np.asarray(batch["label"]), np.asarray(batch["__filler__"])) for batch in short]
 assert [n for labels, flags in rows for n in labels[~flags].tolist()] == list(range(45))
+assert [n for labels, _ in rows for n in labels.tolist()] == [*range(45), -100, -100, -100]
 
 wide = daliload.jax.Loader(shards, Numbers(), num_workers=0, **options)
 with pytest.raises(ValueError, match="jax_enable_x64"):
@@ -44,3 +45,10 @@ assert np.array_equal(next(iter(wide))["draw"], next(iter(load(shards, Numbers()
 os.chdir(FIXTURES / "version1")
 (example,) = blocks("docs/jax.md", "py")
 exec(example, {})
+
+for name, key, axis in (("dino", "collated_masks", 0), ("ijepa", "targets", 1)):
+    recipe = daliload.preset(name, group_size=2)
+    found = next(iter(daliload.jax.Loader(shards, recipe, sharding=sharding, num_workers=0, **options)))
+    expected = next(iter(load(shards, recipe)))
+    assert all(np.array_equal(found[own], expected[own]) for own in expected)
+    assert [piece.data.shape[axis] for piece in found[key].addressable_shards] == [expected[key].shape[axis] // 2] * 2

@@ -18,7 +18,7 @@ from daliload.pipeline.internals import compiled_operator
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.stages import NORMALISES, SCALE, STEPS, Stage, normalise, program_of, run_steps
 from daliload.pipeline.steps import Inputs
-from daliload.pixels.table import LENGTH, SIZE, SKIP, Columns
+from daliload.pixels.table import LENGTH, LINEAR, SIZE, SKIP, Columns
 from daliload.pixels.views import FILTER_RADII
 
 # An operator's constant settings, as float64. Its stage's program follows.
@@ -98,7 +98,8 @@ def _from_decoded(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_sha
         return
     height, width = int(own[SIZE]), int(own[SIZE + 1])
     pixels = numba.carray(pointer(_words(ins, 1)[_IMAGE]), size[0] * size[1] * 3, np.uint8)
-    radius, antialias, direct = int(settings[_RADIUS]), settings[_ANTIALIAS] > 0, len(settings) == _PROGRAM + STEPS
+    radius = 1 if own[LINEAR] else int(settings[_RADIUS])
+    antialias, direct = settings[_ANTIALIAS] > 0, len(settings) == _PROGRAM + STEPS
     planes = out[:0].reshape(0, 0, 0) if direct else _planes(settings, 3, height, width, out)
     form = _form(settings, height, width) if direct else (height, width, 1, 1, 0)
     target = out if direct else planes.reshape(planes.size)

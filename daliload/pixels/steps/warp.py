@@ -68,3 +68,20 @@ def _weight(k: int, t: Any, order: int) -> Any:
     if k == 2:
         return t + bend * (t * t * rest)
     return bend * (-t * t * rest)
+
+
+class FlipVertically(KernelStep):
+    """Where `on`, the image is mirrored top to bottom."""
+
+    parameters = {"on": False}
+    selective = whole_levels = True
+
+    @staticmethod
+    def kernel(planes: Array, values: Array) -> None:
+        height = planes.shape[1]
+        for c in range(3):
+            for y in rows(height // 2):
+                for x in columns(planes.shape[2]):
+                    upper = planes[c, y, x]
+                    planes[c, y, x] = planes[c, height - 1 - y, x]
+                    planes[c, height - 1 - y, x] = upper

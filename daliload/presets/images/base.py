@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
-from daliload.base.errors import check_choice, check_count, check_fraction
+from daliload.base.errors import check_choice, check_fraction
 from daliload.pixels.views import Crops, View
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import center_crop, check_range, random_resized_crop, whole_image
@@ -32,10 +32,10 @@ class ImagePreset(Preset):
 
 @dataclass(kw_only=True, eq=False)
 class OneCrop(ImagePreset):
-    """One square view of a sample's image."""
+    """One view of a sample's image."""
 
     _key: ClassVar[str] = "image"
-    size: int = PRESET
+    size: Any = PRESET  # a side, or height and width
     crop: str = PRESET
     scale: Sequence[float] = PRESET
     ratio: Sequence[float] = PRESET
@@ -46,7 +46,6 @@ class OneCrop(ImagePreset):
     std: float | Sequence[float] = PRESET
 
     def _build(self) -> None:
-        check_count("size", self.size)
         check_choice("crop", self.crop, ("random", "center", "none"))
         check_range("scale", self.scale, 1)
         check_range("ratio", self.ratio)
@@ -56,10 +55,12 @@ class OneCrop(ImagePreset):
         self.views = {self._key: self._one_view()}
 
     def for_evaluation(self) -> Recipe:
-        return replace(self, crop="center") if self.crop == "random" else self
+        interpolation = "bicubic" if self.interpolation == "random" else self.interpolation
+        return replace(self, crop="center" if self.crop == "random" else self.crop, interpolation=interpolation)
 
     def _one_view(self, **settings: Any) -> View:
-        own = {"size": self.size, "interpolation": self.interpolation, "mean": self.mean, "std": self.std}
+        interpolation = "bicubic" if (self.crop, self.interpolation) == ("center", "random") else self.interpolation
+        own = {"size": self.size, "interpolation": interpolation, "mean": self.mean, "std": self.std}
         return self._view("image", **own, **settings)
 
     def _crops(self, sizes: Array, random: Random) -> Crops:

@@ -15,6 +15,7 @@ from daliload.pixels.views import Crops
 from daliload.presets.images.base import OneCrop
 from daliload.recipes.augmentation.base import Augmentation
 from daliload.recipes.augmentation.erasing import MODES, Erasing
+from daliload.recipes.augmentation.flipping import VerticalFlip
 from daliload.recipes.augmentation.jitter import ColorJitter
 from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import RandAugment
@@ -36,13 +37,14 @@ _log = logging.getLogger("daliload")
 _THREE_AUGMENT_JITTER = 0.3
 _SHARE = "partner's share"
 _UNAUGMENTED = {"auto_augment": None, "color_jitter": None, "random_erase": 0.0, "mixup": 0.0, "cutmix": 0.0}
-_UNAUGMENTED |= {"label_smoothing": 0.0}
+_UNAUGMENTED |= {"label_smoothing": 0.0, "vertical_flip": 0.0}
 
 
 @dataclass(kw_only=True, eq=False)
 class Augmented(OneCrop):
     """With timm's augmentations, in its order."""
 
+    vertical_flip: float = PRESET
     auto_augment: str | None = PRESET
     color_jitter: float | Sequence[float] | None = PRESET
     random_erase: float = PRESET
@@ -55,7 +57,7 @@ class Augmented(OneCrop):
 
     def for_evaluation(self) -> Recipe:
         changes: dict[str, Any] = {name: off for name, off in _UNAUGMENTED.items() if hasattr(self, name)}
-        return replace(self, crop="center" if self.crop == "random" else self.crop, **changes)
+        return OneCrop.for_evaluation(replace(self, **changes))
 
     def in_force(self) -> dict[str, Any]:
         """A preset's own `{training: value}` is off with the evaluation crop. A value that was asked for holds."""
@@ -69,7 +71,8 @@ class Augmented(OneCrop):
         policy, jitter, erasing = map(self.in_force().get, ("auto_augment", "color_jitter", "random_erase"))
         check_fraction("random_erase", erasing)
         check_choice("erase_mode", self.erase_mode, MODES)
-        chosen: list[Augmentation] = []
+        check_fraction("vertical_flip", self.vertical_flip)
+        chosen: list[Augmentation] = [VerticalFlip(self.vertical_flip)] if self.vertical_flip else []
         if policy == "3a":
             chosen.append(ThreeAugment())
             jitter = _THREE_AUGMENT_JITTER if jitter is None else jitter

@@ -158,6 +158,9 @@ class Dino(ImagePreset):
             **batch,
         }
 
+    def batch_axis(self, key: str) -> int | None:
+        return None if key in ("mask_indices_list", "masks_weight", "n_masked_patches") else 0
+
     def preview_card(self, row: Row) -> Card:
         card, view, own = Card(), self.views["global/0"], slice(row.number, None, len(row.batch["__key__"]))
         crops = zip(row.batch["collated_global_crops"][own], row.batch["collated_masks"][own], strict=True)

@@ -31,6 +31,7 @@ class IJepa(OneCrop):
     """Gives `image` float32 [B,3,S,S], and ascending patch indices: `context` int64 [1,B,Kc], `targets` [4,B,Kt]."""
 
     defaults, row_wise, tiny_model = "ijepa", False, "daliload.presets.self_supervised.models.Predictor"
+    trimmed = ("context", "targets")
     patch_size: int = PRESET
     targets: int = PRESET
     target_scale: Sequence[float] = PRESET
@@ -80,9 +81,12 @@ class IJepa(OneCrop):
         }
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        for key, shortest in zip(("context", "targets"), np.min(batch.pop(_COUNTS), axis=0).tolist(), strict=True):
+        for key, shortest in zip(self.trimmed, np.min(batch.pop(_COUNTS), axis=0).tolist(), strict=True):
             batch[key] = batch[key][:, :, :shortest].transpose(0, 1).contiguous()
         return batch
+
+    def batch_axis(self, key: str) -> int:
+        return int(key in self.trimmed)
 
     def preview_card(self, row: Row) -> Card:
         image = picture(row.values["image"], self.views["image"])

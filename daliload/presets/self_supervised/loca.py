@@ -101,6 +101,7 @@ class Loca(ImagePreset):
             raise ValueError("jitter_strength must be four numbers: brightness, contrast, saturation and hue.")
         if self.devices is not None:
             check_count("devices", self.devices)
+            self.row_wise = False
         reference, first, focal = (
             _kind(name, getattr(self, name), stored[name]) for name in ("reference", "query0", "focal")
         )

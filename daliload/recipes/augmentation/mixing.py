@@ -17,19 +17,21 @@ class Mixing:
 
     steps: Sequence[PixelStep] = (Mix(),)
 
-    def __init__(self, mixup: float, cutmix: float, probability: float, switch: float, side: int) -> None:
-        self._mixup, self._cutmix, self._probability, self._side = mixup, cutmix, probability, side
+    def __init__(
+        self, mixup: float, cutmix: float, probability: float, switch: float, size: int | Sequence[int]
+    ) -> None:
+        self._mixup, self._cutmix, self._probability, self._shape = mixup, cutmix, probability, np.broadcast_to(size, 2)
         self._switch = switch if mixup and cutmix else 1 if cutmix else 0
 
     def draw(self, random: Random) -> Drawn:
         pair = random.group
         mixed, cuts = pair.chance("mix", self._probability), pair.chance("mix switch", self._switch)
         shares = mixed * pair.beta("mix share", np.where(cuts, self._cutmix, self._mixup))
-        sides = (self._side * np.sqrt(shares)).astype(np.int64)[:, None] * cuts[:, None]
-        start = pair.integers("mix place", self._side, (2,)) - sides // 2
-        low, high = start.clip(0, self._side), (start + sides).clip(0, self._side)
+        sides = (self._shape * np.sqrt(shares)[:, None]).astype(np.int64) * cuts[:, None]
+        start = pair.integers("mix place", self._shape, (2,)) - sides // 2
+        low, high = start.clip(0, self._shape), (start + sides).clip(0, self._shape)
         return [{"partner": 1 - 2 * random.places, "share": shares * ~cuts, "box": np.column_stack([low, high - low])}]
 
     def shares(self, drawn: dict[str, Any]) -> Array:
         """float32 [batch]: how much of each image is its partner's."""
-        return (drawn["share"] + drawn["box"][:, 2:].prod(axis=1) / self._side**2).astype(np.float32)
+        return (drawn["share"] + drawn["box"][:, 2:].prod(axis=1) / self._shape.prod()).astype(np.float32)

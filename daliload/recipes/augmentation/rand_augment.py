@@ -13,7 +13,7 @@ from daliload.pixels.steps.enhance import BRIGHTNESS, CONTRAST, SATURATION, Enha
 from daliload.pixels.steps.equalize import Equalize
 from daliload.pixels.steps.sharpen import Sharpen
 from daliload.pixels.steps.tones import Tones
-from daliload.pixels.steps.warp import Warp
+from daliload.pixels.steps.warp import CUBIC, LINEAR, Warp
 from daliload.recipes.augmentation.base import Drawn
 
 OPERATIONS = (
@@ -25,10 +25,14 @@ _UNIFORM_ABOVE = 100
 
 
 class RandAugment:
-    """`n` slots. Each picks an operation, and applies it with probability `p` and a magnitude of its own."""
+    """timm's, from a `policy` such as "rand-m9-mstd0.5-inc1", for a view of this `size` and `interpolation`.
 
-    def __init__(self, policy: str, side: int, interpolation: str, fill: Sequence[int]) -> None:
-        self._settings, self._side = _parsed(policy), side
+    Each of `n` slots picks an operation, and applies it with probability `p`. Warps leave the three levels of `fill`.
+    """
+
+    def __init__(self, policy: str, size: int | Sequence[int], interpolation: str, fill: Sequence[int]) -> None:
+        self._settings, self._shape = _parsed(policy), np.broadcast_to(size, 2)
+        self._random_filter = interpolation == "random"
         slot = [Warp(interpolation, fill), Tones(), AutoContrast(), Equalize(), Enhance(), Sharpen()]
         self.steps: Sequence[PixelStep] = slot * int(self._settings["n"])
 
@@ -45,7 +49,12 @@ class RandAugment:
 
     def draw(self, random: Random) -> Drawn:
         slots = zip(*(choices.T for choices in self.choose(random)), strict=True)
-        return [values for slot in slots for values in self.slot(*slot)]
+        drawn = [values for slot in slots for values in self.slot(*slot)]
+        for number, values in enumerate(drawn if self._random_filter else ()):
+            if "matrix" in values:  # With its filter changed, a warp that is not wanted would run too.
+                warps = (values["matrix"] != np.eye(2, 3)).any(axis=(1, 2))
+                values["filter"] = np.where(warps & random.chance(f"policy filter {number}", 0.5), LINEAR, CUBIC)
+        return drawn
 
     def slot(self, operations: Array, strengths: Array, signs: Array) -> Drawn:
         """The parameters of one slot's steps."""
@@ -74,11 +83,19 @@ class RandAugment:
         ]
 
     def _matrices(self, named: dict[str, Array], amounts: Array) -> Array:
-        angles, centre = np.radians(30 * amounts) * named["Rotate"], self._side / 2
+        angles, (height, width) = np.radians(30 * amounts) * named["Rotate"], self._shape
         cos, sin = np.cos(angles), np.sin(angles)
-        shear, shift = 0.3 * amounts, 0.45 * self._side * amounts
-        across = [cos, shear * named["ShearX"] - sin, centre * (1 - cos + sin) + shift * named["TranslateX"]]
-        down = [sin + shear * named["ShearY"], cos, centre * (1 - cos - sin) + shift * named["TranslateY"]]
+        shear, shift = 0.3 * amounts, 0.45 * amounts
+        across = [
+            cos,
+            shear * named["ShearX"] - sin,
+            (width * (1 - cos) + height * sin) / 2 + shift * width * named["TranslateX"],
+        ]
+        down = [
+            sin + shear * named["ShearY"],
+            cos,
+            (height * (1 - cos) - width * sin) / 2 + shift * height * named["TranslateY"],
+        ]
         return np.array([across, down]).transpose(2, 0, 1)
 
 

@@ -56,6 +56,7 @@ def _decoded(folder: Path, contents: Sequence[bytes], device: str, **settings: A
         Whole(**settings),
         batch_size=len(contents),
         shuffle=False,
+        drop_last=True,
         device=device,
         num_workers=0,
         rank=0,

@@ -21,6 +21,7 @@ from tests.builders import (
     pictures,
     put,
     read,
+    with_stand_ins,
     write_samples,
     write_tar,
 )
@@ -170,7 +171,7 @@ def test_a_missing_label_is_never_taken_from_the_folder_where_the_others_have_th
     members = {
         f"{n % 2}/{name}": value for n in range(6) for name, value in labelled([n]).items() if name != "0003.cls"
     }
-    assert read(write_tar(tmp_path / "a.tar", members))["__filler__"].nonzero().tolist() == [[3]]
+    assert with_stand_ins(write_tar(tmp_path / "a.tar", members))["__filler__"].nonzero().tolist() == [[3]]
 
 
 def test_json_labels_win_over_folders_that_say_otherwise(tmp_path):

@@ -17,6 +17,7 @@ from tests.builders import (
     put,
     read,
     small,
+    with_stand_ins,
     write_samples,
 )
 
@@ -71,7 +72,7 @@ def test_an_image_folder_is_read_by_its_paths(tmp_path):
 
 
 def test_an_item_that_raises_or_holds_floats_is_a_bad_sample():
-    assert read(Mine(lambda n: (photo(n), 12 // abs(n - 3))))["__filler__"].nonzero().tolist() == [[3]]
+    assert with_stand_ins(Mine(lambda n: (photo(n), 12 // abs(n - 3))))["__filler__"].nonzero().tolist() == [[3]]
     with pytest.raises(DataError, match="leave ToTensor"):
         labels(Mine(lambda n: (torch.zeros(3, 8, 8), n)))
     with pytest.raises(DataError, match="ZeroDivisionError"):

@@ -24,6 +24,7 @@ from tests.builders import (
     photo,
     read,
     small,
+    with_stand_ins,
     write_shards,
     write_tar,
 )
@@ -150,7 +151,7 @@ def test_declared_counts_save_the_scan(tmp_path):
 
 
 def test_a_shard_shorter_than_declared_gives_bad_samples_and_a_longer_one_is_refused(tmp_path, caplog):
-    found = read(Source(write_shards(tmp_path, [4, 3, 4], numbered), samples_per_shard=4), Numbers())
+    found = with_stand_ins(Source(write_shards(tmp_path, [4, 3, 4], numbered), samples_per_shard=4), Numbers())
     assert found["__filler__"].nonzero().tolist() == [[7]]
     assert "has 3 samples, not the declared 4" in caplog.text
     with pytest.raises(DataError, match="has 4 samples, and is declared to have 3"):
