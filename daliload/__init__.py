@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from daliload.pixels.views import Crops, Pieces, View
     from daliload.planning.mixture import Mixture, Part
     from daliload.presets.fourm.loaders import fourm_loaders
+    from daliload.recipes.attention import attention_keys
     from daliload.recipes.base import Recipe
     from daliload.recipes.crops import center_crop, random_resized_crop
     from daliload.recipes.fields import Field
@@ -39,6 +40,7 @@ __all__ = [
     "Samples",
     "Source",
     "View",
+    "attention_keys",
     "center_crop",
     "fourm_loaders",
     "pack",
@@ -56,6 +58,7 @@ _HOMES = {
     "building": ("pack",),
     "pipeline.decoder": ("Decoder",),
     "planning.mixture": ("Mixture", "Part"),
+    "recipes.attention": ("attention_keys",),
     "recipes.base": ("Recipe",),
     "recipes.crops": ("center_crop", "random_resized_crop"),
     "recipes.preset": ("preset",),

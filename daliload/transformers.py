@@ -250,6 +250,8 @@ class Trainer(_library.Trainer):
         return _EvaluationBatches(self._shared(loader), self._model_keys(), concatenated=concatenated)
 
     def _shared(self, loader: Loader) -> Loader:
+        if check := getattr(loader.recipe, "check_model", None):
+            check(self.model)
         share_batches(loader, max(replicas_of(self.accelerator), self.get_tp_size() * self.get_cp_size()))
         return loader
 

@@ -18,9 +18,11 @@ def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", Path(ROOT, page).read_text())
 
 
-def furnish(folder, demos):
+def furnish(folder, demos, page=""):
     shutil.copytree(make_demo("fourm7", demos, 128, 0).path, folder / "cc12m")
     shutil.copytree(make_demo("layoutlmv3", demos, 4, 0).path, folder / "documents")
+    if page == "docs/vlm.md":
+        make_demo("vlm", folder / "demo", 64, 0)
     shutil.copytree(FIXTURES / "tfrecord", folder / "wiki")
     shutil.copy(demos / "tokenizer.json", folder)
     shutil.copytree(folder / "cc12m", folder / "runs/demo/fourm7-256")

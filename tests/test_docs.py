@@ -19,7 +19,7 @@ WITH_EXAMPLES = [page for page in PAGES if (blocks(page, "python") or blocks(pag
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_a_pages_examples_run(page, cli, tmp_path, tmp_path_factory, monkeypatch):
-    furnish(tmp_path, tmp_path_factory.getbasetemp() / "docs")
+    furnish(tmp_path, tmp_path_factory.getbasetemp() / "docs", page)
     if page != "docs/remote.md":
         assert run_examples(page, cli)
         return
@@ -44,7 +44,7 @@ def test_the_docker_entry_point_tests_itself_and_writes_the_benchmarks_results(t
     environment = os.environ | {"RESULTS": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     quick = ["--only", "fourm_tokenizer", "bert_pretraining", "--rounds=1", "--seconds=0.1", "--samples=64"]
     subprocess.run(["bash", ROOT / "benchmarks/entrypoint.sh", *quick], env=environment, cwd=tmp_path, check=True)
-    assert "27 of 27 checks passed" in (tmp_path / "selftest.txt").read_text()
+    assert "31 of 31 checks passed" in (tmp_path / "selftest.txt").read_text()
     works = json.loads((tmp_path / "results.json").read_text())["works"]
     assert all(row["samples_per_second"] > 0 and row["peak_host_bytes"] > 0 for row in works["bert_pretraining"])
     assert works["fourm_tokenizer"][1].keys() & {"not_run", "samples_per_second"}

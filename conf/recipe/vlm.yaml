@@ -5,6 +5,6 @@ packing: true
 max_images: null # in a row
 too_long: drop_turns # drop a longer conversation's last turns; or leave_out
 prompt: null # with one, the data is images with captions, which answer it
-flatten: false # join the rows into one, and add cu_seq_lens for flash attention
+flatten: false # join the rows into one
 dtype: float32 # float16 or bfloat16
 exif_transpose: true

@@ -13,6 +13,7 @@ from daliload.pixels.step import PixelStep
 
 # How far each filter reaches, in pixels of the coarser image.
 FILTER_RADII = {"nearest": 0, "bilinear": 1, "bicubic": 2, "lanczos": 3, "random": 2}
+FILTERS_OF_PILLOW = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # by its numbers
 
 
 class Input(NamedTuple):

@@ -112,4 +112,3 @@ def check_multi_label(value: object) -> None:
 
 LABEL = Field("cls", "label", "class", "cls_id", "labels")
 CAPTION = Field("caption", "text", extensions=("txt", "json"))
-CONVERSATION = Field("conversations", "messages", "texts", "conversation", extensions="json")

@@ -23,7 +23,7 @@ from daliload.sources.content.members import GZIPPED, Encoding, Members
 from daliload.sources.content.npy import read_alike, read_archive
 from daliload.sources.formats.rows import Rows
 from daliload.sources.labels import label_text
-from daliload.sources.wanted import Wanted
+from daliload.sources.wanted import Wanted, WholeRow
 
 _Result = TypeVar("_Result")
 _Parts = Sequence[str] | None
@@ -105,6 +105,11 @@ class Samples:
     def has(self, field: str) -> Array:
         """bool [batch]: which samples have the field."""
         return self._members(field, None).encoding != Encoding.MISSING
+
+    def is_stored(self, field: str) -> bool:
+        """Whether the data set has the field at all. Unlike `has`, that is the same in every batch."""
+        self._declared(field)
+        return self._rows.dataset.settled.fields.get(field) is not None
 
     def bytes(self, field: str, parts: _Parts = None) -> list[builtins.bytes]:
         """The members as they are stored, gunzipped if they are named `.gz`."""
@@ -222,9 +227,11 @@ class Samples:
             if not isinstance(document, dict):
                 return document
             own = {self._rows.dataset.names.resolve(name): value for name, value in document.items()}
+            if whole:
+                return own
             return next((own[name] for name in wanted if own.get(name) is not None), document)
 
-        wanted = self._declared(field).names
+        wanted, whole = self._declared(field).names, isinstance(self._declared(field), WholeRow)
         return list(map(inner, self.json(field)))
 
     def map(self, field: str, function: Callable[..., _Result], *columns: Iterable[Any]) -> list[_Result]:

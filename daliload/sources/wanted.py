@@ -1,8 +1,8 @@
-"""What a source is asked for. It comes as data: sources know no recipe, field or data set by name."""
+"""What a source is asked for. It comes as data, since sources know no recipe."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 Role = Literal["image", "label", "key"]
 KEY, SPLIT = "__key__", "split"  # the columns that name a table's rows, and their splits
@@ -23,6 +23,17 @@ class Wanted(Protocol):
     def parts(self) -> bool | Literal["all"]: ...
     @property
     def role(self) -> Role | None: ...
+
+
+@runtime_checkable
+class WholeRow(Protocol):
+    """A field that, in a table or a Python data set, is made from all columns of a row."""
+
+    def of_row(self, columns: dict[str, Any], images: Any, *, padded: bool) -> tuple[bytes, Any]:
+        """Its JSON, and the row's list of images, which may lie within the `columns`.
+
+        `padded`: whether nested objects have a null for each key that only others have, as in Parquet.
+        """
 
 
 Fields = Mapping[str, Wanted]
@@ -60,7 +71,22 @@ class Names:
         self.fields = list(fields.values())
         self._renames = {old.lower(): new.lower() for old, new in (renames or {}).items()}
         self._aliases, self._ids = conventions.aliases, conventions.ids
+        self._read: dict[tuple[str, ...], set[str]] = {}
         self.lists = [number for number, field in enumerate(self.fields) if field.parts == "all"]
+        self.whole = next((number for number, field in enumerate(self.fields) if isinstance(field, WholeRow)), None)
+
+    def with_whole(self, chosen: list[str | None]) -> list[str | None]:
+        """The columns of a table's fields, for its layout."""
+        return [column or ("its whole row" if number == self.whole else None) for number, column in enumerate(chosen)]
+
+    def of_row(self, row: Mapping[str, Any], images: Any, *, padded: bool = False) -> tuple[bytes, Any]:
+        """As `WholeRow.of_row`, from the columns that no other field reads."""
+        if (read := self._read.get(stored := tuple(row))) is None:
+            others = [number for number in range(len(self.fields)) if number != self.whole]
+            read = self._read[stored] = {name for n in others for name in self.alternatives(list(stored), n)} | {KEY}
+        rest = {self.resolve(name): value for name, value in row.items() if name not in read and value is not None}
+        whole: Any = self.fields[self.whole or 0]
+        return whole.of_row(rest, images, padded=padded)
 
     def with_role(self, role: Role) -> list[int]:
         return [number for number, field in enumerate(self.fields) if field.role == role]

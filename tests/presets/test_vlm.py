@@ -4,7 +4,6 @@ import copy
 import io
 import json
 import pickle
-from itertools import pairwise
 
 import numpy as np
 import pyarrow.parquet
@@ -14,47 +13,9 @@ import transformers
 from PIL import Image
 
 import daliload
-from tests.builders import encoded, load, photo, put, warnings, write_samples
+from tests.builders import encoded, photo, put, warnings, write_samples
 from tests.pipeline.back_ends import BACK_ENDS
-from tests.presets.vlm_builders import FAMILIES, SPECIALS, alone, model, processor, record
-
-RECORDS = [record(number) for number in range(12)]
-
-
-def vlm(family="smolvlm", **settings):
-    return daliload.preset("vlm", **{"processor": processor(family), "max_length": 900, **settings})
-
-
-def batches(source, recipe, **options):
-    with load(source, recipe, **{"shuffle": False, "batch_size": 3, **options}) as loader:
-        return list(loader)
-
-
-def spans(batch):
-    """Each sample's key, row and tokens."""
-    positions = batch["position_ids"].reshape(-1, *batch["input_ids"].shape)[0]
-    for row, keys in enumerate(batch["__key__"]):
-        bounds = [*(positions[row] == 0).nonzero().flatten().tolist(), positions.shape[1]]
-        assert len(bounds) - 1 - len(keys) in (0, 1)
-        yield from ((key, row, slice(*span)) for key, span in zip(keys, pairwise(bounds), strict=False))
-
-
-def tokens(source, recipe, name="input_ids", **options):
-    found = batches(source, recipe, **options)
-    return {
-        key: batch[name][row, span].tolist()
-        for batch in found
-        for key, row, span in spans(batch)
-        if not batch["__filler__"][row]
-    }
-
-
-def inputs(batch):
-    return {key: value for key, value in batch.items() if not key.startswith("__")}
-
-
-def exchange(question, answer, images=()):
-    return {"id": "a", "images": list(images), "texts": [{"user": question, "assistant": answer}]}
+from tests.presets.vlm_builders import RECORDS, SPECIALS, alone, batches, exchange, processor, spans, tokens, vlm
 
 
 @BACK_ENDS
@@ -93,32 +54,6 @@ def test_any_image_size_takes_the_processors_tokens(family):
         assert ours.text(ours.outputs(height, width)) == theirs.replace_image_token(found, 0)
 
 
-@pytest.mark.parametrize("flatten", [False, True])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_packed_rows_logits_are_those_of_its_samples_alone(family, flatten):
-    (batch, *_), tiny = batches(RECORDS, vlm(family, flatten=flatten), batch_size=2), model(family)
-    assert max(map(len, batch["__key__"])) > 2
-    assert (batch["use_cache"], "attention_mask" in batch) == (False, False)
-    with torch.no_grad():
-        logits = tiny(**inputs(batch)).logits.view(-1, 900, 400)
-        if flatten:
-            starts = (batch["position_ids"].flatten()[: logits.shape[0] * 900] == 0).nonzero().flatten().tolist()
-            assert batch["cu_seq_lens_q"].tolist() == [*starts, logits.shape[0] * 900]
-            assert (batch["cu_seq_lens_k"].dtype, batch["max_length_q"]) == (
-                torch.int32,
-                batch["cu_seq_lens_k"].diff().max(),
-            )
-            batch["input_ids"] = batch["input_ids"].view(-1, 900)
-        pixels = batch["pixel_values"]
-        pixels = pixels[pixels.flatten(2).any(2)] if family == "smolvlm" else pixels
-        for key, row, span in spans(batch):
-            own = alone(family, RECORDS[int(key[1:])])
-            if "pixel_values" in own:  # The loader's, whose rounding a random model would magnify.
-                count = own["pixel_values"].shape[1 if family == "smolvlm" else 0]
-                own["pixel_values"], pixels = pixels[:count].view_as(own["pixel_values"]), pixels[count:]
-            assert (logits[row, span] - tiny(**own).logits[0]).abs().max() < 1e-3, key
-
-
 @pytest.mark.parametrize(("family", "end"), [("smolvlm", "<end_of_utterance>"), ("qwen2", "</s>"), ("llava", "</s>")])
 def test_only_answers_and_their_end_tokens_carry_loss(family, end):
     ids, labels = (tokens(RECORDS, vlm(family), name) for name in ("input_ids", "labels"))
@@ -141,7 +76,8 @@ def test_an_answer_carries_loss_from_its_first_character(answer):
 
 @pytest.mark.parametrize("family", ["smolvlm", "qwen2", "llava"])
 def test_text_that_spells_a_special_token_stays_text(family):
-    spelt, recipe = " ".join(SPECIALS), pickle.loads(pickle.dumps(vlm(family)))
+    spelt = " ".join(token for token in SPECIALS if token != "<image>")  # which is a mark
+    recipe = pickle.loads(pickle.dumps(vlm(family)))
     plain, found = (tokens([exchange(text, text, [photo(0)])], recipe)["a"] for text in ("x", spelt))
     assert [token for token in found if token < len(SPECIALS)] == [token for token in plain if token < len(SPECIALS)]
     assert processor(family).tokenizer.decode(found).count(spelt) == 2

@@ -1,12 +1,14 @@
 """Tiny processors and models of each family."""
 
 import functools
+from itertools import pairwise
 
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from tests.builders import photo
+import daliload
+from tests.builders import load, photo
 
 TEXTS = ["What is in the picture?", "A red fox, asleep.", " Näher: 你好 ", "Two of them.\n\nBoth small", "", "USER: no"]
 _PIECES = "{% for piece in turn.content %}{{ IMAGE if piece.type == 'image' else piece.text }}{% endfor %}"
@@ -14,20 +16,22 @@ TEMPLATES = {
     "smolvlm": "<s>{% for turn in messages %}{{ turn.role | capitalize }}"
     "{{ ':' if turn.content[0].type == 'image' else ': ' }}"
     + _PIECES.replace("IMAGE", "'<image>'")
-    + "<end_of_utterance>\n{% endfor %}",
+    + "<end_of_utterance>\n{% endfor %}{{ 'Assistant:' if add_generation_prompt else '' }}",
     "qwen": "{% if messages[0].role != 'system' %}<s>system\nBe brief.</s>\n{% endif %}"
     "{% for turn in messages %}<s>{{ turn.role }}\n"
     + _PIECES.replace("IMAGE", "'<|vision_start|><|image_pad|><|vision_end|>'")
-    + "</s>\n{% endfor %}",
+    + "</s>\n{% endfor %}{{ '<s>assistant\\n' if add_generation_prompt else '' }}",
     "llava": "{% for turn in messages %}{{ turn.role | upper }}: "
     "{% for piece in turn.content if piece.type == 'image' %}{{ '<image>\\n' }}{% endfor %}"
     "{% for piece in turn.content if piece.type == 'text' %}{{ piece.text | trim }} {% endfor %}"
-    "{{ '</s>' if turn.role == 'assistant' else '' }}{% endfor %}",
+    "{{ '</s>' if turn.role == 'assistant' else '' }}{% endfor %}"
+    "{{ 'ASSISTANT:' if add_generation_prompt else '' }}",
 }
 FAMILIES = ["smolvlm", "qwen2", "qwen2.5", "qwen3", "llava"]
 SPECIALS = [
     *("<pad>", "<unk>", "<s>", "</s>", "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"),
     *("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>", "<row_1_col_1>", "<row_1_col_2>"),
+    *("<|im_start|>", "<|im_end|>"),
 ]
 
 
@@ -37,7 +41,7 @@ def tokenizer(llama=False):
     words.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first") if llama else pre_tokenizers.ByteLevel(False)
     words.decoder = decoders.Metaspace() if llama else decoders.ByteLevel()
     settings = {"special_tokens": SPECIALS, "initial_alphabet": [*pre_tokenizers.ByteLevel.alphabet(), "\n"]}
-    words.train_from_iterator(TEXTS * 3, trainers.BpeTrainer(vocab_size=340, show_progress=False, **settings))
+    words.train_from_iterator(TEXTS * 3, trainers.BpeTrainer(vocab_size=342, show_progress=False, **settings))
     if llama:
         words.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", SPECIALS.index("<s>"))])
     named = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
@@ -114,3 +118,49 @@ def alone(family, own, splits=True):
     return processor(family, splits)(
         text=[text], images=[own["images"]] if own["images"] else None, return_tensors="pt"
     )
+
+
+RECORDS = [record(number) for number in range(12)]
+
+
+def vlm(family="smolvlm", **settings):
+    return daliload.preset("vlm", **{"processor": processor(family), "max_length": 900, **settings})
+
+
+def batches(source, recipe, rows=True, **options):
+    with load(source, recipe, **{"shuffle": False, "batch_size": 3, **options}) as loader:
+        return [in_rows(batch) for batch in loader] if rows else list(loader)
+
+
+def in_rows(batch):
+    """As if its rows had not been joined."""
+    count = len(batch["__key__"])
+    joined = [key for key in ("input_ids", "labels", "position_ids") if len(batch["input_ids"]) < count]
+    return batch | {key: batch[key].reshape(*batch[key].shape[:-2], count, -1) for key in joined}
+
+
+def spans(batch):
+    """Each sample's key, row and tokens."""
+    positions = batch["position_ids"].reshape(-1, *batch["input_ids"].shape)[0]
+    for row, keys in enumerate(batch["__key__"]):
+        bounds = [*(positions[row] == 0).nonzero().flatten().tolist(), positions.shape[1]]
+        assert len(bounds) - 1 - len(keys) in (0, 1)
+        yield from ((key, row, slice(*span)) for key, span in zip(keys, pairwise(bounds), strict=False))
+
+
+def tokens(source, recipe, name="input_ids", **options):
+    found = batches(source, recipe, **options)
+    return {
+        key: batch[name][row, span].tolist()
+        for batch in found
+        for key, row, span in spans(batch)
+        if not batch["__filler__"][row]
+    }
+
+
+def inputs(batch):
+    return {key: value for key, value in batch.items() if not key.startswith("__")}
+
+
+def exchange(question, answer, images=()):
+    return {"id": "a", "images": list(images), "texts": [{"user": question, "assistant": answer}]}

@@ -25,11 +25,12 @@ class Contrastive(nn.Module):
     def __init__(self, recipe: ImageText, width: int = 64) -> None:
         super().__init__()
         self.encoder, self.projection = PatchEncoder(width), nn.Linear(width, width)
-        self.words = nn.Embedding(recipe.vocab_size, width)
+        self.words, self._key = nn.Embedding(recipe.vocab_size, width), next(iter(recipe.views))
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        images = self.projection(self.encoder(as_float(batch["image"])).mean((2, 3)))
-        texts = (self.words(batch["input_ids"]) * batch["attention_mask"][..., None]).sum(1)
+        images = self.projection(self.encoder(as_float(batch[self._key])).mean((2, 3)))
+        ids = batch["input_ids"]
+        texts = (self.words(ids) * batch.get("attention_mask", torch.ones_like(ids))[..., None]).sum(1)
         return contrastive_loss(images, texts)
 
 

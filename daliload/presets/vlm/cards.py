@@ -16,14 +16,22 @@ _LEGEND: Words = [("Tokens that carry loss,", GREEN), ("tokens that do not,", IN
 
 def conversation_card(row: Row, recipe: Any) -> Card:
     batch, count = row.batch, len(row.batch["__key__"])
-    ids, labels = batch["input_ids"].reshape(count, -1), batch["labels"].reshape(count, -1)[row.number]
-    positions, keys = batch["position_ids"].reshape(-1, *ids.shape)[0, row.number], row.values["__key__"]
-    card, bounds = Card(legend=_LEGEND), [*(positions == 0).nonzero()[0].tolist(), ids.shape[1]]
-    for key, start, end in zip(keys, bounds, bounds[1:], strict=False):
-        card.lines.append(
-            (f"{key}, tokens {start} to {end - 1}", _line(ids[row.number, start:end], labels[start:end], recipe))
-        )
-    card.lines.append(("padding", [(f"{ids.shape[1] - bounds[len(keys)]} tokens", FAINT)]))
+    card, ids = Card(legend=_LEGEND), batch["input_ids"]
+    labels = batch.get("labels", np.full_like(ids, IGNORED))
+    if "position_ids" in batch:
+        ids, labels = ids.reshape(count, -1), labels.reshape(count, -1)[row.number]
+        positions, keys = batch["position_ids"].reshape(-1, *ids.shape)[0, row.number], row.values["__key__"]
+        bounds = [*(positions == 0).nonzero()[0].tolist(), ids.shape[1]]
+        for key, start, end in zip(keys, bounds, bounds[1:], strict=False):
+            line = _line(ids[row.number, start:end], labels[start:end], recipe)
+            card.lines.append((f"{key}, tokens {start} to {end - 1}", line))
+        card.lines.append(("padding", [(f"{ids.shape[1] - bounds[len(keys)]} tokens", FAINT)]))
+    else:
+        for number in range(row.number, len(ids), count):
+            used = batch["attention_mask"][number] > 0
+            card.lines.append((f"row {number}", _line(ids[number, used], labels[number, used], recipe)))
+        if "answer" in batch:
+            card.say("answer", row.values["answer"])
     passed, (first, last) = 0, [(ids[:rows] == recipe.image_id).sum() for rows in (row.number, row.number + 1)]
     for tokens, title, image in _pictures(batch, recipe) if last > first else ():
         if first <= passed < last:

@@ -4,13 +4,15 @@ The template is rendered once for each shape of conversation, with holes for the
 renamed to aliases that no text contains, and the tokenizer knows only those. So a text that spells one stays text.
 """
 
-import logging
+import json
+import os
 import re
 import secrets
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from tokenizers import AddedToken, Tokenizer
 
 from daliload.base.arrays import Array
@@ -20,12 +22,12 @@ from daliload.presets.vlm.families import Family
 from daliload.recipes.signature import tokenizer_digest
 from daliload.recipes.tokenizer import load_tokenizer, special_id
 
-_log = logging.getLogger("daliload")
 _HOLE = re.compile("\ufdd0(\\d+)\ufdd1")
 # What templates look for in a text, and so must see. They also trim it.
 _THINKING = re.compile(r"(</?think>)")
 _MOST_FORMS = 10_000
 _PROBE = ' Él said "a < b" &\n left\\ '
+PROBE = Turn(USER, (None, _PROBE)), Turn(ASSISTANT, (_PROBE,))
 
 
 class _Form(NamedTuple):
@@ -55,8 +57,16 @@ class Chat:
         self.image_id = special_id(self.tokenizer, self._image_token)
         self._before, self._after = wrapped[: wrapped.index(self.image_id)], wrapped[wrapped.index(self.image_id) + 1 :]
         self._forms: dict[Any, _Form] = {}
-        self._end = ""
-        self.key = self._probe(), tokenizer_digest(self.tokenizer), self._before, self._after, processor.chat_template
+        self._end = self._added_end = ""  # the alias that ends an answer; the token, if the template lacks it
+        self._knows: dict[str, bool] = {}  # whether the template shows tools, and reasoning
+        self.key = (
+            self._probe(),
+            tokenizer_digest(self.tokenizer),
+            self._before,
+            self._after,
+            processor.chat_template,
+            self._added_end,
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -87,9 +97,9 @@ class Chat:
 
     def _probe(self) -> list[int]:
         """Refuses a template whose texts are more than holes, and finds the token that ends an answer."""
-        turns = [Turn(USER, [None, _PROBE]), Turn(ASSISTANT, [_PROBE])]
+        turns = PROBE
         try:
-            text, expected = self.text(turns), self._render(turns)
+            text, expected = self.text(turns), self.render(turns)
         except ValueError as error:
             raise ValueError(f"The processor cannot write a plain conversation: {error}.") from None
         if text.content != self._aliased(expected) or not text.answers:
@@ -97,22 +107,19 @@ class Chat:
         rest = text.content[text.answers[0][1] :].lstrip()
         self._end = next((alias for alias in self._aliases.values() if rest.startswith(alias)), "")
         self._forms = {}  # They were made without it.
-        if not self._end:
-            _log.warning(
-                "The chat template has no end token after an answer, so the model cannot learn to stop. "
-                "Add the tokenizer's eos_token there, in processor.chat_template."
-            )
-        return self.tokens(text)[0].tolist()
+        if not self._end:  # A model could not learn to stop.
+            self._added_end = str(self._processor.tokenizer.eos_token)
+            if not (end := self._aliases.get(self._added_end)):
+                raise ValueError("The chat template has no end token after an answer. Give the tokenizer an eos_token.")
+            self._end = end
+        return self.tokens(self.text(turns))[0].tolist()
 
-    def text(self, turns: Sequence[Turn]) -> Text:
-        """Raises ValueError if the template refuses the conversation."""
+    def text(self, turns: Sequence[Turn], tools: str = "", *, generating: bool = False) -> Text:
+        """Raises ValueError if the template refuses the conversation, or would drop a part of it."""
         texts: list[str] = []
-        shape = tuple(
-            (turn.role, tuple([None if piece is None else _holed(piece, turn, texts) for piece in turn.pieces]))
-            for turn in turns
-        )
+        shape = tuple(_holed_turn(turn, texts) for turn in turns)
         images = sum(turn.pieces.count(None) for turn in turns)
-        form = self._forms.get(shape) or self._form(shape, images)
+        form = self._forms.get((shape, tools, generating)) or self._form(shape, tools, generating, images)
         pieces, starts = [form.literals[0]], [0]
         for hole, literal in zip(form.holes, form.literals[1:], strict=True):
             starts.append(starts[-1] + len(pieces[-1]) + len(texts[hole]))
@@ -120,18 +127,61 @@ class Chat:
         answers = [(starts[first] + start, starts[last] + end) for first, start, last, end in form.answers]
         return Text("".join(pieces), answers, form.opened, images)
 
-    def _form(self, shape: Any, images: int) -> _Form:
-        turns = [Turn(*turn) for turn in shape]
-        rendered = self._render(turns)
+    def _form(self, turns: Sequence[Turn], tools: str, generating: bool, images: int) -> _Form:
+        if self._specials.search(tools + "".join(turn.extras for turn in turns)):
+            raise ValueError("its tools or tool calls spell a special token")
+        rendered = self.render(turns, tools, generating)
         if (places := rendered.count(self._image_token)) != images:
             raise ValueError(f"the chat template gives a place to {places} of its {images} images")
-        parts, start = _HOLE.split(self._aliased(rendered)), self._processor.tokenizer.bos_token
+        whole, start = self._aliased(rendered), self._processor.tokenizer.bos_token
+        parts = _HOLE.split(whole)
         literals, holes = parts[::2], list(map(int, parts[1::2]))
-        answers = [span for turn in turns if turn.role == ASSISTANT and (span := self._answer(turn, literals, holes))]
+        self._check_shown(turns, tools, holes)
+        answers = []
+        span: tuple[int, int, int, int] | None
+        for number, turn in enumerate(turns):
+            if turn.role == ASSISTANT and (turn.reasoning or '"tool_calls"' in turn.extras):
+                plain = [*turns[:number], Turn(ASSISTANT, (f"\ufdd0{10**9}\ufdd1",)), *turns[number + 1 :]]
+                span = self._longer_answer(turn, whole, self._aliased(self.render(plain, tools, generating)))
+            else:
+                span = self._answer(turn, literals, holes) if turn.role == ASSISTANT else None
+            answers += [span] if span and turn.learnt else []
         if len(self._forms) >= _MOST_FORMS:
             self._forms = {}
-        self._forms[shape] = _Form(literals, holes, answers, bool(start and rendered.startswith(start)))
-        return self._forms[shape]
+        form = _Form(literals, holes, answers, bool(start and rendered.startswith(start)))
+        self._forms[turns, tools, generating] = form
+        return form
+
+    def _check_shown(self, turns: Sequence[Turn], tools: str, holes: list[int]) -> None:
+        """A template may drop earlier answers' reasoning, as its model expects. It may drop nothing else."""
+        for turn in turns:
+            own = _HOLE.findall("".join(filter(None, turn.pieces)))
+            if turn.role != ASSISTANT and not set(map(int, own)) <= set(holes):
+                raise ValueError(f"the chat template drops a text of the {turn.role}")
+        if tools and not self._shows("tools", PROBE, '[{"type": "function", "function": {"name": "a"}}]'):
+            raise ValueError("it has tools, which the chat template does not show")
+        if any(turn.reasoning for turn in turns) and not self._shows(
+            "reasoning", [PROBE[0], replace(PROBE[1], reasoning="a")]
+        ):
+            raise ValueError("it has reasoning_content, which the chat template does not show")
+
+    def _shows(self, what: str, turns: Sequence[Turn], tools: str = "") -> bool:
+        if what not in self._knows:
+            self._knows[what] = self.render(turns, tools) != self.render(PROBE)
+        return self._knows[what]
+
+    def _longer_answer(self, turn: Turn, whole: str, plain: str) -> tuple[int, int, int, int]:
+        """One with reasoning or tool calls begins where the rendering differs from that with a `plain` answer."""
+        start = len(re.sub("\ufdd0\\d*$", "", shared_start(whole, plain)))
+        end = whole.find(self._end, start) + len(self._end)
+        for call in json.loads(turn.extras or "{}").get("tool_calls", ()):
+            function = call.get("function", call)
+            if not isinstance(function, dict) or str(function.get("name")) not in whole[start:end]:
+                raise ValueError("it has tool_calls, which the chat template does not show")
+        if end < start + len(self._end):
+            raise ValueError("the chat template gives no end token to an answer with reasoning or tool calls")
+        before, through = _HOLE.split(whole[:start]), _HOLE.split(whole[:end])
+        return len(before) // 2, len(before[-1]), len(through) // 2, len(through[-1])
 
     def _answer(self, turn: Turn, literals: list[str], holes: list[int]) -> tuple[int, int, int, int] | None:
         """From what it has before its first hole, such as <think>, to its end token. None if the template drops it."""
@@ -144,13 +194,17 @@ class Chat:
         end = after.index(self._end) + len(self._end) if after.lstrip().startswith(self._end) else 0
         return places[0], len(before) - len(lead), places[-1] + 1, end
 
-    def _render(self, turns: Sequence[Turn]) -> str:
-        def content(piece: str | None) -> dict[str, str]:
-            return {"type": "image"} if piece is None else {"type": "text", "text": piece}
+    def render(self, turns: Sequence[Turn], tools: str = "", generating: bool = False) -> str:
+        def message(turn: Turn) -> dict[str, Any]:
+            content = [{"type": "image"} if own is None else {"type": "text", "text": own} for own in turn.pieces]
+            if self._added_end and turn.role == ASSISTANT and content and "text" in content[-1]:
+                content[-1]["text"] += self._added_end
+            reasoning = {"reasoning_content": turn.reasoning} if turn.reasoning else {}
+            return {"role": turn.role, "content": content or "", **reasoning, **json.loads(turn.extras or "{}")}
 
-        messages = [{"role": turn.role, "content": list(map(content, turn.pieces))} for turn in turns]
+        options = {"add_generation_prompt": generating} | ({"tools": json.loads(tools)} if tools else {})
         try:
-            return str(self._processor.apply_chat_template(messages, tokenize=False))
+            return str(self._processor.apply_chat_template(list(map(message, turns)), tokenize=False, **options))
         except Exception as error:  # A template may raise anything.
             raise ValueError(f"the chat template refuses it ({error})") from None
 
@@ -178,13 +232,23 @@ class Chat:
         )
 
 
-def _holed(piece: str, turn: Turn, texts: list[str]) -> str:
+def shared_start(first: str, second: str) -> str:
+    return os.path.commonprefix([first, second])  # noqa: RUF071 (These are no paths.)
+
+
+def _holed_turn(turn: Turn, texts: list[str]) -> Turn:
+    reasoning = turn.reasoning and _holed(turn.reasoning, False, texts)
+    pieces = tuple([None if piece is None else _holed(piece, turn.role == ASSISTANT, texts) for piece in turn.pieces])
+    return Turn(turn.role, pieces, turn.learnt, reasoning, turn.extras)
+
+
+def _holed(piece: str, answer: bool, texts: list[str]) -> str:
     """A text with holes in place of all but what a template may look at. Adds what it takes out to `texts`."""
     parts = _THINKING.split(piece) if "think>" in piece else [piece]
     for place in range(0, len(parts), 2):
         part, core = parts[place], parts[place].strip()
         # Even an empty answer needs a hole, for its end token to be found.
-        if core or (turn.role == ASSISTANT and place == len(parts) - 1):
+        if core or (answer and place == len(parts) - 1):
             lead = len(part) - len(part.lstrip())
             parts[place] = f"{part[:lead]}\ufdd0{len(texts)}\ufdd1{part[lead + len(core) :]}"
             texts.append(core)

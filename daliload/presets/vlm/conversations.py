@@ -1,69 +1,264 @@
-"""The ways in which people store a conversation, read into one form. A fault is a ValueError with its cause."""
+"""The ways in which people store a conversation, read strictly into one form. A fault is a ValueError."""
 
+import base64
+import json
 import re
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from itertools import takewhile
+from typing import Any
 
-USER, ASSISTANT, SYSTEM = "user", "assistant", "system"
+import msgspec
+
+from daliload.base.errors import listed
+from daliload.sources.content.python_values import is_empty, plain
+
+USER, ASSISTANT, SYSTEM, TOOL = "user", "assistant", "system", "tool"
+COLUMNS = ("conversations", "messages", "texts", "conversation")
+OTHER_COLUMNS = (
+    *(SYSTEM, "system_prompt", "tools", "prompt", "completion", "instruction", "input", "output", "history"),
+    *("chosen", "rejected"),
+)
 _ROLES = {"human": USER, USER: USER, "gpt": ASSISTANT, ASSISTANT: ASSISTANT, SYSTEM: SYSTEM}
+_ROLES |= dict.fromkeys((TOOL, "observation", "tool_response"), TOOL)
+_CALLS = ("function_call", "tool_call")  # roles whose text is a call, as JSON
+_LEARNT = ("weight", "loss", "train")
+_TURN_KEYS = {"role", "from", "content", "value", "reasoning_content", "tool_calls", "name", "tool_call_id", *_LEARNT}
+_PICTURES = ("image", "image_url", "url", "path")
 # The line break belongs to the mark: a template adds its own.
-_MARK = re.compile(r"\n?<image>\n?")
+_MARK = re.compile(r"\n?(?:<image>|<img>([^<>]+)</img>)\n?")
+_OTHER_MARK = re.compile(r"^<(?:video|audio)>|<(?:video|audio)>$", re.MULTILINE)
 
 
-class Turn(NamedTuple):
+class Turn(msgspec.Struct, frozen=True, array_like=True):
     role: str
-    pieces: list[str | None]  # None is an image
+    pieces: tuple[str | None, ...]  # None is an image
+    learnt: bool = True  # for an answer: whether it carries loss
+    reasoning: str | None = None
+    extras: str = ""  # what else the chat template is given of it, as a JSON object: tool calls, and names
 
 
-def read_turns(record: Any, images: int) -> list[Turn]:
-    """From LLaVA's, the_cauldron's or TRL's form. The result has a place for each of the sample's `images`."""
-    if isinstance(record, dict) and record and all(isinstance(column, list) for column in record.values()):
-        record = [dict(zip(record, values, strict=False)) for values in zip(*record.values(), strict=False)]
-    if not isinstance(record, list) or not record or not all(isinstance(entry, dict) for entry in record):
-        raise ValueError("it is no list of turns; for captions, give the recipe a `prompt`")
-    turns = [turn for entry in record for turn in _turns(entry)]
-    places = sum(turn.pieces.count(None) for turn in turns)
-    marks_images = any("from" in entry or isinstance(entry.get("content"), list) for entry in record)
-    question = next((turn for turn in turns if turn.role == USER), None)
-    if question and not places and not marks_images:
-        question.pieces[:0] = [None] * images
-    elif places != images:
-        raise ValueError(
-            f"it has places for {places} images, and the sample has {images}; a place is an <image> mark or image piece"
+class Conversation(msgspec.Struct, array_like=True):
+    turns: list[Turn]
+    tools: str = ""  # as JSON
+    marked: bool = False  # whether its layout always marks the places of images
+    chosen: list[Turn] = []  # of a pair: the two ways in which `turns` go on
+    rejected: list[Turn] = []
+
+    def with_places(self, images: int) -> "Conversation":
+        """With a place for each of its sample's images."""
+        places, turns = sum(turn.pieces.count(None) for turn in self.turns), list(self.turns)
+        first = next((number for number, turn in enumerate(turns) if turn.role == USER), None)
+        if first is not None and images and not places and not self.marked:
+            turns[first] = msgspec.structs.replace(turns[first], pieces=(*[None] * images, *turns[first].pieces))
+        elif places != images:
+            raise ValueError(
+                f"it has places for {places} images, and the sample has {images}; a place is an <image> mark or "
+                "image piece"
+            )
+        return msgspec.structs.replace(self, turns=turns)
+
+
+class Parser:
+    """Of one record. `padded`: whether its objects have a null for each key that they lack."""
+
+    def __init__(self, *, padded: bool = False) -> None:
+        self.pictures: list[Any] = []  # the images that lie within its turns: paths, bytes or objects
+        self._padded, self._marked, self._places = padded, False, 0
+
+    def conversation(self, record: Mapping[str, Any]) -> Conversation:
+        given = {name: own for name in (*COLUMNS, *OTHER_COLUMNS) if not is_empty(own := plain(record.get(name)))}
+        chosen, rejected = list[Turn](), list[Turn]()
+        if given.keys() & {"chosen", "rejected"}:
+            turns, chosen, rejected = self._pair(given)
+        elif given.keys() & COLUMNS and not given.keys() & {"completion", "output"}:
+            turns = self._column(given)
+        else:
+            turns = [_unlearnt(turn) if "completion" in given else turn for turn in self._question(given, record)]
+            for answer in given.keys() & {"completion", "output"}:
+                turns += self._turns(given[answer], ASSISTANT)
+        for name in given.keys() & {SYSTEM, "system_prompt"}:
+            system = Turn(SYSTEM, (_text(given[name]),))
+            if turns[0].role == SYSTEM and turns[0].pieces != system.pieces:
+                raise ValueError(f"its column {name!r} and its first turn have two system prompts")
+            turns = turns if turns[0].role == SYSTEM else [system, *turns]
+        tools = self._objects(given.get("tools", []), "tools")
+        return Conversation(turns, json.dumps(tools) if tools else "", self._marked, chosen, rejected)
+
+    def _column(self, given: Mapping[str, Any]) -> list[Turn]:
+        name, *others = (name for name in COLUMNS if name in given)
+        if any(given[other] != given[name] for other in others):
+            raise ValueError(f"it has conversations in both {name!r} and {others[0]!r}; rename one of them to 'unused'")
+        return self._turns(_parsed(given[name], name), None)
+
+    def _question(self, given: Mapping[str, Any], record: Collection[str]) -> list[Turn]:
+        """All that comes before an answer which has a column of its own."""
+        asked = [name for name in ("instruction", "prompt", *COLUMNS) if name in given]
+        if not asked:
+            raise ValueError(
+                f"it is no list of turns, and has no {listed([*COLUMNS[:2], 'prompt', 'instruction'])} among its "
+                "columns "
+                f"({listed(record) or 'none'}); for captions, give the recipe a `prompt`"
+            )
+        if len(asked) > 1 and "chosen" not in given:
+            raise ValueError(f"it has questions in both {asked[0]!r} and {asked[1]!r}; rename one of them to 'unused'")
+        earlier = _parsed(given.get("history", []), "history")
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in earlier):
+            raise ValueError("its history is no list of pairs")
+        turns = [turn for pair in earlier for turn in self._turn(dict(zip((USER, ASSISTANT), pair, strict=True)))]
+        if asked[0] in COLUMNS:
+            return turns + self._column(given)
+        question = given[asked[0]]
+        if "input" in given:
+            question = f"{_text(question)}\n{_text(given['input'])}"
+        return turns + self._turns(question, USER)
+
+    def _pair(self, given: Mapping[str, Any]) -> tuple[list[Turn], list[Turn], list[Turn]]:
+        if not given.keys() >= {"chosen", "rejected"}:
+            raise ValueError("it has only one of `chosen` and `rejected`")
+        chosen, rejected = (
+            Parser(padded=self._padded)._turns(given[name], ASSISTANT) for name in ("chosen", "rejected")
         )
-    if not any(turn.role == ASSISTANT for turn in turns):
-        raise ValueError("it has no answer")
-    return turns
+        if chosen[0].role == ASSISTANT:
+            shared = self._question(given, given)
+        else:  # Each is a whole conversation.
+            count = len(list(takewhile(lambda both: both[0] == both[1], zip(chosen[:-1], rejected[:-1], strict=False))))
+            shared, chosen, rejected = self._turns(given["chosen"], ASSISTANT)[:count], chosen[count:], rejected[count:]
+        if not shared or {chosen[0].role, rejected[0].role} != {ASSISTANT}:
+            raise ValueError("`chosen` and `rejected` are not two answers to one prompt")
+        if any(None in turn.pieces for turn in (*chosen, *rejected)):
+            raise ValueError("it has an image after its prompt")
+        return list(map(_unlearnt, shared)), chosen, rejected
 
+    def _turns(self, value: Any, role: str | None) -> list[Turn]:
+        """A bare text is one turn of `role`."""
+        if role and isinstance(value, str):
+            return [Turn(role, self._pieces(value, role))]
+        if isinstance(value, dict) and all(isinstance(plain(column), list) for column in value.values()):
+            value = [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=False)]
+        entries = [value] if role and isinstance(value, dict) else value
+        if not isinstance(entries, list | tuple) or not entries or not all(isinstance(own, dict) for own in entries):
+            raise ValueError("it is no list of turns; for captions, give the recipe a `prompt`")
+        return [turn for entry in entries for turn in self._turn(entry)]
 
-def _turns(entry: dict[str, Any]) -> list[Turn]:
-    if USER in entry and ASSISTANT in entry:
-        return [
-            Turn(role, [_text(entry[role])]) for role in (SYSTEM, USER, ASSISTANT) if role != SYSTEM or entry.get(role)
-        ]
-    speaker, content = (
-        (entry.get("from"), entry.get("value")) if "from" in entry else (entry.get("role"), entry.get("content"))
-    )
-    if (role := _ROLES.get(str(speaker).lower())) is None:
-        raise ValueError(f"a turn is from {speaker!r:.40}, and not from one of {', '.join(_ROLES)}")
-    if entry.get("tool_calls"):
-        raise ValueError("a turn has tool_calls, which cannot be read")
-    if isinstance(content, list):
-        return [Turn(role, list(map(_piece, content)) or [""])]
-    text = _text(content)
-    # A model is not shown images in its own turns, so there the mark is a word like any other.
-    if role == ASSISTANT or "<image>" not in text:
-        return [Turn(role, [text])]
-    pieces = [piece for between in _MARK.split(text) for piece in (between, None)][:-1]
-    return [Turn(role, [piece for piece in pieces if piece != ""])]
+    def _turn(self, entry: dict[str, Any]) -> list[Turn]:
+        if USER in entry and ASSISTANT in entry:
+            _known(entry, {SYSTEM, USER, ASSISTANT, "source"}, "turn")
+            roles = [role for role in (SYSTEM, USER, ASSISTANT) if role != SYSTEM or entry.get(role)]
+            return [Turn(role, self._pieces(_text(entry[role]), role)) for role in roles]
+        entry = _known(entry, _TURN_KEYS, "turn")
+        speaker, content = str(_either(entry, "role", "from")).lower(), plain(_either(entry, "content", "value"))
+        if speaker in _CALLS:
+            calls = self._objects(content, speaker)
+            entry["tool_calls"] = [{"type": "function", "function": call} for call in calls]
+            speaker, content = ASSISTANT, None
+        if (role := _ROLES.get(speaker)) is None:
+            raise ValueError(f"a turn is from {speaker!r:.40}, and not from one of {', '.join(_ROLES)}")
+        extras: dict[str, Any] = {name: _text(entry[name]) for name in ("name", "tool_call_id") if name in entry}
+        if calls := self._objects(entry.get("tool_calls", []), "tool_calls"):
+            extras["tool_calls"] = calls
+        reasoning = _text(entry.get("reasoning_content", "")) or None
+        if role != ASSISTANT and (calls or reasoning):
+            raise ValueError(f"a turn of the {role} has tool_calls or reasoning_content")
+        self._marked |= "from" in entry or isinstance(content, list)
+        pieces = () if calls and is_empty(content) else self._pieces(content, role)
+        return [Turn(role, pieces, _is_learnt(entry, role), reasoning, json.dumps(extras) if extras else "")]
 
+    def _pieces(self, content: Any, role: str) -> tuple[str | None, ...]:
+        if isinstance(content, list):
+            return tuple(map(self._piece, content)) or ("",)
+        text = _text(content)
+        # A model is not shown images in its own turns, so there a mark is a word like any other.
+        if role == ASSISTANT or "<" not in text:
+            return (text,)
+        if mark := _OTHER_MARK.search(text):
+            raise ValueError(f"it has a {mark[0]} mark, and only text and images can be read")
+        first, *rest = _MARK.split(text)
+        pieces: list[str | None] = [first]
+        for path, between in zip(rest[::2], rest[1::2], strict=True):
+            self._place(path)
+            pieces += None, between
+        return tuple(piece for piece in pieces if piece != "")
 
-def _piece(piece: Any) -> str | None:
-    kind = piece.get("type") if isinstance(piece, dict) else None
-    if kind in ("image", "image_url"):
+    def _piece(self, piece: Any) -> str | None:
+        if not isinstance(piece, dict):
+            raise ValueError(f"a piece of a turn is {piece!r:.40}, and not an object with a type")
+        kind = piece.get("type") or next((name for name in piece if piece[name] is not None), None)
+        if kind == "text":
+            return _text(_either(_known(piece, {"type", "text", "value"}, "piece"), "text", "value"))
+        if kind not in ("image", "image_url"):
+            raise ValueError(f"a piece of a turn has the type {kind!r:.40}, and only text and images can be read")
+        piece = _known(piece, {"type", "index", "value", *_PICTURES}, "piece")
+        if piece.get("index", self._places) != self._places:
+            raise ValueError(f"image {self._places} of its turns has the index {piece['index']!r:.20}")
+        picture = _either(piece, "value", *_PICTURES)
+        self._place(picture.get("url", picture) if isinstance(picture, dict) else picture)
         return None
-    if kind != "text":
-        raise ValueError(f"a piece of a turn has the type {kind!r:.40}, and only text and images can be read")
-    return _text(piece.get("text"))
+
+    def _place(self, picture: Any) -> None:
+        self._places += 1
+        if isinstance(picture, str):
+            picture = picture.strip().removeprefix("file://")
+            picture = base64.b64decode(picture.partition(",")[2]) if picture.startswith("data:") else picture
+        if not is_empty(picture):
+            self.pictures.append(picture)
+
+    def _objects(self, value: Any, name: str) -> list[Any]:
+        found = _parsed(plain(value), name)
+        found = [_parsed(own, name) for own in ([found] if isinstance(found, dict) else found)]
+        if not all(isinstance(own, dict) for own in found):
+            raise ValueError(f"its {name} are no JSON objects")
+        return list(map(_without_nulls, found)) if self._padded else found
+
+
+def _known(entry: dict[str, Any], keys: set[str], what: str) -> dict[str, Any]:
+    """Without its nulls. A key that is not known could change what the sample means."""
+    own = {name: value for name, value in entry.items() if value is not None}
+    for name in own.keys() - keys:
+        if not is_empty(plain(own.pop(name))):
+            raise ValueError(f"a {what} has the key {name!r:.40}, which is not known; remove it, if it means nothing")
+    return own
+
+
+def _either(entry: Mapping[str, Any], *names: str) -> Any:
+    found = [name for name in names if name in entry]
+    if len(found) > 1:
+        raise ValueError(f"a turn has both {found[0]!r} and {found[1]!r}")
+    return entry[found[0]] if found else None
+
+
+def _is_learnt(entry: Mapping[str, Any], role: str) -> bool:
+    flags = {name: entry[name] for name in _LEARNT if name in entry}
+    if any(value not in (0, 1) for value in flags.values()) or len(set(flags.values())) > 1:
+        raise ValueError(f"a turn has {flags!r:.60}, and only one of 0 and 1, or false and true, can be honoured")
+    if role != ASSISTANT and any(flags.values()):
+        raise ValueError(f"a turn of the {role} has {flags!r:.60}, and only answers can carry loss")
+    return role != ASSISTANT or all(flags.values())
+
+
+def _unlearnt(turn: Turn) -> Turn:
+    return msgspec.structs.replace(turn, learnt=False)
+
+
+def _parsed(value: Any, name: str) -> Any:
+    """A list or an object, which a cell may hold as JSON text."""
+    try:
+        found = json.loads(value) if isinstance(value, str | bytes) else value
+    except (ValueError, RecursionError):
+        found = None
+    if not isinstance(found, list | tuple | dict):
+        hint = (
+            "no list of turns; for captions, give the recipe a `prompt`"
+            if name in COLUMNS
+            else "neither a list nor JSON"
+        )
+        raise ValueError(f"its {name!r} is {hint}")
+    return found
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(own) for name, own in value.items() if own is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _text(value: Any) -> str:

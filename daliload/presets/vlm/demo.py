@@ -11,7 +11,7 @@ from daliload.recipes.hooks.scenes import Scene
 _TEMPLATE = (
     "[CLS]{% for turn in messages %}{{ 'first' if turn.role == 'user' else 'then' }} "
     "{% for piece in turn.content %}{{ piece.text if piece.type == 'text' else '<image>' }}{% endfor %}"
-    "<end_of_utterance>{% endfor %}"
+    "<end_of_utterance>{% endfor %}{{ 'then ' if add_generation_prompt else '' }}"
 )
 _TILE, _TILES = 64, 2
 
@@ -40,3 +40,11 @@ def conversation(number: int) -> dict[str, Any]:
         {"from": role, "value": text} for pair in exchanges for role, text in zip(("human", "gpt"), pair, strict=True)
     ]
     return {"json": {"conversations": turns}} | {f"{image}.jpg": scene.rgb for image, scene in enumerate(scenes)}
+
+
+def preference(number: int) -> dict[str, Any]:
+    scene, other = Scene(number, most=1), Scene(number + 10**6, most=1)
+    return {
+        "json": {"prompt": "the picture shows", "chosen": scene.caption, "rejected": other.caption},
+        "jpg": scene.rgb,
+    }

@@ -2,16 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.errors import listed
-from daliload.pixels.views import Pieces
+from daliload.pixels.views import FILTERS_OF_PILLOW, Pieces
 from daliload.recipes.crops import box_of_resized, whole_image
 
-_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 _IDEFICS_LARGEST_SIDE = 4096
 _QWEN_LARGEST_RATIO = 200
 Size = tuple[int, int]
@@ -22,6 +21,7 @@ class Family(ABC):
 
     pieces: Pieces
     boundary: str  # the token that an image's tokens begin and end with
+    takes_bounds: ClassVar[bool] = True  # whether its model may be given `cu_seq_lens_q` and the like
 
     def __init__(self, processor: Any) -> None:
         self.image_token = self.boundary = str(processor.image_token)
@@ -84,7 +84,8 @@ class Qwen(Family):
         images = processor.image_processor
         self.pieces = Pieces(images.patch_size, merge=images.merge_size, frames=images.temporal_patch_size)
         self.block = self.pieces.side * self.pieces.merge
-        self._least, self._most = _size(images, "shortest_edge"), _size(images, "longest_edge")
+        self._least = getattr(images, "min_pixels", None) or _size(images, "shortest_edge")
+        self._most = getattr(images, "max_pixels", None) or _size(images, "longest_edge")
         if not (images.do_resize and self._least and self._most):
             raise ValueError("The processor must resize, and its size needs a shortest_edge and a longest_edge.")
 
@@ -108,15 +109,16 @@ class Qwen(Family):
 class Llava(Family):
     """A square from the centre, with a fixed number of tokens."""
 
+    takes_bounds = False  # The model hands them on to its vision tower.
+
     def __init__(self, processor: Any) -> None:
         super().__init__(processor)
         images = processor.image_processor
         self._shorter, self._resized = _size(images, "shortest_edge"), (_size(images, "height"), _size(images, "width"))
         crops = getattr(images, "do_center_crop", False)
         side, other = (images.crop_size["height"], images.crop_size["width"]) if crops else self._resized
-        if not (images.do_resize and side and side == other and processor.patch_size) or getattr(
-            images, "do_pad", False
-        ):
+        pads = getattr(images, "do_pad", False)
+        if pads or not (images.do_resize and side and side == other and processor.patch_size):
             raise ValueError("The processor must resize or crop to a square, without do_pad, and have a patch_size.")
         self._tokens = (side // processor.patch_size) ** 2 + processor.num_additional_image_tokens
         if processor.vision_feature_select_strategy == "default":
@@ -164,8 +166,8 @@ def pixel_settings(processor: Any) -> dict[str, Any]:
     """A view's filter and statistics."""
     images = processor.image_processor
     resample = getattr(images.resample, "value", images.resample)
-    if (interpolation := _FILTERS.get(resample, resample)) not in _FILTERS.values():
-        raise ValueError(f"The processor's resample={resample!r} is not one of {listed(_FILTERS.values())}.")
+    if (interpolation := FILTERS_OF_PILLOW.get(resample, resample)) not in FILTERS_OF_PILLOW.values():
+        raise ValueError(f"The processor's resample={resample!r} is not one of {listed(FILTERS_OF_PILLOW.values())}.")
     white = 255 * images.rescale_factor if images.do_rescale else 255
     mean, std = (images.image_mean, images.image_std) if images.do_normalize else (0, 1)
     return {

@@ -15,6 +15,7 @@ from daliload.sources.content.sums import mixed
 from daliload.sources.formats.index import Index
 from daliload.sources.request import Request
 from daliload.sources.tables.pieces import Piece, Reading, as_list, tallied
+from daliload.sources.wanted import Names
 
 _FIRST_PATHS = 16
 
@@ -31,7 +32,11 @@ def copy_table(request: Request, label: str, index: Index, pieces: Callable[[Rea
             _add(request, index, piece, chosen)
         if len(choices) < 2:
             break
-    index.notes.stored, index.notes.chosen, index.notes.damage = names, request.names.columns(names), reading.damage
+    index.notes.stored, index.notes.chosen, index.notes.damage = (
+        names,
+        request.names.with_whole(request.names.columns(names)),
+        reading.damage,
+    )
     index.left_out.merge(reading.left_out)
 
 
@@ -42,12 +47,12 @@ def _add(request: Request, index: Index, piece: Piece, chosen: list[str | None])
         keys = ["" if key is None else str(key) for key in as_list(piece.columns[named_by])]
         cells[:, 0] = index.hold_keys(keys)
         key_hashes = index.hashes
-    for number, ((name, field), column) in enumerate(zip(request.fields.items(), chosen, strict=True)):
-        values, image = piece.columns.get(column or ""), name in request.images
-        if number in names.lists and (own := names.alternatives(list(piece.columns), number)):
-            values = list(map(first_filled, zip(*(as_list(piece.columns[name]) for name in own), strict=True)))
-        if column is None or values is None:
+    for number, ((name, field), values) in enumerate(
+        zip(request.fields.items(), _values(names, piece, chosen), strict=True)
+    ):
+        if values is None:
             continue
+        image = name in request.images
         cells[:, 1 + number] = held = (_hold_pages if field.parts else _hold)(index, values, image)
         is_path = held[:, 1] & IN_FILE != 0
         hashes = hashes if field.parts else mixed(hashes, index.hashes)
@@ -55,7 +60,7 @@ def _add(request: Request, index: Index, piece: Piece, chosen: list[str | None])
             key_hashes = index.hashes
             cells[is_path, 0] = held[is_path]  # A path is its row's key.
         if field.role == "label":
-            index.notes.classes = piece.classes.get(column, [])
+            index.notes.classes = piece.classes.get(chosen[number] or "", [])
             index.notes.add_labels(tallied(values))
     if column := names.split_column(piece.columns):
         found = {str(value) for value, _ in tallied(piece.columns[column]) if value not in (None, "")}
@@ -63,6 +68,22 @@ def _add(request: Request, index: Index, piece: Piece, chosen: list[str | None])
     for row, cause in piece.faults.items():
         cells[row, -1] = index.hold(cause.encode(errors="replace"))
     index.add(cells, key_hashes, hashes)
+
+
+def _values(names: Names, piece: Piece, chosen: list[str | None]) -> list[Any]:
+    """Each field's, or None."""
+    found = [None if column is None else piece.columns.get(column) for column in chosen]
+    for number in names.lists:
+        if own := names.alternatives(list(piece.columns), number):
+            found[number] = list(map(first_filled, zip(*(as_list(piece.columns[name]) for name in own), strict=True)))
+    if names.whole is not None:
+        columns, images = {name: as_list(own) for name, own in piece.columns.items()}, names.lists[0]
+        made = [
+            names.of_row({name: own[row] for name, own in columns.items()}, cell, padded=piece.padded)
+            for row, cell in enumerate(found[images] or [None] * piece.count)
+        ]
+        found[names.whole], found[images] = map(list, zip(*made, strict=True))
+    return found
 
 
 def _hold(index: Index, values: Any, image: bool) -> Array:

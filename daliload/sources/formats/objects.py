@@ -68,7 +68,7 @@ class ObjectRows(Rows):
         self._failures = {}
         for row, number in enumerate(rows.tolist()):
             try:
-                self._items.append(dataset.item(number))
+                self._items.append(dataset.with_whole_row(dataset.item(number)))
             except Exception as error:  # the user's own code
                 self._items.append({})
                 self._failures[row] = f"__getitem__ raised {type(error).__name__}: {error}"
@@ -163,6 +163,15 @@ class Objects(Dataset):
             return dict(zip(others or ("text", "label"), item, strict=False))
         return dict(zip(["image", *(others or ["label"])], item, strict=False))
 
+    def with_whole_row(self, item: dict[str, Any]) -> dict[str, Any]:
+        """With a field that is made from all of it: an item of just that, its images and its key."""
+        if self.names.whole is None:
+            return item
+        whole, images = (list(self.fields)[number] for number in (self.names.whole, self.names.lists[0]))
+        record, found = self.names.of_row(item, self.value(item, images))
+        key = item.get(self.names.key_column(list(item)) or KEY)
+        return {KEY: key, self.fields[whole].names[0]: record, self.fields[images].names[0]: found}
+
     def value(self, item: dict[str, Any], field: str) -> Any:
         if (names := tuple(item)) not in self._columns:
             self._columns[names] = {own: self.names.alternatives(list(names), n) for n, own in enumerate(self.fields)}
@@ -186,7 +195,8 @@ class Objects(Dataset):
             except Exception as error:  # the user's own code
                 raise DataError(f"No item of {self.label(0)} can be had: {type(error).__name__}: {error}") from error
         notes.stored = list(dict.fromkeys(name for item in items for name in item))
-        notes.chosen, split = self.names.columns(notes.stored), self.names.split_column(notes.stored)
+        notes.chosen = self.names.with_whole(self.names.columns(notes.stored))
+        split = self.names.split_column(notes.stored)
         if key := self.names.key_column(notes.stored):
             notes.keys = Sums.of(np.array([key_of(item.get(key)) for item in items]))
         classes = getattr(self.source.path, "classes", None)

@@ -57,7 +57,9 @@ def arrow_pieces(schema: Any, batches: Iterable[Any], reading: Reading) -> Itera
         step = rows_a_piece(batch.num_rows, batch.nbytes)
         for start in range(0, batch.num_rows, step):
             rows = batch.slice(start, step)
-            yield Piece(rows.num_rows, schema.names, {name: _cells(rows[name]) for name in wanted}, {}, classes)
+            yield Piece(
+                rows.num_rows, schema.names, {name: _cells(rows[name]) for name in wanted}, {}, classes, padded=True
+            )
 
 
 def _classes(schema: Any) -> dict[str, list[str]]:

@@ -1,12 +1,13 @@
-"""JSON Lines, a JSON list of objects, and COCO's captions."""
+"""JSON Lines, a JSON list of objects, and COCO's captions in their own form and in Karpathy's."""
 
 import json
 import mmap
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 import msgspec
 
@@ -17,6 +18,7 @@ from daliload.sources.tables.pieces import HOLE, PIECE_BYTES, PIECE_ROWS, Piece,
 _LENIENT = json.JSONDecoder(parse_constant=lambda _: None)
 _BETWEEN = re.compile(r"\s*,?\s*")
 _LONGEST_ITEM = 1 << 27
+_Whole = TypeVar("_Whole")
 
 
 class _Image(msgspec.Struct):
@@ -34,8 +36,27 @@ class _Coco(msgspec.Struct):
     annotations: list[_Annotation]
 
 
+class _Sentence(msgspec.Struct):
+    raw: str
+
+
+class _Captioned(msgspec.Struct):
+    filename: str
+    split: str
+    sentences: list[_Sentence]
+    filepath: str = ""
+
+
+class _Karpathy(msgspec.Struct):
+    images: list[_Captioned]
+    dataset: str
+
+
 def read_json(path: str, reading: Reading) -> Iterator[Piece]:
-    if coco := _as_coco(path):
+    if karpathy := _as_whole(path, _Karpathy):
+        yield from _pieces(((_karpathy_row(image), 400) for image in karpathy.images), reading)
+        return
+    if coco := _as_whole(path, _Coco):
         yield from _coco_pieces(coco, reading)
         return
     with reading.text(path) as text:
@@ -111,10 +132,19 @@ def _pieces(items: Iterable[tuple[Any, int]], reading: Reading) -> Iterator[Piec
         raise DataError(f"{reading.label} is not JSON Lines: {first_fault}. Write one object a line, in UTF-8.")
 
 
-def _as_coco(path: str) -> _Coco | None:
+def _karpathy_row(image: _Captioned) -> dict[str, Any]:
+    """Everyone trains on `restval` too, which is the rest of COCO's own validation images."""
+    return {
+        "file_name": posixpath.join(image.filepath, image.filename),
+        "split": "train" if image.split == "restval" else image.split,
+        "caption": [sentence.raw for sentence in image.sentences],
+    }
+
+
+def _as_whole(path: str, kind: type[_Whole]) -> _Whole | None:
     with suppress(ValueError, RecursionError), open(path, "rb") as file:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return msgspec.json.decode(memoryview(content)[max(content.find(b"{", 0, 4), 0) :], type=_Coco)
+        return msgspec.json.decode(memoryview(content)[max(content.find(b"{", 0, 4), 0) :], type=kind)
     return None
 
 

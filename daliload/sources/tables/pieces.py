@@ -27,6 +27,8 @@ class Reading:
     def wanted(self, names: list[str]) -> list[str]:
         """The columns to read."""
         own = self.request.names
+        if own.whole is not None:
+            return names
         chosen = {name for number in range(len(own.fields)) for name in own.alternatives(names, number)}
         return [name for name in names if name in (KEY, own.split_column(names)) or name in chosen]
 
@@ -54,6 +56,7 @@ class Piece:
     columns: dict[str, Any]  # the wanted ones, each a list or an array of Arrow's. None is a missing value.
     faults: dict[int, str] = field(default_factory=dict)  # rows that cannot be read, with the cause
     classes: dict[str, list[str]] = field(default_factory=dict)  # the names of a column's numbers
+    padded: bool = False  # whether nested objects have a null for each key that they lack
 
 
 def as_list(column: Any) -> list[Any]:

@@ -12,7 +12,6 @@ from PIL import Image
 
 import daliload
 from daliload import DataError, Field, Source
-from daliload.recipes.fields import CONVERSATION
 from daliload.sources.content.members import Members
 from daliload.sources.tables import json_rows
 from tests.builders import encoded, load, photo, put, read, warnings, write_tar
@@ -24,7 +23,11 @@ IDS = ["a", "a", "7", "7", "b", "a"]
 
 
 class Talks(daliload.Recipe):
-    fields = {"images": Field.images(), "talk": CONVERSATION, "id": Field.key("id")}
+    fields = {
+        "images": Field.images(),
+        "talk": Field("conversations", "messages", "texts", extensions="json"),
+        "id": Field.key("id"),
+    }
     upright = False
 
     def plan(self, samples, random):

@@ -1,0 +1,7 @@
+defaults:
+  - vlm
+  - _self_
+
+_target_: daliload.presets.vlm.VlmPrompts
+packing: false
+too_long: leave_out

@@ -1,0 +1,220 @@
+"""What the presets of conversations share: a processor, the records, their tokens and their images."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daliload.base.arrays import Array, Ragged
+from daliload.base.draws import Random
+from daliload.base.errors import check_choice, check_count, check_flags, require
+from daliload.pixels.views import Crops, View
+from daliload.presets.vlm import agreement, demo
+from daliload.presets.vlm.cards import conversation_card
+from daliload.presets.vlm.chat import PROBE, Chat, Text
+from daliload.presets.vlm.conversations import ASSISTANT, USER, Conversation, Turn
+from daliload.presets.vlm.families import Qwen, Size, family_of, pixel_settings
+from daliload.presets.vlm.records import RECORD, RECORDING, conversation_of
+from daliload.recipes.captions import read_captions
+from daliload.recipes.fields import CAPTION, Field
+from daliload.recipes.hooks.cards import (
+    Card,
+    Row,
+)
+from daliload.recipes.hooks.demo import Demo, demo_tokenizer
+from daliload.recipes.preset import PRESET, Preset
+from daliload.recipes.samples import Samples
+from daliload.sources.labels import IGNORED
+
+GRIDS = "image_grid_thw"
+_UNLIMITED = 2**31
+_LONGEST_TOKEN = 256  # characters; a text that is longer for each token of a row is not even tokenized
+Outputs = list[tuple[Size, ...]]  # for each of a sample's images
+
+
+class _Limits(NamedTuple):
+    max_length: int
+    max_images: int
+    samples: int
+
+
+class Fitted(NamedTuple):
+    """As much of a sample as is used."""
+
+    texts: list[Text]  # one, or a pair
+    outputs: Outputs
+    length: int  # of the longest
+    shortened: bool = False
+    answer: str | None = None  # that was taken off
+
+
+@dataclass(kw_only=True, eq=False)
+class ChatPreset(Preset):
+    row_wise, tiny_model = False, "daliload.presets.vlm.models.Chatter"
+    processor: Any = PRESET
+    max_length: int = PRESET
+    packing: bool = PRESET
+    max_images: int | None = PRESET
+    too_long: str = PRESET
+    prompt: str | None = PRESET
+    flatten: bool = PRESET
+    dtype: str = PRESET
+    exif_transpose: bool = PRESET
+
+    def _build(self) -> None:
+        check_count("max_length", self.max_length)
+        check_flags(packing=self.packing, flatten=self.flatten)
+        check_choice("too_long", self.too_long, ("drop_turns", "leave_out"))
+        check_choice("dtype", str(self.dtype).removeprefix("torch."), ("float32", "float16", "bfloat16"))
+        if self.max_images is not None:
+            check_count("max_images", self.max_images)
+        if not isinstance(self.prompt, str | None):
+            raise ValueError(f"prompt must be a text, not {self.prompt!r}.")
+        processor = _loaded(self.processor)
+        self.family = family_of(processor)
+        self._chat = Chat(processor, self.family)
+        self.text_tokenizer, self.image_id = self._chat.tokenizer, self._chat.image_id
+        self.vocab_size = max(self.text_tokenizer.get_vocab().values()) + 1
+        fillers = processor.tokenizer.pad_token_id, processor.tokenizer.eos_token_id, 0, 1
+        self.pad_id = next(token for token in fillers if token not in (None, self.image_id))
+        self._image_ids: dict[tuple[Size, ...], Array] = {}
+        self._most_images = self.max_images or _UNLIMITED
+        self.capacity = _Limits(self.max_length, self._most_images, _UNLIMITED if self.packing else 1)
+        self.fields = {"images": Field.images(), "conversation": CAPTION, "id": Field.key("id")}
+        if self.prompt is None:
+            self.fields = {**self.fields, "conversation": RECORD, "recording": RECORDING}
+        shared = {"dtype": self.dtype, "exif_transpose": self.exif_transpose, **pixel_settings(processor)}
+        self.views = {"pixel_values": View("images", on_white=True, pieces=self.family.pieces, **shared)}
+        probe = self._tokens(self._chat.text(PROBE), [self.family.outputs(*agreement.SIZE)])[0]
+        agreement.compare(processor, self._chat, self.family, probe)
+        if self.packing or self.flatten:
+            agreement.check_packing(agreement.model_config(processor))
+
+    def check_model(self, model: Any) -> None:
+        """`daliload.transformers.Trainer` calls this."""
+        if (self.packing or self.flatten) and hasattr(getattr(model, "config", None), "to_dict"):
+            agreement.check_packing(model.config.to_dict())
+
+    def lengths_key(self) -> Any:
+        return self._chat.key, vars(self.family), self.too_long, self.prompt, self.exif_transpose
+
+    def lengths(self, samples: Samples) -> Array:
+        found = self._read(samples, samples.all_sizes("images"))
+        cause = "it is too long for a row, so its last turns are dropped"
+        samples.warn("conversation", np.array([own.shortened for own in found]), cause)
+        return np.array([(own.length, len(own.outputs), 1) for own in found])
+
+    def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
+        sizes = samples.all_sizes("images")
+        found = self._read(samples, sizes)
+        too_long = np.array([not self._fits(own) for own in found])
+        samples.reject("conversation", too_long, "it has grown too long for a row since it was measured")
+        batch = self._text_keys(samples, found)
+        if isinstance(self.family, Qwen):
+            grids: list[list[Any]] = [[] for _ in batch["input_ids"]]
+            for row, own in zip(samples.rows.tolist(), found, strict=True):
+                grids[row] += [
+                    (1, *(side // self.family.pieces.side for side in outputs[0])) for outputs in own.outputs
+                ]
+            batch |= {"mm_token_type_ids": (batch["input_ids"] == self.image_id).astype(np.int64), GRIDS: grids}
+        return batch | {"pixel_values": self._crops(found, sizes)}
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(self.family, Qwen):
+            batch["pixel_values"] = batch["pixel_values"].flatten(1)
+            batch[GRIDS] = batch["input_ids"].new_tensor([grid for row in batch[GRIDS] for grid in row])
+        if not batch["pixel_values"].numel():
+            return {key: value for key, value in batch.items() if key not in ("pixel_values", GRIDS)}
+        return batch
+
+    def batch_axis(self, key: str) -> int | None:
+        if key in ("input_ids", "labels", "attention_mask", "mm_token_type_ids", "__filler__"):
+            return 0
+        return int(isinstance(self.family, Qwen)) if key == "position_ids" else None
+
+    def preview_card(self, row: Row) -> Card:
+        return conversation_card(row, self)
+
+    @classmethod
+    def demo_data(cls, folder: Path) -> Demo:
+        if not (processor := folder / "processor").exists():
+            demo.write_processor(demo_tokenizer(folder), processor)
+        return Demo(demo.conversation, {"processor": str(processor), "max_length": 128})
+
+    @abstractmethod
+    def _fitted(self, conversation: Conversation, outputs: Outputs) -> Fitted: ...
+
+    @abstractmethod
+    def _text_keys(self, samples: Samples, found: list[Fitted]) -> dict[str, Any]: ...
+
+    def _read(self, samples: Samples, sizes: Ragged) -> list[Fitted]:
+        outputs = samples.map("images", lambda own: [self.family.outputs(*size) for size in own.tolist()], sizes.rows())
+        if self.prompt is None:
+            samples.reject("recording", samples.has("recording"), "it has video or audio, which cannot be read")
+            found = samples.map("conversation", conversation_of, samples.records("conversation"), map(len, outputs))
+        else:
+            samples.reject("images", sizes.lengths == 0, "the sample has a caption, and no image")
+            found = [
+                Conversation([Turn(USER, (*[None] * len(own), self.prompt)), *answer])
+                for own, answer in zip(outputs, self._captions(samples), strict=True)
+            ]
+        return samples.map("conversation", self._fitted, found, outputs)
+
+    def _captions(self, samples: Samples) -> list[list[Turn]]:
+        # A length may not depend on a draw, so of several captions the first is taken.
+        captions = read_captions(samples, "conversation", np.zeros(len(samples), int), wrap=True)
+        return [[Turn(ASSISTANT, (caption,))] for caption in captions]
+
+    def _measured(self, texts: list[Text], outputs: Outputs) -> Fitted:
+        shown, least = outputs[: texts[0].images], max(len(text.content) for text in texts) // _LONGEST_TOKEN
+        length = least if least > self.max_length else max(map(self._chat.count, texts))
+        return Fitted(texts, shown, length + sum(len(self._ids_of(own)) - 1 for own in shown))
+
+    def _fits(self, fitted: Fitted) -> bool:
+        return fitted.length <= self.max_length and len(fitted.outputs) <= self._most_images
+
+    def _ids_of(self, outputs: tuple[Size, ...]) -> Array:
+        if (ids := self._image_ids.get(outputs)) is None:
+            text = self.family.text(outputs)
+            if isinstance(self.family, Qwen):  # whose images have too many sizes to keep them all
+                return np.broadcast_to(self.image_id, len(text) // len(self.family.image_token))
+            ids = self._image_ids[outputs] = np.array(self.text_tokenizer.encode(text, add_special_tokens=False).ids)
+        return ids
+
+    def _tokens(self, text: Text, outputs: Outputs) -> tuple[Array, Array, list[int]]:
+        """The ids, the labels, and where each image's tokens start."""
+        short, answered = self._chat.tokens(text)
+        places, images = (short == self.image_id).nonzero()[0], list(map(self._ids_of, outputs))
+        uses = np.ones_like(short)
+        uses[places], answered[places], answered[0] = list(map(len, images)), False, False
+        ids, starts = short.repeat(uses), (uses.cumsum() - uses)[places].tolist()
+        for start, image in zip(starts, images, strict=True):
+            ids[start : start + len(image)] = image
+        return ids, np.where(answered.repeat(uses), ids, IGNORED), starts
+
+    def _crops(self, conversations: Sequence[Fitted], sizes: Ragged) -> Crops:
+        entries = [
+            (first + number, *size)
+            for first, own in zip(sizes.bounds.tolist(), conversations, strict=False)
+            for number, outputs in enumerate(own.outputs)
+            for size in outputs
+        ]
+        table = np.array(entries, np.int64).reshape(-1, 3)
+        return Crops(self.family.boxes(sizes.values[table[:, 0]]), image=table[:, 0], size=table[:, 1:])
+
+
+def _loaded(processor: Any) -> Any:
+    if not isinstance(processor, str | os.PathLike):
+        return processor
+    transformers = require("transformers", "vlm", "The vlm recipe")
+    try:
+        return transformers.AutoProcessor.from_pretrained(os.path.expanduser(processor), trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ValueError(
+            f"processor={os.fspath(processor)!r} cannot be loaded ({cause}). Give a Hub name or a folder."
+        ) from None

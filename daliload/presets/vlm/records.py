@@ -1,0 +1,100 @@
+"""A sample's whole record as one field, so that no column which bears on its meaning goes unread."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+from PIL import Image
+
+from daliload.base.errors import printable
+from daliload.presets.vlm.conversations import COLUMNS, OTHER_COLUMNS, Conversation, Parser
+from daliload.recipes.fields import Field
+from daliload.sources.content.extensions import is_image
+from daliload.sources.content.python_values import as_pages, is_empty, plain
+
+_RECORDINGS = ("video", "videos", "audio", "audios")
+_ENDINGS = ("mp4", "mov", "mkv", "webm", "avi", "wav", "mp3", "flac", "ogg", "m4a")
+RECORDING = Field(extensions=_ENDINGS, required=False)
+# Columns that would change what is learnt, each with the value that changes nothing
+_NEUTRAL = {"weight": 1, "loss": 1, "train": 1, "kto_tag": 1, "chat_template_kwargs": None, "objects": None}
+_PARSED, _FAULT = "__conversation__", "__fault__"
+_IGNORED = ("unused", *Field.images().names, *COLUMNS, *OTHER_COLUMNS)
+
+
+class Record(Field):
+    """A table's rows are parsed as they are indexed, and KEY.json as it is read."""
+
+    def __repr__(self) -> str:
+        return "Record(version 1)"  # It names the cached indexes, so a change to the parser needs the next number.
+
+    def of_row(self, columns: dict[str, Any], images: Any, *, padded: bool) -> tuple[bytes, Any]:
+        parser = Parser(padded=padded)
+        try:
+            conversation = parser.conversation(columns)
+            images = parser.pictures if is_empty(plain(images)) else images
+            _check_rest(columns, list(as_pages(images).values()))
+            return msgspec.json.encode({_PARSED: conversation}), images
+        except (ValueError, TypeError, RecursionError) as error:
+            return msgspec.json.encode({_FAULT: printable(str(error))}), None
+
+
+RECORD = Record(*COLUMNS, extensions="json")
+
+
+def conversation_of(record: Any, images: int) -> Conversation:
+    """From what `Samples.records` gives for `RECORD`."""
+    if isinstance(record, dict) and _FAULT in record:
+        raise ValueError(record[_FAULT])
+    if isinstance(record, dict) and _PARSED in record:
+        return msgspec.convert(record[_PARSED], Conversation).with_places(images)
+    by_column = isinstance(record, dict) and record.keys() & {"from", "role", "user"} and not record.keys() & COLUMNS
+    columns = record if isinstance(record, dict) and not by_column else {COLUMNS[0]: record}
+    conversation = Parser().conversation(columns)
+    _check_rest(columns, [b""] * images)
+    if not images and (named := [name for name in Field.images().names if not is_empty(columns.get(name))]):
+        raise ValueError(f"its {named[0]!r} names an image, and the sample has no such member")
+    return conversation.with_places(images)
+
+
+def _check_rest(columns: Mapping[str, Any], images: list[Any]) -> None:
+    for name, value in columns.items():
+        if name in _IGNORED or is_empty(value := plain(value)):
+            continue
+        if name in _NEUTRAL and (isinstance(value, np.ndarray) or value != _NEUTRAL[name]):
+            cause = "which cannot be honoured"
+        elif name in _RECORDINGS or any(
+            str(own).lower().rpartition(".")[2] in _ENDINGS for own in _files(value, dotted=True)
+        ):
+            cause = "which holds video or audio, and only text and images can be read"
+        elif any(_is_another_image(own, images) for own in _files(value)):
+            cause = "which holds images that would not be shown; modality_name_map can rename it to 'images'"
+        else:
+            continue
+        raise ValueError(f"it has the column {name!r:.40}, {cause}; to go without it, rename it to 'unused'")
+
+
+def _files(value: Any, dotted: bool = False) -> Iterator[Any]:
+    """What a cell holds that could be a file, or name one. With `dotted`, only names."""
+    if isinstance(value, dict) and value.keys() & {"bytes", "path"}:
+        yield from (own for own in (value.get("path"), None if dotted else value.get("bytes")) if own)
+    elif isinstance(value, list | tuple):
+        for own in value:
+            yield from _files(own, dotted)
+    elif isinstance(value, str | os.PathLike):
+        if "." in (name := os.fspath(value)) and "\n" not in name and len(name) < 500:
+            yield name
+    elif not dotted:
+        yield value
+
+
+def _is_another_image(value: Any, images: list[Any]) -> bool:
+    """A name beside a held image, or beside the same name, only says where that image is from."""
+    if not isinstance(value, str):
+        return isinstance(value, bytes | Image.Image) or getattr(value, "ndim", 0) > 2
+    if not is_image(value) or ("://" in value and images):
+        return False
+    return all(
+        isinstance(own, str | os.PathLike) and os.path.basename(own) != os.path.basename(value) for own in images
+    )

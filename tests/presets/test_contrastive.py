@@ -1,0 +1,50 @@
+"""CLIP's and SigLIP's pixels, beside open_clip's and transformers'."""
+
+import shutil
+
+import open_clip
+import pytest
+import torch
+import transformers
+
+import daliload
+from tests.builders import Captions, photo, put, read
+
+PHOTOS = [photo(0, 71, 50), photo(1, 45, 90)]
+ITEMS = [{"image": image, "caption": "a red circle"} for image in PHOTOS]
+
+
+def test_clip_has_open_clips_settings_and_evaluation_crop(tokenizer):
+    recipe = daliload.preset("clip", tokenizer=tokenizer, size=32)
+    cropping, *rest = open_clip.image_transform(32, is_train=True).transforms
+    assert (tuple(recipe.scale), recipe.flip, recipe.interpolation) == (cropping.scale, 0, cropping.interpolation.value)
+    assert not any("Flip" in type(step).__name__ for step in rest)
+    wanted = torch.stack(list(map(open_clip.image_transform(32, is_train=False), PHOTOS)))
+    assert (read(ITEMS, recipe, evaluation=True)["image"] - wanted).abs().mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "images"),
+    [
+        ("clip", transformers.CLIPImageProcessor(size={"shortest_edge": 36}, crop_size={"height": 32, "width": 32})),
+        ("siglip", transformers.SiglipImageProcessor(size={"height": 32, "width": 32}, resample=2)),
+    ],
+)
+def test_a_checkpoints_own_settings_hold(tmp_path, tokenizer, name, images):
+    images.save_pretrained(tmp_path)
+    shutil.copy(tokenizer, put(tmp_path, {"config.json": {"text_config": {"max_position_embeddings": 12}}}))
+    batch = read(ITEMS, daliload.preset(name, checkpoint=tmp_path, transformers_format=True), evaluation=True)
+    assert (batch["pixel_values"] - images(PHOTOS, return_tensors="pt")["pixel_values"]).abs().mean() < 0.01
+    assert (batch["input_ids"].shape, "attention_mask" in batch) == ((2, 12), name == "clip")
+
+
+def test_karpathys_split_trains_on_restval_too(tmp_path):
+    splits = {"a": "train", "b": "restval", "c": "val", "d": "test"}
+    images = [
+        {"filepath": "val2014", "filename": f"{name}.jpg", "split": split, "sentences": [{"raw": name, "tokens": []}]}
+        for name, split in splits.items()
+    ]
+    files = {f"val2014/{name}.jpg": None for name in splits}
+    path = put(tmp_path, {"dataset_coco.json": {"images": images, "dataset": "coco"}, **files}) / "dataset_coco.json"
+    found = {split: read(daliload.Source(path, split=split), Captions())["caption"] for split in ("train", "test")}
+    assert found == {"train": [["a"], ["b"]], "test": [["d"]]}
