@@ -12,11 +12,12 @@ from braceexpand import braceexpand
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 import daliload
+from benchmarks import videos
 from benchmarks.language import caption, train_tokenizers, words
 from daliload.presets.fourm import demo as fourm
 from daliload.recipes.hooks.demo import train_tokenizer
 
-BATCH = 64
+BATCH, CLIPS = 64, 4  # in a batch
 SHARDS = 4
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _LARGE, _TILE = (4000, 3000), (1000, 750)
@@ -181,6 +182,12 @@ def prepare(bench: Bench, name: str) -> None:
         train_tokenizer(Path(bench.tokenizer))
     if not Path(bench.path("roberta.json")).exists():
         train_tokenizers(Path(bench.path("bert.json")), Path(bench.path("roberta.json")))
+    if name in videos.KINDS:
+        videos.write_videos(bench.folder / name, bench.photos, name)
+        if not (packed := bench.folder / f"packed {name}").exists():
+            paths = sorted((bench.folder / name).rglob("*.mp4"))
+            daliload.pack({"all": paths}, lambda path: (path.stem, {"mp4": path, "cls": 0}), packed, max_side=456)
+        return
     if name in ("records", "sentences"):
         (folder := bench.folder / name).mkdir(exist_ok=True)
         if not (folder / ".done").exists():

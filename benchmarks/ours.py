@@ -84,9 +84,9 @@ def fourm(
 def planning(bench: Bench, workers: int) -> Iterator[int]:
     """Plans as the training process receives them, without DALI."""
     source = bench.pattern("fourm7", folders("fourm7"))
-    dataset, recipe, _ = open_part(Part(source), daliload.preset("fourm7", tokenizer=bench.tokenizer), strict=False)
-    part = OpenPart(dataset, recipe, None, Passes(dataset.counts, seed=0, shuffle=True, window=32))
-    planner = Planner([part], Blend([1.0], seed=0), seed=0, skip=True, with_info=False)
+    opened = open_part(Part(source), daliload.preset("fourm7", tokenizer=bench.tokenizer), strict=False)
+    part = OpenPart(*opened, Passes(opened.counts, seed=0, shuffle=True, window=32))
+    planner = Planner([part], Blend([1.0], seed=0), seed=0, skip=True, with_info=False, forks=True, leaves_out=False)
     schedule = Schedule(epoch_size=10**9, batch_size=BATCH, drop_last=True)
     planners = ForkedWorkers(planner, schedule, 60, workers, held=1) if workers else NoWorkers(planner, schedule, 60)
     planners.tickets.seek(Step(0, 0), cross_epochs=True)

@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import ours
-from benchmarks.data import Bench
-from benchmarks.peers import augmenting, fourm, images, processors, text
+from benchmarks.data import CLIPS, Bench
+from benchmarks.peers import augmenting, fourm, images, processors, text, video
 from daliload import Decoder
 
 
@@ -63,6 +63,24 @@ def _conversations(tiles: bool) -> Work:
         [
             Contender("daliload", partial(ours.conversations, tiles=tiles), imports),
             Contender("SmolVLM's processor", partial(processors.conversations, tiles=tiles), imports),
+        ],
+    )
+
+
+def _videos(data: str) -> Work:
+    options = {"batch_size": CLIPS}
+    packed = _preset("video_classification", f"packed {data}/all", options=options)
+    return Work(
+        data,
+        [
+            _preset("video_classification", data, options=options)._replace(imports=("av",)),
+            packed._replace(name="daliload, after pack", imports=("av",)),
+            Contender("decord", partial(video.clips, data=data, decode=video.decord), ("decord", *_VISION)),
+            Contender(
+                "torchcodec",
+                partial(video.clips, data=data, decode=video.torchcodec),
+                ("torchcodec.decoders", *_VISION),
+            ),
         ],
     )
 
@@ -137,6 +155,9 @@ WORKS = {
     ),
     "vlm": _conversations(tiles=True),
     "vlm without tiles": _conversations(tiles=False),
+    "video, 340x256": _videos("small videos"),
+    "video, 340x256 without B-frames": _videos("small videos without B-frames"),
+    "video, 1280x720": _videos("720p videos"),
     "fourm7": Work(
         "fourm7",
         [

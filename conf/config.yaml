@@ -69,6 +69,7 @@ storage:
   timeout: null
   config: null
   image_bits: null
+  frame_rate: null
 
 # A 4M data YAML, in place of loader.source. It needs recipe=fourm7 or fourm21.
 data_config: null

@@ -1,5 +1,6 @@
 """Batches as `jax.Array`s."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ class Loader(loader.Loader):
 
     def _sharded(self, key: str, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
-            return map_tensors(_array, value)
+            return map_tensors(partial(self._sharded, key) if key in self.recipe.trimmed else _array, value)
         axis, sharding = self.recipe.batch_axis(key), self._sharding
         if axis is None and _jax.process_count() > 1:
             return _array(value)  # It tells of this process's rows alone.

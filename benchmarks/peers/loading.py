@@ -24,11 +24,13 @@ def normalised(levels: torch.Tensor) -> torch.Tensor:
     return levels.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).div_(std)
 
 
-def through_workers(bench: Bench, dataset: Any, finish: Callable[[Any], Any] = lambda batch: batch) -> Iterator[int]:
-    loader = torch.utils.data.DataLoader(dataset, BATCH, num_workers=bench.cores, pin_memory=bench.device != "cpu")
+def through_workers(
+    bench: Bench, dataset: Any, finish: Callable[[Any], Any] = lambda batch: batch, size: int = BATCH
+) -> Iterator[int]:
+    loader = torch.utils.data.DataLoader(dataset, size, num_workers=bench.cores, pin_memory=bench.device != "cpu")
     for batch in loader:
         finish(on_device(batch, bench))
-        yield BATCH
+        yield size
 
 
 def shuffled_tars(tars: list[str]) -> Any:

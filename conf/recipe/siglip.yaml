@@ -4,8 +4,12 @@ defaults:
 
 _target_: daliload.presets.images.contrastive.SigLip
 attention_mask: false # Its text model was trained without one.
-tokenizer: {usual: google/siglip-base-patch16-224}
-max_length: {usual: 64}
-evaluation_crop: {usual: none}
-mean: {usual: 0.5}
-std: {usual: 0.5}
+usual:
+  tokenizer: google/siglip-base-patch16-224
+  max_length: 64
+  size: 224
+  evaluation_crop: none
+  center_fraction: 1.0
+  interpolation: bicubic
+  mean: 0.5
+  std: 0.5

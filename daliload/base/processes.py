@@ -93,7 +93,7 @@ def _run(item: Any) -> Any:
 def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item], workers: int) -> Iterator[_Result]:
     """`map` over forked processes, in order, with few items in flight. `task` need not be picklable."""
     if workers <= 1 or multiprocessing.current_process().daemon:
-        yield from map(task, items)
+        yield from (task(item) for item in items)  # `map` would take a StopIteration from it for the end.
         return
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (task, os.getpid()))
     pending: deque[Future[_Result]] = deque()

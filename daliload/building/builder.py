@@ -74,6 +74,7 @@ def pack(
         engine: "processes", or "ray" to run on a Ray cluster.
         ray_options: What `ray.remote` takes for the tasks, such as `{"num_gpus": 1}`.
         max_side: Shrink larger images to this longer side, in their own format. Refuses boxes or crops in pixels.
+            With this or `quality`, a video is stored anew as an MP4 that is quick to seek, without its sound.
         quality: From 1 to 100, for JPEG and WebP. Also stores an image anew that is not shrunk, if that saves bytes.
     """
     check_choice("on_error", on_error, ("raise", "skip"))

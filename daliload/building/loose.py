@@ -15,6 +15,7 @@ from daliload.base.config import CONF, read_yaml
 from daliload.base.errors import DataError, RejectedError, check_choice
 from daliload.recipes.fields import CAPTION, CONVENTIONS, LABEL, Field
 from daliload.recipes.samples import Samples
+from daliload.sources.content.extensions import is_hidden, is_image, is_video
 from daliload.sources.content.members import GZIPPED
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.join import Join
@@ -28,7 +29,7 @@ from daliload.sources.opening import counted, examine
 from daliload.sources.request import Request
 from daliload.sources.source import Source
 
-LAYOUTS = ("auto", "classes", "files", "modalities")
+LAYOUTS = ("auto", "classes", "files", "modalities", "videos")
 
 
 class LooseSample(NamedTuple):
@@ -80,7 +81,9 @@ def find_samples(given: Source, layout: str, split: str) -> Loose:
 
 class _Finder:
     def __init__(self, source: Source, layout: str) -> None:
-        self._source, self._layout = source, layout
+        videos = layout == "videos" or _holds_videos(source.path)
+        self._source, self._layout = source, "auto" if layout == "videos" else layout
+        self._main = Field.video() if videos else Field.image()
         self._tree = Tree(self._request(CAPTION))
         self._left_out = LeftOut()
 
@@ -105,7 +108,7 @@ class _Finder:
         return Loose(self._layout, splits, classes, self._left_out)
 
     def _request(self, *others: Field) -> Request:
-        fields = {"image": Field.image()} | {field.names[0]: field for field in others}
+        fields = {"image": self._main} | {field.names[0]: field for field in others}
         return Request(self._source, fields, CONVENTIONS, strict=True)
 
     def _split_folders(self) -> list[str]:
@@ -154,14 +157,14 @@ class _Finder:
         listing, described = self._tree.listing(folder), False
         if self._layout != "modalities" and tables_of(self._request(CAPTION), listing):
             described = True
-            self._from_tables(self._open(replace(source, path=folder, split=None), Field.image(), CAPTION), samples)
+            self._from_tables(self._open(replace(source, path=folder, split=None), self._main, CAPTION), samples)
         if self._layout != "modalities" and tables_of(self._request(LABEL), listing):
-            self._from_tables(dataset := self._open(source, Field.image(), LABEL), samples)
+            self._from_tables(dataset := self._open(source, self._main, LABEL), samples)
             return list(dataset.labels.classes)
         captioned = 2 * sum(bool({"txt", "txt.gz"} & members.keys()) for members in samples.values()) > len(samples)
         if self._layout == "files" or (self._layout == "auto" and (captioned or described)):
             return []
-        main = Field(next(iter(listing.folders))) if self._layout == "modalities" else Field.image()
+        main = Field(next(iter(listing.folders))) if self._layout == "modalities" else self._main
         if self._layout == "modalities" and not all("/" in key for key in samples):
             return []
         labels = None
@@ -206,6 +209,13 @@ class _Finder:
                 members["cls" if is_label else "txt"] = own[0]
             else:
                 members["caption.json"] = own if len(own) > 1 else own[0]
+
+
+def _holds_videos(root: str) -> bool:
+    """And no image, unless it is named after one."""
+    paths = [path for _, path in files_under(root, LeftOut()) if not is_hidden(path)]
+    videos = {os.path.splitext(path)[0] for path in paths if is_video(path)}
+    return bool(videos) and all(os.path.splitext(path)[0] in videos for path in paths if is_image(path))
 
 
 def _member_name(member: Member, key: str) -> str:

@@ -1,4 +1,4 @@
-"""`max_side` and `quality`: store smaller images, which any device then decodes faster."""
+"""`max_side` and `quality`: store smaller images and videos, which any device then decodes faster."""
 
 import io
 import json
@@ -9,11 +9,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from daliload.base.arrays import Ragged
 from daliload.base.errors import check_count
-from daliload.sources.content.extensions import IMAGE_EXTENSIONS
+from daliload.sources.content.extensions import IMAGE_EXTENSIONS, is_video
+from daliload.sources.content.members import Members
 from daliload.sources.content.values import BOM, gunzip
+from daliload.sources.videos.containers import Stored
+from daliload.sources.videos.decoding import rgb_frames
+from daliload.sources.videos.encoding import encode_video
+from daliload.sources.videos.index import MOST_PIXELS, index_of
 
 DEFAULT_QUALITY = 95
 _LOSSY = ("JPEG", "WEBP", "AVIF")
@@ -49,7 +56,20 @@ class Shrinker:
             for name, content in members.items():
                 if not _is_image(name) and _in_pixels(name.lower(), content):
                     raise InPixelsError(name)
-        return {name: self._image(name, content) if _is_image(name) else content for name, content in members.items()}
+        shrunk = {name: self._image(name, content) for name, content in members.items() if _is_image(name)}
+        return {
+            _as_mp4(name, members): self._video(content) if is_video(f".{name}") else shrunk.get(name, content)
+            for name, content in members.items()
+        }
+
+    def _video(self, content: bytes) -> bytes:
+        """Upright, with the same frames and their mean rate, and without sound."""
+        stored = Stored(Members.in_memory(Ragged.of_bytes([content])))
+        index = index_of(stored, MOST_PIXELS)
+        scale = min((self.max_side or max(index.size)) / max(index.size), 1)
+        height, width = (max(2 * int(side * scale / 2 + 0.49), 2) for side in index.size)
+        frames = rgb_frames(stored, index, np.arange(index.frames), (height, width))
+        return encode_video(frames, index.rate, crf=round(51 - (self.quality or DEFAULT_QUALITY) / 3))
 
     def _image(self, name: str, content: bytes) -> bytes:
         Image.init()
@@ -71,6 +91,13 @@ class Shrinker:
             smaller = image
         smaller.save(out := io.BytesIO(), kind, quality=self.quality or DEFAULT_QUALITY, lossless=is_map, **kept)
         return out.getvalue() if scale < 1 or out.tell() < len(content) else content
+
+
+def _as_mp4(member: str, members: Mapping[str, bytes]) -> str:
+    """A video's name, unless another member has that one."""
+    renamed = re.sub(r"[^.]*$", "mp4", member, count=1)
+    rivals = [name for name in members if is_video(f".{name}") and re.sub(r"[^.]*$", "mp4", name, count=1) == renamed]
+    return renamed if rivals == [member] else member
 
 
 def _is_image(member: str) -> bool:

@@ -99,6 +99,8 @@ class Producer:
         workers, threads = placement.default_resources(
             cores, decodes=bool(self._planner.columns.views), gpu=self.device.type == "cuda"
         )
+        if self._planner.decodes_video and workers:  # They do most of the work.
+            workers = min(cores, 16)
         if settings.num_workers is not None:
             workers = settings.num_workers
         elif settings.engine == "ray":

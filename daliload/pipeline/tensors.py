@@ -30,7 +30,7 @@ def assemble(plan: Plan, outputs: Mapping[str, torch.Tensor], columns: Columns) 
         pixels = _finished(_shown(stored, view, plan.leading[name]), view)
         if (absent := found.get((ABSENT, name))) is not None:
             pixels.masked_fill_(absent.view(-1, *[1] * (pixels.ndim - 1)), 0)
-        found[tuple(name.split("/"))] = pixels
+        found[tuple(name.split("/"))] = pixels.unflatten(0, plan.leading[name]) if view.frames else pixels
     return nested({address: found[address] for address in plan.order})
 
 
@@ -44,7 +44,7 @@ def _stored(planes: torch.Tensor, view: View) -> torch.Tensor:
 def _shown(pixels: torch.Tensor, view: View, leading: tuple[int, ...]) -> torch.Tensor:
     """Without the blanks that fill DALI's batch."""
     if not view.pieces:
-        return pixels if len(pixels) == leading[0] else pixels[: leading[0]]
+        return pixels if len(pixels) == math.prod(leading) else pixels[: math.prod(leading)]
     square, frames = [view.pieces.side] * 2, [view.pieces.frames] if view.pieces.frames > 1 else []
     piece = [*square, view.channel_count] if view.layout == "HWC" else [view.channel_count, *frames, *square]
     return pixels[: math.prod(leading)].view(*leading, *piece)

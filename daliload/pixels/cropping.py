@@ -1,5 +1,6 @@
 """Checks a recipe's `Crops`, and writes them into the parameter table."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -15,6 +16,8 @@ def check_crops(crops: Crops, view: View, images: int, *, several: bool) -> None
     """Also makes arrays of its geometry. `several`: whether the field's `images` are any number for each sample."""
     if not view.pieces and (several or crops.image is not None or crops.size is not None):
         raise ValueError("only a view with `pieces` can show several images of a sample, or take `image` and `size`")
+    if view.clips > 1:
+        crops.image = np.arange(images).repeat(view.clips)
     if crops.image is not None:
         crops.image = np.asarray(crops.image)
         if crops.image.ndim != 1 or crops.image.dtype.kind not in "iu" or not np.isin(crops.image, range(images)).all():
@@ -31,6 +34,11 @@ def check_crops(crops: Crops, view: View, images: int, *, several: bool) -> None
         raise ValueError(f"`steps` has {len(crops.steps)} entries, and the view has {len(view.steps)} steps")
     if crops.hidden is not None and np.shape(crops.hidden) != (count, view.grid, view.grid):
         raise ValueError(f"`hidden` must be [batch, grid, grid], and the view's grid is {view.grid}")
+    if view.frames or crops.frames is not None:
+        shape, frames = (count, view.frames) if view.frames else (count,), np.asarray(crops.frames)
+        if frames.shape != shape or frames.dtype.kind not in "iu" or not (view.frames or view.pieces):
+            raise ValueError(f"`frames` must be an integer array {list(shape)}, for a view with frames or pieces")
+        crops.frames = frames.astype(np.int64).reshape(count, view.frames or 1)
     if view.pieces:
         sizes, unit = np.asarray(view.shape if crops.size is None else crops.size), view.pieces.side * view.pieces.merge
         if sizes.dtype.kind not in "iu" or sizes.shape not in ((2,), (count, 2)):
@@ -70,3 +78,5 @@ def write_crops(table: Array, columns: Columns, name: str, crops: Crops, window:
     for step, values in zip(columns.steps[name], chosen, strict=False):
         if values:
             step.write(table, values)
+        if step.step.paired:  # The partner is so many rows away, and each frame is a line.
+            table[:, step.spans["partner"]] *= math.prod(view.time_axes)

@@ -79,6 +79,8 @@ class View:
         padding: The stored level of what lies outside the image, such as 255 for a label that the loss ignores.
         pieces: For any number of images in a row, each at its own size.
         on_white: Put an image with transparency on white, as transformers' processors do. Otherwise alpha is dropped.
+        frames: For a video: how many frames a clip has. The tensor is then [batch, frames, channels, height, width].
+        clips: How many clips a row has. With more than one, the tensor is [batch, clips, frames, ...].
     """
 
     field: str = "image"
@@ -101,6 +103,8 @@ class View:
     padding: int = 0
     pieces: Pieces | None = None
     on_white: bool = False
+    frames: int | None = None
+    clips: int = 1
 
     def __post_init__(self) -> None:
         if not isinstance(self.steps, Iterable):
@@ -122,6 +126,7 @@ class View:
         self._check_combination()
         self._check_steps()
         self._check_pieces()
+        self._check_frames()
 
     def _per_channel(self, setting: str) -> tuple[float, ...]:
         value = getattr(self, setting)
@@ -175,6 +180,20 @@ class View:
         if self.grid or self.channels_last or (self.pieces.frames > 1 and self.layout == "HWC"):
             raise ValueError('A view with pieces can have neither grid nor channels_last, nor frames with "HWC".')
 
+    def _check_frames(self) -> None:
+        check_count("clips", self.clips)
+        if self.frames is not None:
+            check_count("frames", self.frames)
+            if self.pieces or self.channels not in ("rgb", "gray"):
+                raise ValueError('A view with frames has no pieces, and its channels are "rgb" or "gray".')
+        elif self.clips > 1:
+            raise ValueError("A view with clips needs `frames`.")
+
+    @property
+    def time_axes(self) -> tuple[int, ...]:
+        """Those between the batch's axis and an image's."""
+        return () if self.frames is None else (self.clips, self.frames)[self.clips == 1 :]
+
     @property
     def shape(self) -> tuple[int, int]:
         """Height and width."""
@@ -200,8 +219,10 @@ class Crops:
         steps: For each of the view's steps, a dict of parameters: one value, or an array [batch, ...].
         size: For a view with pieces: int [crops, 2], each output's height and width. None: the view's size.
         image: For a view with pieces: int [crops], which of the field's images each crop shows. None: each in turn.
+        frames: For a video: int [batch, frames], the number of each frame. With pieces int [crops].
 
-    For a view with pieces, every array has an entry for each crop, and one that is not `present` is left out.
+    For a view with pieces, every array has an entry for each crop, and one that is not `present` is left out. For a
+    view with several clips, every array has an entry for each clip, row after row.
     """
 
     box: Array
@@ -212,4 +233,5 @@ class Crops:
     steps: Sequence[Mapping[str, Any]] = ()
     size: Array | None = None
     image: Array | None = None
+    frames: Array | None = None
     linear: Any = field(default=False, init=False, repr=False)  # drawn by the loader, for interpolation="random"

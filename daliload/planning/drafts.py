@@ -12,6 +12,7 @@ from daliload.base.draws import Random
 from daliload.base.errors import BadSample, RejectedError, listed
 from daliload.pixels.cropping import check_crops
 from daliload.pixels.views import Crops
+from daliload.planning.clips import Frames, decode_frames
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Reading, Samples
 from daliload.sources.formats.rows import Rows
@@ -36,6 +37,7 @@ class Draft:
     seats: Seats
     values: dict[Address, Any]  # arrays, lists and Crops
     reading: Reading
+    frames: dict[str, Frames]  # by field
     # For each row:
     attempts: Array = field(default_factory=lambda: np.empty(0, np.int64))
     skipped: Array = field(default_factory=lambda: np.empty(0, np.int64))  # its slots that have met a bad sample
@@ -75,7 +77,17 @@ def draft_rows(
         if view.interpolation == "random":
             crops.linear = random.chance(f"{name} filter", 0.5)[_owners(crops, view.field, reading)]
         _check_against_images(crops, view.field, rows, samples, reading)
-    return Draft(rows, seats, values, reading)
+    frames = {}
+    for name, videos in reading.videos.items():
+        shown = [(values[tuple(key.split("/"))], view) for key, view in recipe.views.items() if view.field == name]
+        if shown and (videos or shown[0][1].frames):
+            frames[name] = decode_frames(shown, reading.images[name], videos)
+            owners = reading.owners.get(name, range(len(rows)))
+            if faults := {
+                int(owners[n]): rows.bad(int(owners[n]), name, why) for n, why in frames[name].faults.items()
+            }:
+                raise RejectedError(faults)
+    return Draft(rows, seats, values, reading, frames)
 
 
 def _owners(crops: Crops, field: str, reading: Reading) -> Array:

@@ -101,6 +101,10 @@ def _check_recipe(recipe: Recipe) -> None:
             raise ValueError(
                 f"The views of {view.field!r} differ in channels, exif_transpose or on_white. Use two fields."
             )
+        if len({other.time_axes for other in alike}) > 1:
+            raise ValueError(f"The views of {view.field!r} differ in frames or clips. Use two fields.")
+        if bool(view.frames) != ("mp4" in recipe.fields[view.field].extensions) and not view.pieces:
+            raise ValueError(f"The view {name!r} needs both `frames` and a Field.video(), or neither.")
         if view.pieces and len(alike) > 1:
             raise ValueError(f"The view {name!r} has pieces, so no other can show {view.field!r}. Use two fields.")
         if recipe.capacity is not None and not view.pieces:

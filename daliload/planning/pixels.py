@@ -1,5 +1,6 @@
 """From a recipe's crops to the parameter table and the image bytes that the pipeline takes."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,9 +11,7 @@ from daliload.pixels.cropping import window_of, write_crops
 from daliload.pixels.table import BLANK_IMAGE, LENGTH, PER_INPUT, Columns
 from daliload.pixels.views import Crops, Input, Pieces
 from daliload.planning.drafts import Draft
-from daliload.sources.content.members import Encoding, Files, Members
-
-_BLANK = np.frombuffer(bytearray(BLANK_IMAGE), np.uint8)
+from daliload.sources.content.members import Members
 
 
 class Pixels(NamedTuple):
@@ -31,6 +30,7 @@ class _Cropped(NamedTuple):
     seats: Array
     needed: Array  # which of them any view shows
     shown: dict[str, Array]  # which each view does
+    within: Array  # each one's place among its row's frames
 
 
 def describe_pixels(drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int) -> Pixels:
@@ -40,17 +40,18 @@ def describe_pixels(drafts: Sequence[tuple[Array, Draft]], columns: Columns, cou
         for wanted in columns.regions
     }
     lines, lengths = {}, {}
-    leading: dict[str, tuple[int, ...]] = dict.fromkeys(columns.views, (count,))
+    leading: dict[str, tuple[int, ...]] = {name: (count, *view.time_axes) for name, view in columns.views.items()}
     for name, view in columns.views.items():
         own = cropped[Input.of(view)]
         if view.pieces:
             lines[Input.of(view)], lengths[name], leading[name] = _line_up(own, columns, name, view.pieces, count)
         else:
-            lines[Input.of(view)] = [found.seats[found.needed, 0] for found in own]
-    needs = [len(lengths[name]) if name in lengths else count for name in columns.views]
+            each = math.prod(view.time_axes)
+            lines[Input.of(view)] = [(found.seats[:, 0] * each + found.within)[found.needed] for found in own]
+    needs = [len(lengths[name]) if name in lengths else math.prod(leading[name]) for name in columns.views]
     pixels = Pixels(columns.blank(max([1, *needs]) if needs else count), {}, {}, leading, {})
     for wanted, own in cropped.items():
-        _fill(pixels, columns, wanted, list(zip(lines[wanted], own, strict=True)), count)
+        _fill(pixels, columns, wanted, list(zip(lines[wanted], own, strict=True)))
     for name, own_lengths in lengths.items():
         pixels.table[: len(own_lengths), columns.starts[name] + LENGTH] = own_lengths
     return pixels
@@ -70,12 +71,20 @@ def _crop(rows: Array, draft: Draft, columns: Columns, wanted: Input) -> _Croppe
     windows = {name: window_of(found, columns.views[name], sizes) for name, found in crops.items()}
     table = columns.blank(len(sizes))
     region, needed = _region(list(windows.values()), list(shown.values()), sizes)
-    columns.write_regions(table, wanted, region, sizes, orientations)
     for name, found in crops.items():
         write_crops(table, columns, name, found, windows[name], region[:, :2])
+    if frames := draft.frames.get(wanted.field):
+        cuts = frames.cuts if first.image is None else frames.cuts[first.image]
+        members, sizes, region[:, :2] = frames.members, cuts[:, 2:], region[:, :2] - cuts[:, :2]
+    columns.write_regions(table, wanted, region, sizes, orientations)
     owners = draft.owners(first, wanted.field)
     seats = np.column_stack([rows[draft.seats.rows[owners]], draft.seats.slots[owners]])
-    return _Cropped(table, members, seats, needed, shown)
+    view = columns.views[next(iter(crops))]
+    if not view.frames:
+        return _Cropped(table, members, seats, needed, shown, np.zeros(len(table), np.int64))
+    each = np.arange(len(table)).repeat(view.frames)
+    within = np.arange(len(each)) % math.prod(view.time_axes)
+    return _Cropped(table[each], members, seats[each], needed[each], {n: own[each] for n, own in shown.items()}, within)
 
 
 def _region(windows: list[Array], shown: list[Array], sizes: Array) -> tuple[Array, Array]:
@@ -111,11 +120,11 @@ def _line_up(
     return lines, all_lengths, (count, width) if pieces.per_row else (int(totals.sum()),)
 
 
-def _fill(pixels: Pixels, columns: Columns, wanted: Input, placed: list[tuple[Array, _Cropped]], count: int) -> None:
+def _fill(pixels: Pixels, columns: Columns, wanted: Input, placed: list[tuple[Array, _Cropped]]) -> None:
     """Enter one input, from each draft's needed crops and their lines."""
     size, views, start = len(pixels.table), columns.of(wanted), columns.regions[wanted]
     pixels.seats[wanted.field] = seats = np.zeros((size, 2), np.int64)
-    present = {name: np.zeros(count, bool) for name, view in views.items() if not view.pieces}
+    present = {name: np.zeros(math.prod(pixels.leading[name]), bool) for name, view in views.items() if not view.pieces}
     for lines, found in placed:
         table, seats[lines] = found.table[found.needed], found.seats[found.needed]
         for span in (slice(start, start + PER_INPUT), *(columns.spans[name] for name in views)):
@@ -123,20 +132,6 @@ def _fill(pixels: Pixels, columns: Columns, wanted: Input, placed: list[tuple[Ar
         for name in present.keys() & found.shown.keys():
             present[name][lines] = found.shown[name][found.needed]
     pixels.absent.update({name: ~present[name] for name in present if not present[name].all()})
-    pixels.images[wanted] = _joined([(lines, found.members.take(found.needed)) for lines, found in placed], size)
-
-
-def _joined(placed: list[tuple[Array, Members]], count: int) -> Members:
-    """A member for each line. Any line without one gets a 1x1 image."""
-    if len(placed) == 1 and np.array_equal(placed[0][0], np.arange(count)):
-        return placed[0][1]
-    file, offset, size = np.full(count, -1), np.zeros(count, np.int64), np.full(count, len(_BLANK))
-    data, first = [_BLANK], 0
-    for lines, members in placed:
-        held = members.file < 0
-        file[lines], size[lines] = np.where(held, -1, members.file + first), members.size
-        offset[lines] = members.offset + np.where(held, sum(map(len, data)), 0)
-        first += len(members.files.paths)
-        data.append(members.data)
-    files = Files.joined([members.files for _, members in placed])
-    return Members(files, file, offset, size, np.full(count, Encoding.RAW), np.concatenate(data))
+    pixels.images[wanted] = Members.placed(
+        [(lines, found.members.take(found.needed)) for lines, found in placed], size, BLANK_IMAGE
+    )

@@ -51,7 +51,8 @@ class Planner:
         meet = any(step.paired for view in self.columns.views.values() for step in view.steps)
         self._replans = leaves_out and not meet and not (self.group_size > 1 and parts[0].recipe.row_wise)
         self._leaves_out = leaves_out
-        self.apart = forks and any(may_start_threads(part.recipe) for part in parts)
+        self.decodes_video = any(view.frames for view in self.columns.views.values())
+        self.apart = forks and (self.decodes_video or any(may_start_threads(part.recipe) for part in parts))
         self._template: dict[Address, Any] = {}  # for a mixture: each key's value where a part lacks it
 
     def safely(self, task: Callable[[], _Result]) -> _Result:
@@ -135,7 +136,18 @@ class Planner:
             keys = {row: own for rows, draft in drafts for row, own in zip(rows, self._keys(draft), strict=True)}
             values[("__key__",)] = [keys[row] for row in range(len(fillers))]
             values[("__filler__",)] = fillers
+            if self.decodes_video:
+                values[("__frames__",)] = self._frame_numbers(drafts, len(fillers))
         return values
+
+    def _frame_numbers(self, drafts: list[tuple[Array, Draft]], count: int) -> Array:
+        """Those of the first view that has frames; -1 in the rows of a part without it."""
+        name, view = next((name, view) for name, view in self.columns.views.items() if view.frames)
+        numbers = np.full((count, *view.time_axes), -1)
+        for rows, draft in drafts:
+            if crops := draft.values.get(tuple(name.split("/"))):
+                numbers[rows] = crops.frames.reshape(-1, *view.time_axes)
+        return numbers
 
     def explain(self, schedule: Schedule, step: Step) -> list[dict[str, Any]]:
         """What `Loader.explain` gives, with each part as its number."""
@@ -207,8 +219,9 @@ def _crops_by_row(draft: Draft, name: str, view: View) -> list[Any]:
     for number, row in enumerate(draft.seats.rows[draft.owners(crops, view.field)].tolist()):
         if present[number]:
             size = {} if crops.size is None else {"size": crops.size[number].tolist()}
+            size |= {} if crops.frames is None else {"frames": crops.frames[number].tolist()}
             found[row].append({"box": crops.box[number].tolist(), "flip": bool(flips[number]), **size})
-    return found if view.pieces else [own[0] if own else None for own in found]
+    return found if view.pieces or view.clips > 1 else [own[0] if own else None for own in found]
 
 
 def _build_plan(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from daliload.sources.content.extensions import IMAGE_EXTENSIONS
+from daliload.sources.content.extensions import FRAMES, IMAGE_EXTENSIONS, VIDEO_EXTENSIONS
 from daliload.sources.wanted import KEY, Conventions, Role
 
 CONVENTIONS = Conventions(
@@ -17,6 +17,7 @@ CONVENTIONS = Conventions(
         **dict.fromkeys(("filename", "image_file", "image_name", "path", "file", "imgs"), "image"),
         **dict.fromkeys(("captions", "texts", "title"), "caption"),
         "file_names": "images",
+        **dict.fromkeys(("video_path", "video_file", "video_name", "video_id", "frame_dir", "clip"), "video"),
     },
     ids=("image_id", "img_id", "id"),
     keys=("__key__", "file_name", "image/filename"),
@@ -70,9 +71,15 @@ class Field:
         return cls("image", "rgb", "img", "images", extensions=IMAGE_EXTENSIONS)
 
     @classmethod
-    def images(cls) -> "Field":
-        """All of a sample's images, of which it may have none."""
-        return cls("images", "image", "rgb", "img", extensions=IMAGE_EXTENSIONS, required=False, parts="all")
+    def images(cls, *, videos: bool = False) -> "Field":
+        """All of a sample's images, of which it may have none. With `videos`, any of them may be a video."""
+        extensions = (*IMAGE_EXTENSIONS, *VIDEO_EXTENSIONS * videos)
+        return cls("images", "image", "rgb", "img", extensions=extensions, required=False, parts="all")
+
+    @classmethod
+    def video(cls) -> "Field":
+        """The sample's one video: a file, or a folder of frames. `Samples.videos` describes it."""
+        return cls("video", "videos", extensions=(*VIDEO_EXTENSIONS, FRAMES))
 
     @classmethod
     def key(cls, *names: str) -> "Field":
@@ -95,7 +102,7 @@ class Field:
         """Whether this is the "image", "label" or "key", by its spellings. A label may be the name of a folder."""
         if KEY in self.names:
             return "key"
-        if "jpg" in self.extensions or "rgb" in self.names:
+        if {"jpg", "mp4"}.intersection(self.extensions) or "rgb" in self.names:
             return "image"
         return "label" if "cls" in self.spellings or hasattr(self, "_is_label") else None
 

@@ -17,12 +17,14 @@ from daliload.base.errors import BadSample, RejectedError, suggestion
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Crops, Input, View
 from daliload.recipes.decoding import as_image, as_pixels
+from daliload.recipes.videos import Videos, inspect_videos
 from daliload.sources.content import values as stored
 from daliload.sources.content.images import Images, inspect_images, stored_sizes
 from daliload.sources.content.members import GZIPPED, Encoding, Members
 from daliload.sources.content.npy import read_alike, read_archive
 from daliload.sources.formats.rows import Rows
 from daliload.sources.labels import label_text
+from daliload.sources.videos.video import Video
 from daliload.sources.wanted import Wanted, WholeRow
 
 _Result = TypeVar("_Result")
@@ -43,6 +45,8 @@ class Reading:
     absent: dict[str, Array] = dataclasses.field(default_factory=dict)  # for an optional image: the rows without
     owners: dict[str, Array] = dataclasses.field(default_factory=dict)  # with any number a sample: whose each image is
     shown: set[str] = dataclasses.field(default_factory=set)  # the fields whose images the recipe has made
+    videos: dict[str, dict[int, Video]] = dataclasses.field(default_factory=dict)  # those of a field's images that move
+    described: dict[str, Videos] = dataclasses.field(default_factory=dict)
     remarks: list[BadSample] = dataclasses.field(default_factory=list)
     doubts: Counter[str] = dataclasses.field(default_factory=Counter)  # the samples that were warned of, by cause
     measuring: bool = False  # whether nothing will be decoded
@@ -174,6 +178,17 @@ class Samples:
         self._inputs.setdefault(field, Input(field, "rgb", exif_transpose))
         return self._inspect(field, parts).sizes
 
+    def videos(self, field: str) -> Videos:
+        """The `frames`, `rates` and `sizes` of a `Field.video()`, for which nothing is decoded.
+
+        Of `Field.images(videos=True)` they are those of `all_sizes`, and an image has 0 frames.
+        """
+        if field not in self._rows.dataset.request.videos:
+            raise ValueError(f"The field {field!r} holds no videos. Declare it as Field.video().")
+        if field not in self._reading.described:
+            (self.all_sizes if self._declared(field).parts == "all" else self.sizes)(field)
+        return self._reading.described[field]
+
     def parts(self, field: str) -> list[list[str]]:
         """The names of each sample's parts. With `parts="all"` they are in order, and a lone `KEY.ext` is ""."""
         return self._rows.pages(self._with_parts(field))
@@ -289,7 +304,7 @@ class Samples:
         if not known and field not in self._reading.shown:
             wanted, members = self._inputs[field], self._located(field, parts, blank_if_optional=True)
             started = time.perf_counter()
-            images = self._inspected(wanted, members)
+            images = self._with_videos(field, members, partial(self._inspected, wanted))
             self._reading.seconds += time.perf_counter() - started
             self._reject(field, images.faults)
             self._reading.images[field], self._reading.pages[field] = images, pages
@@ -300,6 +315,15 @@ class Samples:
         bits = self._source.image_bits if wanted.channels in ("rgb", "gray") else 16
         shown = {"indices": indices, "upright": wanted.exif_transpose, "on_white": wanted.on_white}
         return inspect_images(members, max_pixels=limit, bits=bits, **shown)
+
+    def _with_videos(self, field: str, members: Members, inspect: Callable[[Members], Images]) -> Images:
+        request, declared = self._rows.dataset.request, self._declared(field)
+        if field not in request.videos:
+            return inspect(members)
+        may_be_still = "jpg" in declared.extensions or not declared.required
+        images, self._reading.videos[field] = inspect_videos(members, request, inspect if may_be_still else None)
+        self._reading.described[field] = Videos.of(self._reading.videos[field], images.sizes)
+        return images
 
     def _all(self, field: str, inspect: Callable[[Members], Images], *, for_sizes: bool) -> tuple[Images, Array]:
         started, limit = time.perf_counter(), self._source.max_member_bytes
@@ -315,7 +339,7 @@ class Samples:
                 unpacked[at] = stored.gunzip(members.take([at]).read().values.tobytes(), limit)
             except ValueError as error:
                 faults[at] = str(error)
-        images = inspect(members.replaced(unpacked) if unpacked else members)
+        images = self._with_videos(field, members.replaced(unpacked) if unpacked else members, inspect)
         self._reading.seconds += time.perf_counter() - started
         causes = {}
         for at, cause in (images.faults | faults).items():

@@ -8,7 +8,7 @@ from dataclasses import replace
 from unicodedata import normalize
 
 from daliload.base.errors import DataError, listed, spelt
-from daliload.sources.content.extensions import is_hidden, is_image
+from daliload.sources.content.extensions import is_hidden, is_image, is_video
 from daliload.sources.content.values import THOUSANDS_OR_NOT, is_numeric
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Notes
@@ -214,7 +214,7 @@ def _top_folders(dataset: Dataset) -> list[str]:
 
 def _has_an_image(folder: str) -> bool:
     with os.scandir(folder) as entries:
-        return any(is_image(entry.name) and not is_hidden(entry.name) for entry in entries)
+        return any((is_image(entry.name) or is_video(entry.name)) and not is_hidden(entry.name) for entry in entries)
 
 
 def _names_in(dataset: Dataset, everything: Sequence[Notes]) -> tuple[int | None, list[str]]:

@@ -8,6 +8,7 @@ from daliload.base.errors import printable
 from daliload.sources.content.extensions import (
     ARCHIVES,
     UNREADABLE_IMAGES,
+    UNREADABLE_VIDEOS,
     extension_of,
     is_description,
     is_hidden,
@@ -71,6 +72,8 @@ class LeftOut:
             self.add(path, "an archive", f"Unpack it, as with `{ARCHIVES[extension]}`.", lost=lost)
         elif extension in UNREADABLE_IMAGES:
             self.add(path, f"{UNREADABLE_IMAGES[extension]} cannot be read", "Convert them to JPEG or PNG.", lost=lost)
+        elif extension in UNREADABLE_VIDEOS:
+            self.add(path, "a kind of video that cannot be read", "Convert them to MP4.", lost=lost)
         elif not extension:
             self.add(path, "no extension", "Name each file after its type, as in KEY.jpg.", lost=lost)
         else:

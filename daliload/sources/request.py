@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Self
 
+from daliload.sources.content.extensions import FRAMES, IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension_of
 from daliload.sources.source import Source
 from daliload.sources.storage.storage import Storage
 from daliload.sources.wanted import Conventions, Fields, Labelling, Names
@@ -29,6 +30,8 @@ class Request:
         self.source, self.fields, self.conventions, self.strict = source, dict(fields), conventions, strict
         self.names = Names(fields, source.modality_name_map, conventions)
         self.images = [name for name, field in fields.items() if field.role == "image" or name in shown]
+        self.videos = [name for name, field in fields.items() if VIDEO_EXTENSIONS[0] in field.extensions]
+        self.pictures = {*IMAGE_EXTENSIONS, *((*VIDEO_EXTENSIONS, FRAMES) if self.videos else ())}
         self.storage, self.labelling = Storage(source), labelling
         self.header = self.names  # A table's header is the row that has these names.
         self.own = len(fields)  # how many of the fields make a sample; a filter's come after them
@@ -48,6 +51,10 @@ class Request:
         other = copy.copy(self)
         other.source, other.strict = source, False
         return other
+
+    def is_picture(self, path: str) -> bool:
+        """An image; or a video, if the recipe reads those."""
+        return extension_of(path).removesuffix(".gz") in self.pictures
 
     def is_map(self, word: str) -> bool:
         """Whether it marks depth maps, masks or the like."""

@@ -41,6 +41,7 @@ class Source:
         timeout: The seconds for which a `pipe:` command may print nothing. None: the loader's.
         config: Which of a Hub data set's configs to read. None: its default or only one.
         image_bits: How many bits a 16-bit grey image uses, such as 12. None: 16, and one that looks black is bad.
+        frame_rate: The frames a second of folders of frames, for a recipe that goes by time.
     """
 
     path: Any = field(repr=False)
@@ -67,6 +68,7 @@ class Source:
     timeout: float | None = None
     config: str | None = None
     image_bits: int | None = None
+    frame_rate: float | None = None
 
     def __post_init__(self) -> None:
         check_flags(skip_missing=self.skip_missing, allow_pickle=self.allow_pickle)
@@ -79,6 +81,8 @@ class Source:
                 check_seconds(setting, getattr(self, setting))
         if self.image_bits not in (None, *range(8, 17)):
             raise ValueError(f"image_bits must be a whole number from 8 to 16, not {self.image_bits!r}.")
+        if self.frame_rate is not None and not (isinstance(self.frame_rate, int | float) and 0 < self.frame_rate < 1e6):
+            raise ValueError(f"frame_rate must be a number above 0, not {self.frame_rate!r}.")
         if self.label_offset is not None:
             check_count("label_offset", self.label_offset, -(2**62))
         if self.where is not None:

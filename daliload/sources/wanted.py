@@ -103,7 +103,7 @@ class Names:
         for number, wanted in enumerate(self.fields):
             if name in (wanted.spellings if extensions else wanted.names):
                 found.append((number, -1 if stored.strip().lower() in self._renames else wanted.spellings.index(name)))
-            elif alias in wanted.spellings:
+            elif alias in wanted.spellings or (alias == "image" and wanted.role == "image" and "video" in wanted.names):
                 found.append((number, len(wanted.spellings) + list(self._aliases).index(name)))
         return found
 

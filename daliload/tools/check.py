@@ -33,6 +33,7 @@ from daliload.sources.key_lists import key_line
 from daliload.sources.opening import layout_of
 from daliload.sources.selection import Selection
 from daliload.sources.storage.urls import base_name
+from daliload.sources.videos.video import FrameFolder, Video, VideoFile
 
 _ROWS = 32
 
@@ -147,6 +148,7 @@ def _key_lines(dataset: Dataset, bad: list[BadSample], *, alone: bool) -> list[s
 
 def _jobs(dataset: Dataset, selection: Selection | None) -> Iterator[tuple[int, Array]]:
     size = _ROWS if any(field.extensions for field in dataset.fields.values()) else 16 * _ROWS
+    size = 4 if any(dataset.fields[name].required for name in dataset.request.videos) else size
     for shard, count in enumerate(dataset.counts.tolist()):
         numbers = np.sort(selection.table(shard).values) if selection else np.arange(count)
         for start in range(0, len(numbers), size):
@@ -172,10 +174,30 @@ def _check_rows(
         remarks, values = draft.reading.remarks, {title: np.asarray(own).tolist() for title, own in counted.items()}
         for wanted in {Input.of(view): None for view in recipe.views.values()}:
             owners = draft.reading.owners.get(wanted.field, range(len(rows)))
-            for image, cause in _damaged(wanted, draft.reading.images[wanted.field]).items():
+            videos = draft.reading.videos.get(wanted.field, {})
+            for image, cause in _damaged_media(wanted, draft.reading.images[wanted.field], videos).items():
                 bad.setdefault(numbers[owners[image]], rows.bad(owners[image], wanted.field, cause))
         break
     return count, present, [bad[number] for number in sorted(bad)], remarks, values
+
+
+def _damaged_media(wanted: Input, images: Images, videos: dict[int, Video]) -> dict[int, str]:
+    stills = np.setdiff1d(np.arange(len(images.sizes)), list(videos))
+    own = Images(images.members.take(stills), images.sizes[stills], images.orientations[stills], {})
+    causes = {int(stills[number]): cause for number, cause in _damaged(wanted, own).items()}
+    for number, video in videos.items():
+        try:
+            if isinstance(video, VideoFile):
+                video.check()
+            elif isinstance(video, FrameFolder):
+                for frames in np.array_split(np.arange(video.frames), -(-video.frames // _ROWS)):
+                    sizes = np.tile(video.size, (len(frames), 1))
+                    damaged = _damaged(wanted, Images(video.members(frames), sizes, np.ones(len(frames), int), {}))
+                    for place, cause in damaged.items():
+                        raise ValueError(f"frame {frames[place]}: {cause}")
+        except ValueError as error:
+            causes[number] = str(error)
+    return causes
 
 
 def _damaged(wanted: Input, images: Images) -> dict[int, str]:

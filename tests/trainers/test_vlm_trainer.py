@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from tests.builders import load
-from tests.presets.test_vlm import RECORDS, batches, inputs, vlm
-from tests.presets.vlm_builders import model
+from tests.presets.vlm_builders import RECORDS, batches, inputs, model, vlm
 from tests.trainers.runs import trainer
 
 ARGUMENTS = {"num_train_epochs": 1, "save_steps": 1, "learning_rate": 0.01, "gradient_accumulation_steps": 1}

@@ -32,7 +32,7 @@ def read_reduced(setup: Setup, wanted: Input, members: Members, table: Array, th
     factors = _factors(setup, wanted, table)
     large = (factors > 1) & (table[:, region + 2] * table[:, region + 3] >= _LARGE_REGION)
     if not large.any():
-        return members.read().rows()
+        return members.rows()
     stored = setup.columns.stored_regions(table, wanted)
 
     def reduce(row: int) -> Array:

@@ -22,8 +22,12 @@ def _narrow(starts: Ragged) -> Array:
 
 
 def read_widened(members: Members, threads: Executor) -> list[Array]:
-    contents = members.read()
-    images, rows = contents.rows(), _narrow(contents).nonzero()[0].tolist()
+    if (members.file < 0).all():  # as frames are, which are too large to copy
+        images, narrow = members.rows(), are_narrow(members)
+    else:
+        contents = members.read()
+        images, narrow = contents.rows(), _narrow(contents)
+    rows = narrow.nonzero()[0].tolist()
     for row, widened in zip(rows, threads.map(_widened, [images[row] for row in rows]), strict=True):
         images[row] = widened
     return images

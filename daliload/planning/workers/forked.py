@@ -9,8 +9,10 @@ import warnings
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from multiprocessing import Pipe
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,8 @@ from daliload.planning.workers.base import Result, Ticket, Workers, serve
 
 _log = logging.getLogger("daliload")
 _PREFETCH = 2  # tickets that each worker holds
+# Room for images that are in no file, such as a video's frames. Only the pages that are written take memory.
+_FOR_IMAGES, _NO_RESERVE = 2**32, 0x4000
 _LIVES = 3  # that one step may cost
 _STALLED = (
     "Either its storage hangs, or the recipe does: a library whose threads were started in the training process may "
@@ -94,13 +98,23 @@ class ForkedWorkers(Workers):
         result = self._next_result()
         self._processes[0].send(next(self.tickets))
         self._processes.rotate(-1)
-        if result.plan and isinstance(shape := result.plan.bundle, tuple):
-            result.plan.bundle = self._room(result.ticket)[: shape[0] * shape[1]].reshape(shape)
+        if result.plan:
+            room = self._room(result.ticket)
+            if isinstance(shape := result.plan.bundle, tuple):
+                result.plan.bundle = room[: shape[0] * shape[1]].reshape(shape)
+            for wanted, members in result.plan.images.items():
+                if isinstance(span := members.data, slice):
+                    result.plan.images[wanted] = replace(members, data=room[span])
         return result
 
     def _start(self, row_bytes: int) -> None:
         count, size = _PREFETCH * self._count + self._held, (row_bytes * self._schedule.batch_size // 4096 + 1) * 4096
-        self._rooms: Array = np.frombuffer(mmap.mmap(-1, count * size), np.uint8).reshape(count, size)
+        size += _FOR_IMAGES * bool(self._planner.columns.views)
+        try:
+            memory = mmap.mmap(-1, count * size, mmap.MAP_SHARED | _NO_RESERVE)
+        except OSError:  # The system counts what is never touched too.
+            memory = mmap.mmap(-1, count * (size := size % _FOR_IMAGES or 4096))
+        self._rooms: Array = np.frombuffer(memory, np.uint8).reshape(count, size)
         self._processes.extend(_Process(self._answer) for _ in range(self._count))
         for process in list(self._processes) * _PREFETCH:
             process.send(next(self.tickets))
@@ -109,9 +123,16 @@ class ForkedWorkers(Workers):
         return self._rooms[ticket.serial % len(self._rooms)]
 
     def _answer(self, ticket: Ticket) -> Result:
-        result = serve(self._planner, self._schedule, ticket, inline=False, room=self._room(ticket))
-        if result.plan and np.may_share_memory(result.plan.bundle, self._room(ticket)):
-            result.plan.bundle = result.plan.bundle.shape
+        room, end = self._room(ticket), 0
+        result = serve(self._planner, self._schedule, ticket, inline=False, room=room)
+        if not (plan := result.plan):
+            return result
+        if np.may_share_memory(plan.bundle, room):
+            plan.bundle, end = plan.bundle.shape, plan.bundle.size
+        for wanted, members in plan.images.items():
+            if 0 < len(members.data) <= len(room) - end:
+                span: Any = slice(end, end + len(members.data))
+                room[span], plan.images[wanted], end = members.data, replace(members, data=span), span.stop
         return result
 
     def _next_result(self) -> Result:

@@ -12,6 +12,7 @@ from daliload.recipes.base import Recipe
 from daliload.recipes.crops import center_crop, check_range, random_resized_crop, whole_image
 from daliload.recipes.fields import Field
 from daliload.recipes.preset import PRESET, Preset
+from daliload.recipes.samples import Samples
 
 
 @dataclass(kw_only=True, eq=False)
@@ -34,7 +35,8 @@ class ImagePreset(Preset):
 class OneCrop(ImagePreset):
     """One view of a sample's image."""
 
-    _key: ClassVar[str] = "image"
+    _key: ClassVar[str] = "image"  # in the batch
+    _field: ClassVar[str] = "image"
     size: Any = PRESET  # a side, or height and width
     crop: str = PRESET
     scale: Sequence[float] = PRESET
@@ -51,7 +53,7 @@ class OneCrop(ImagePreset):
         check_range("ratio", self.ratio)
         check_fraction("flip", self.flip)
         check_fraction("center_fraction", self.center_fraction)
-        self.fields = {"image": Field.image()}
+        self.fields = {self._field: Field.video() if self._field == "video" else Field.image()}
         self.views = {self._key: self._one_view()}
 
     def for_evaluation(self) -> Recipe:
@@ -61,7 +63,10 @@ class OneCrop(ImagePreset):
     def _one_view(self, **settings: Any) -> View:
         interpolation = "bicubic" if (self.crop, self.interpolation) == ("center", "random") else self.interpolation
         own = {"size": self.size, "interpolation": interpolation, "mean": self.mean, "std": self.std}
-        return self._view("image", **own, **settings)
+        return self._view(self._field, **own, **settings)
+
+    def _shown(self, samples: Samples, random: Random) -> Crops:
+        return self._crops(samples.sizes(self._field), random)
 
     def _crops(self, sizes: Array, random: Random) -> Crops:
         if self.crop == "random":

@@ -22,7 +22,7 @@ from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
 from daliload.recipes.base import Labelled, Recipe
 from daliload.recipes.captions import CaptionTokens
-from daliload.recipes.fields import CAPTION, LABEL, Field, check_multi_label
+from daliload.recipes.fields import CAPTION, LABEL, check_multi_label
 from daliload.recipes.hooks.cards import (
     Card,
     Row,
@@ -53,7 +53,7 @@ class Augmented(OneCrop):
     def _build(self) -> None:
         super()._build()
         self._augmentations = self._chosen()
-        self.views = {"image": self._one_view(steps=[step for own in self._augmentations for step in own.steps])}
+        self.views = {self._key: self._one_view(steps=[step for own in self._augmentations for step in own.steps])}
 
     def for_evaluation(self) -> Recipe:
         changes: dict[str, Any] = {name: off for name, off in _UNAUGMENTED.items() if hasattr(self, name)}
@@ -77,7 +77,7 @@ class Augmented(OneCrop):
             chosen.append(ThreeAugment())
             jitter = _THREE_AUGMENT_JITTER if jitter is None else jitter
         elif isinstance(policy, str) and policy.partition("-")[0] == "rand":
-            fill = np.rint(255 * np.array(self.views["image"].mean)).clip(0, 255).tolist()
+            fill = np.rint(255 * np.array(self.views[self._key].mean)).clip(0, 255).tolist()
             chosen.append(RandAugment(policy, self.size, self.interpolation, fill))
             if jitter:
                 _log.warning("color_jitter is not applied, since RandAugment has its own. timm leaves it out too.")
@@ -87,7 +87,7 @@ class Augmented(OneCrop):
         if jitter:
             chosen.append(ColorJitter(jitter))
         if erasing:
-            if self.views["image"].dtype == "uint8" and self.erase_mode != "const":
+            if self.views[self._key].dtype == "uint8" and self.erase_mode != "const":
                 raise ValueError('random_erase writes normalised noise. Choose a float dtype, or erase_mode="const".')
             chosen.append(Erasing(erasing, self.erase_mode, self.size))
         return chosen
@@ -116,7 +116,7 @@ class Classification(Augmented, Labelled):
 
     def _build(self) -> None:
         super()._build()
-        self.fields = {"image": Field.image(), "label": LABEL}
+        self.fields = {**self.fields, "label": LABEL}
         self.group_size = 2 if self._mixing else 1
         self._smoothing = self.in_force()["label_smoothing"]
         check_fraction("label_smoothing", self._smoothing)
@@ -141,7 +141,7 @@ class Classification(Augmented, Labelled):
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         labels = samples.multi_hot("label", self.num_classes) if self.multi_label else samples.integers("label")
-        batch: dict[str, Any] = {"image": self._crops(samples.sizes("image"), random), "label": labels}
+        batch: dict[str, Any] = {self._key: self._shown(samples, random), "label": labels}
         if self.multi_label and self._soft:
             batch["target"] = labels + np.float32(self._smoothing) * (np.float32(0.5) - labels)
         elif self.num_classes and self._soft:
@@ -150,7 +150,7 @@ class Classification(Augmented, Labelled):
             batch["target"] = np.full((len(labels), self.num_classes), self._smoothing / self.num_classes, "f4")
             batch["target"][np.arange(len(labels)), labels] += 1 - self._smoothing
         if self._mixing:
-            batch[_SHARE] = self._mixing.shares(batch["image"].steps[-1])
+            batch[_SHARE] = self._mixing.shares(batch[self._key].steps[-1])
         return batch
 
     def labelling(self) -> Labelling:
@@ -209,11 +209,11 @@ class ImageText(Augmented):
         super()._build()
         self._captions = CaptionTokens(self.tokenizer, self.max_length, self.pad_token)
         self.text_tokenizer, self.vocab_size = self._captions.tokenizer, self._captions.tokenizer.get_vocab_size()
-        self.fields = {"image": Field.image(), "caption": CAPTION}
+        self.fields = {**self.fields, "caption": CAPTION}
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         tokens = self._captions.read(samples, random)
-        return {"image": self._crops(samples.sizes("image"), random), **tokens}
+        return {self._key: self._shown(samples, random), **tokens}
 
     @classmethod
     def demo_data(cls, folder: Path) -> Demo:
@@ -231,7 +231,7 @@ class Images(OneCrop):
     defaults = "images"
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
-        return {"image": self._crops(samples.sizes("image"), random)}
+        return {self._key: self._shown(samples, random)}
 
     @classmethod
     def suitability(cls, members: Collection[str]) -> int:

@@ -31,12 +31,13 @@ class Clip(ImageText):
     evaluation_crop: str = PRESET
     attention_mask: bool = PRESET
     transformers_format: bool = PRESET
+    usual: dict[str, Any] = PRESET
 
     def _build(self) -> None:
         own, self._rounds_down = _settings_of(os.fspath(self.checkpoint)) if self.checkpoint else ({}, False)
-        for name, value in self.in_force().items():
-            if isinstance(value, dict) and list(value) == ["usual"]:
-                self._settle(**{name: own.get(name, value["usual"])})
+        self._settle(
+            **{name: own.get(name, usual) for name, usual in self.usual.items() if getattr(self, name) is None}
+        )
         check_choice("evaluation_crop", self.evaluation_crop, ("center", "none"))
         check_flags(attention_mask=self.attention_mask, transformers_format=self.transformers_format)
         super()._build()

@@ -10,13 +10,19 @@ from daliload.presets.images.naflex import NaFlex
 from daliload.recipes.hooks.models import Batch, PatchEncoder, as_float, class_results, contrastive_loss
 
 
+def _features(encoder: PatchEncoder, pixels: torch.Tensor) -> torch.Tensor:
+    """[batch, frames, width, rows, columns], where an image is one frame."""
+    return encoder(as_float(pixels.flatten(0, -4))).unflatten(0, (len(pixels), -1))
+
+
 class Classifier(nn.Module):
     def __init__(self, recipe: Classification, classes: int = 1000, width: int = 64) -> None:
         super().__init__()
         self.encoder, self.head = PatchEncoder(width), nn.Linear(width, recipe.num_classes or classes)
+        self._key = next(iter(recipe.views))
 
     def forward(self, batch: Batch) -> dict[str, torch.Tensor]:
-        return class_results(self.head(self.encoder(as_float(batch["image"])).amax((2, 3))), batch)
+        return class_results(self.head(_features(self.encoder, batch[self._key]).amax((1, 3, 4))), batch)
 
 
 class Contrastive(nn.Module):
@@ -28,7 +34,7 @@ class Contrastive(nn.Module):
         self.words, self._key = nn.Embedding(recipe.vocab_size, width), next(iter(recipe.views))
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        images = self.projection(self.encoder(as_float(batch[self._key])).mean((2, 3)))
+        images = self.projection(_features(self.encoder, batch[self._key]).mean((1, 3, 4)))
         ids = batch["input_ids"]
         texts = (self.words(ids) * batch.get("attention_mask", torch.ones_like(ids))[..., None]).sum(1)
         return contrastive_loss(images, texts)

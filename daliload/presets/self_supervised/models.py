@@ -18,7 +18,7 @@ def _hidden(pixels: torch.Tensor, masked: torch.Tensor, grid: int) -> torch.Tens
     return pixels * functional.interpolate((~masked).view(-1, 1, grid, grid).to(pixels.dtype), pixels.shape[2:])
 
 
-class _Inpainter(nn.Module):
+class Inpainter(nn.Module):
     """Guesses each patch's mean colour from the image with some patches hidden."""
 
     def __init__(self, grid: int, width: int) -> None:
@@ -34,7 +34,7 @@ class _Inpainter(nn.Module):
         return ((functional.interpolate(guesses, self.grid) - wanted) ** 2).mean(1).flatten(1)
 
 
-class MaskedAutoencoder(_Inpainter):
+class MaskedAutoencoder(Inpainter):
     def __init__(self, recipe: Mae | SimMim, width: int = 32) -> None:
         super().__init__(recipe.grid, width)
 
@@ -46,7 +46,7 @@ class MaskedAutoencoder(_Inpainter):
         return (self.errors(as_float(batch["pixel_values"]), masked) * masked).sum() / masked.sum().clamp(min=1)
 
 
-class Predictor(_Inpainter):
+class Predictor(Inpainter):
     """Sees the context, and guesses the targets. Colours stand in for a second encoder's features."""
 
     def __init__(self, recipe: IJepa, width: int = 32) -> None:

@@ -10,7 +10,7 @@ from PIL import Image
 from daliload.base.arrays import Array
 from daliload.base.errors import require, spelt
 from daliload.presets.vlm.chat import PROBE, Chat
-from daliload.presets.vlm.families import Family, pixel_settings
+from daliload.presets.vlm.families import Family, library_class, pixel_settings
 
 SIZE = (270, 1150)  # of the image that is compared; a thin one has few tiles
 _TOLERANCE = 2 / 255
@@ -66,3 +66,11 @@ def model_config(processor: Any) -> dict[str, Any]:
             if config:
                 return dict(config)
     return {"model_type": "qwen3_5"} if "<function=" in str(processor.chat_template) else {}
+
+
+def tokens_per_second(processor: Any, config: dict[str, Any]) -> float | None:
+    """Qwen2.5-VL's. A processor that was built in code has no checkpoint, so transformers' default is its model's."""
+    if library_class(processor).__name__ != "Qwen2_5_VLProcessor" or (processor.tokenizer.name_or_path and not config):
+        return None
+    default = require("transformers", "vlm", "The vlm recipe").Qwen2_5_VLVisionConfig().tokens_per_second
+    return float(config.get("vision_config", {}).get("tokens_per_second", default))

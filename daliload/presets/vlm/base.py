@@ -1,9 +1,11 @@
 """What the presets of conversations share: a processor, the records, their tokens and their images."""
 
+import math
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +18,10 @@ from daliload.pixels.views import Crops, View
 from daliload.presets.vlm import agreement, demo
 from daliload.presets.vlm.cards import conversation_card
 from daliload.presets.vlm.chat import PROBE, Chat, Text
-from daliload.presets.vlm.conversations import ASSISTANT, USER, Conversation, Turn
-from daliload.presets.vlm.families import Qwen, Size, family_of, pixel_settings
+from daliload.presets.vlm.conversations import ASSISTANT, USER, VIDEO, Conversation, Turn
+from daliload.presets.vlm.families import Picture, Qwen, Size, family_of, pixel_settings
+from daliload.presets.vlm.filming import filming_of
+from daliload.presets.vlm.qwen import Grid, pixel_keys
 from daliload.presets.vlm.records import RECORD, RECORDING, conversation_of
 from daliload.recipes.captions import read_captions
 from daliload.recipes.fields import CAPTION, Field
@@ -30,10 +34,16 @@ from daliload.recipes.preset import PRESET, Preset
 from daliload.recipes.samples import Samples
 from daliload.sources.labels import IGNORED
 
-GRIDS = "image_grid_thw"
+_GRIDS = "grids"
 _UNLIMITED = 2**31
 _LONGEST_TOKEN = 256  # characters; a text that is longer for each token of a row is not even tokenized
-Outputs = list[tuple[Size, ...]]  # for each of a sample's images
+
+
+class Shown(NamedTuple):
+    """A sample's images and videos, in the order of their places."""
+
+    pictures: list[Picture]
+    videos: list[str]  # the text that stands for each
 
 
 class _Limits(NamedTuple):
@@ -46,7 +56,7 @@ class Fitted(NamedTuple):
     """As much of a sample as is used."""
 
     texts: list[Text]  # one, or a pair
-    outputs: Outputs
+    pictures: list[Picture]
     length: int  # of the longest
     shortened: bool = False
     answer: str | None = None  # that was taken off
@@ -62,6 +72,8 @@ class ChatPreset(Preset):
     too_long: str = PRESET
     prompt: str | None = PRESET
     flatten: bool = PRESET
+    video_fps: float | None = PRESET
+    tokens_per_second: float | None = PRESET
     dtype: str = PRESET
     exif_transpose: bool = PRESET
 
@@ -74,8 +86,14 @@ class ChatPreset(Preset):
             check_count("max_images", self.max_images)
         if not isinstance(self.prompt, str | None):
             raise ValueError(f"prompt must be a text, not {self.prompt!r}.")
+        for name in ("video_fps", "tokens_per_second"):
+            if (value := getattr(self, name)) is not None and not (isinstance(value, int | float) and value > 0):
+                raise ValueError(f"{name} must be a number above 0, not {value!r}.")
         processor = _loaded(self.processor)
-        self.family = family_of(processor)
+        self.family, config = family_of(processor), agreement.model_config(processor)
+        per_second = self.tokens_per_second or agreement.tokens_per_second(processor, config)
+        self._filming = filming_of(processor, self.family, self.video_fps, per_second)
+        self.video_id = processor.video_token_id if isinstance(self.family, Qwen) else -1
         self._chat = Chat(processor, self.family)
         self.text_tokenizer, self.image_id = self._chat.tokenizer, self._chat.image_id
         self.vocab_size = max(self.text_tokenizer.get_vocab().values()) + 1
@@ -84,15 +102,15 @@ class ChatPreset(Preset):
         self._image_ids: dict[tuple[Size, ...], Array] = {}
         self._most_images = self.max_images or _UNLIMITED
         self.capacity = _Limits(self.max_length, self._most_images, _UNLIMITED if self.packing else 1)
-        self.fields = {"images": Field.images(), "conversation": CAPTION, "id": Field.key("id")}
+        self.fields = {"images": Field.images(videos=True), "conversation": CAPTION, "id": Field.key("id")}
         if self.prompt is None:
             self.fields = {**self.fields, "conversation": RECORD, "recording": RECORDING}
         shared = {"dtype": self.dtype, "exif_transpose": self.exif_transpose, **pixel_settings(processor)}
         self.views = {"pixel_values": View("images", on_white=True, pieces=self.family.pieces, **shared)}
-        probe = self._tokens(self._chat.text(PROBE), [self.family.outputs(*agreement.SIZE)])[0]
+        probe = self._tokens(self._chat.text(PROBE), [Picture(0, self.family.outputs(*agreement.SIZE))])[0]
         agreement.compare(processor, self._chat, self.family, probe)
         if self.packing or self.flatten:
-            agreement.check_packing(agreement.model_config(processor))
+            agreement.check_packing(config)
 
     def check_model(self, model: Any) -> None:
         """`daliload.transformers.Trainer` calls this."""
@@ -100,13 +118,13 @@ class ChatPreset(Preset):
             agreement.check_packing(model.config.to_dict())
 
     def lengths_key(self) -> Any:
-        return self._chat.key, vars(self.family), self.too_long, self.prompt, self.exif_transpose
+        return self._chat.key, vars(self.family), repr(self._filming), self.too_long, self.prompt, self.exif_transpose
 
     def lengths(self, samples: Samples) -> Array:
         found = self._read(samples, samples.all_sizes("images"))
         cause = "it is too long for a row, so its last turns are dropped"
         samples.warn("conversation", np.array([own.shortened for own in found]), cause)
-        return np.array([(own.length, len(own.outputs), 1) for own in found])
+        return np.array([(own.length, len(own.pictures), 1) for own in found])
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         sizes = samples.all_sizes("images")
@@ -117,18 +135,17 @@ class ChatPreset(Preset):
         if isinstance(self.family, Qwen):
             grids: list[list[Any]] = [[] for _ in batch["input_ids"]]
             for row, own in zip(samples.rows.tolist(), found, strict=True):
-                grids[row] += [
-                    (1, *(side // self.family.pieces.side for side in outputs[0])) for outputs in own.outputs
-                ]
-            batch |= {"mm_token_type_ids": (batch["input_ids"] == self.image_id).astype(np.int64), GRIDS: grids}
+                grids[row] += [Grid.of(picture, self.family) for picture in own.pictures]
+            kinds = (batch["input_ids"] == self.image_id) + 2 * (batch["input_ids"] == self.video_id)
+            batch |= {"mm_token_type_ids": kinds, _GRIDS: grids}
         return batch | {"pixel_values": self._crops(found, sizes)}
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         if isinstance(self.family, Qwen):
-            batch["pixel_values"] = batch["pixel_values"].flatten(1)
-            batch[GRIDS] = batch["input_ids"].new_tensor([grid for row in batch[GRIDS] for grid in row])
+            patches, grids = batch.pop("pixel_values"), [grid for row in batch.pop(_GRIDS) for grid in row]
+            return batch | pixel_keys(patches, grids, batch["input_ids"], timed=bool(self._filming.tokens_per_second))
         if not batch["pixel_values"].numel():
-            return {key: value for key, value in batch.items() if key not in ("pixel_values", GRIDS)}
+            del batch["pixel_values"]
         return batch
 
     def batch_axis(self, key: str) -> int | None:
@@ -146,49 +163,67 @@ class ChatPreset(Preset):
         return Demo(demo.conversation, {"processor": str(processor), "max_length": 128})
 
     @abstractmethod
-    def _fitted(self, conversation: Conversation, outputs: Outputs) -> Fitted: ...
+    def _fitted(self, conversation: Conversation, shown: Shown) -> Fitted: ...
 
     @abstractmethod
     def _text_keys(self, samples: Samples, found: list[Fitted]) -> dict[str, Any]: ...
 
     def _read(self, samples: Samples, sizes: Ragged) -> list[Fitted]:
-        outputs = samples.map("images", lambda own: [self.family.outputs(*size) for size in own.tolist()], sizes.rows())
+        frames, rates, _ = samples.videos("images")
+        media = list(zip(frames.tolist(), rates.tolist(), sizes.values.tolist(), strict=True))
+        rows = [media[start:end] for start, end in pairwise(sizes.bounds.tolist())]
+        videos = np.bincount(sizes.owners[frames > 0], minlength=len(samples))
+        counts = (sizes.lengths - videos).tolist(), videos.tolist()
         if self.prompt is None:
-            samples.reject("recording", samples.has("recording"), "it has video or audio, which cannot be read")
-            found = samples.map("conversation", conversation_of, samples.records("conversation"), map(len, outputs))
+            samples.reject("recording", samples.has("recording"), "it has a recording that cannot be read")
+            found = samples.map("conversation", conversation_of, samples.records("conversation"), *counts)
         else:
             samples.reject("images", sizes.lengths == 0, "the sample has a caption, and no image")
             found = [
-                Conversation([Turn(USER, (*[None] * len(own), self.prompt)), *answer])
-                for own, answer in zip(outputs, self._captions(samples), strict=True)
+                Conversation([Turn(USER, (self.prompt,)), *answer]).with_places(*own)
+                for answer, *own in zip(self._captions(samples), *counts, strict=True)
             ]
-        return samples.map("conversation", self._fitted, found, outputs)
+        return samples.map("conversation", self._fitted, found, samples.map("images", self._shown, found, rows))
+
+    def _shown(self, conversation: Conversation, media: list[tuple[int, float, Size]]) -> Shown:
+        images = (number for number, own in enumerate(media) if not own[0])
+        videos = (number for number, own in enumerate(media) if own[0])
+        shown = Shown([], [])
+        for piece in (piece for turn in conversation.turns for piece in turn.pieces) if media else ():
+            if piece is None:
+                shown.pictures.append(Picture(number := next(images), self.family.outputs(*media[number][2])))
+            elif piece == VIDEO:
+                text, pictures = self._filming.film(number := next(videos), *media[number])
+                shown.videos.append(text)
+                shown.pictures.extend(pictures)
+        return shown
 
     def _captions(self, samples: Samples) -> list[list[Turn]]:
         # A length may not depend on a draw, so of several captions the first is taken.
         captions = read_captions(samples, "conversation", np.zeros(len(samples), int), wrap=True)
         return [[Turn(ASSISTANT, (caption,))] for caption in captions]
 
-    def _measured(self, texts: list[Text], outputs: Outputs) -> Fitted:
-        shown, least = outputs[: texts[0].images], max(len(text.content) for text in texts) // _LONGEST_TOKEN
+    def _measured(self, texts: list[Text], pictures: list[Picture]) -> Fitted:
+        shown, least = pictures[: texts[0].images], max(len(text.content) for text in texts) // _LONGEST_TOKEN
         length = least if least > self.max_length else max(map(self._chat.count, texts))
         return Fitted(texts, shown, length + sum(len(self._ids_of(own)) - 1 for own in shown))
 
     def _fits(self, fitted: Fitted) -> bool:
-        return fitted.length <= self.max_length and len(fitted.outputs) <= self._most_images
+        return fitted.length <= self.max_length and len(fitted.pictures) <= self._most_images
 
-    def _ids_of(self, outputs: tuple[Size, ...]) -> Array:
-        if (ids := self._image_ids.get(outputs)) is None:
-            text = self.family.text(outputs)
-            if isinstance(self.family, Qwen):  # whose images have too many sizes to keep them all
-                return np.broadcast_to(self.image_id, len(text) // len(self.family.image_token))
-            ids = self._image_ids[outputs] = np.array(self.text_tokenizer.encode(text, add_special_tokens=False).ids)
+    def _ids_of(self, picture: Picture) -> Array:
+        if isinstance(self.family, Qwen):
+            count = math.prod(Grid.of(picture, self.family)[:3]) // self.family.pieces.merge**2
+            return np.broadcast_to(self.video_id if picture.frames else self.image_id, count)
+        if (ids := self._image_ids.get(picture.sizes)) is None:
+            encoded = self.text_tokenizer.encode(self.family.text(picture.sizes), add_special_tokens=False)
+            ids = self._image_ids[picture.sizes] = np.array(encoded.ids)
         return ids
 
-    def _tokens(self, text: Text, outputs: Outputs) -> tuple[Array, Array, list[int]]:
+    def _tokens(self, text: Text, pictures: list[Picture]) -> tuple[Array, Array, list[int]]:
         """The ids, the labels, and where each image's tokens start."""
         short, answered = self._chat.tokens(text)
-        places, images = (short == self.image_id).nonzero()[0], list(map(self._ids_of, outputs))
+        places, images = (short == self.image_id).nonzero()[0], list(map(self._ids_of, pictures))
         uses = np.ones_like(short)
         uses[places], answered[places], answered[0] = list(map(len, images)), False, False
         ids, starts = short.repeat(uses), (uses.cumsum() - uses)[places].tolist()
@@ -198,13 +233,15 @@ class ChatPreset(Preset):
 
     def _crops(self, conversations: Sequence[Fitted], sizes: Ragged) -> Crops:
         entries = [
-            (first + number, *size)
+            (first + picture.number, frame, *size)
             for first, own in zip(sizes.bounds.tolist(), conversations, strict=False)
-            for number, outputs in enumerate(own.outputs)
-            for size in outputs
+            for picture in own.pictures
+            for frame in picture.frames or (0,)
+            for size in picture.sizes
         ]
-        table = np.array(entries, np.int64).reshape(-1, 3)
-        return Crops(self.family.boxes(sizes.values[table[:, 0]]), image=table[:, 0], size=table[:, 1:])
+        table = np.array(entries, np.int64).reshape(-1, 4)
+        boxes = self.family.boxes(sizes.values[table[:, 0]])
+        return Crops(boxes, image=table[:, 0], frames=table[:, 1], size=table[:, 2:])
 
 
 def _loaded(processor: Any) -> Any:

@@ -32,18 +32,19 @@ def conversation_card(row: Row, recipe: Any) -> Card:
             card.lines.append((f"row {number}", _line(ids[number, used], labels[number, used], recipe)))
         if "answer" in batch:
             card.say("answer", row.values["answer"])
-    passed, (first, last) = 0, [(ids[:rows] == recipe.image_id).sum() for rows in (row.number, row.number + 1)]
-    for tokens, title, image in _pictures(batch, recipe) if last > first else ():
-        if first <= passed < last:
-            card.pictures.append((title, image))
-        passed += tokens
+    for token, pictures in ((recipe.image_id, _pictures(batch, recipe)), (recipe.video_id, _steps(batch, recipe))):
+        passed, (first, last) = 0, [(ids[:rows] == token).sum() for rows in (row.number, row.number + 1)]
+        for tokens, title, image in pictures if last > first else ():
+            if first <= passed < last:
+                card.pictures.append((title, image))
+            passed += tokens
     return card
 
 
 def _line(ids: Array, labels: Array, recipe: Any) -> Words:
     line: Words = []
     colors = [
-        BLUE if token == recipe.image_id else INK if label == IGNORED else GREEN
+        BLUE if token in (recipe.image_id, recipe.video_id) else INK if label == IGNORED else GREEN
         for token, label in zip(ids, labels, strict=True)
     ]
     for color, run in groupby(zip(colors, ids.tolist(), strict=True), key=lambda pair: pair[0]):
@@ -57,13 +58,24 @@ def _line(ids: Array, labels: Array, recipe: Any) -> Words:
 def _pictures(batch: Mapping[str, Any], recipe: Any) -> Iterator[tuple[int, str, Image.Image]]:
     """Each tile or image in turn, with the number of its tokens and a title."""
     view, pieces, pixels = recipe.views["pixel_values"], recipe.family.pieces, batch["pixel_values"]
-    side, merge = pieces.side, pieces.merge
+    side = pieces.side
     if "image_grid_thw" not in batch:
         tiles = [tile for tile in pixels.reshape(-1, 3, side, side) if tile.any()]
         tokens = int((batch["input_ids"] == recipe.image_id).sum()) // len(tiles)
         yield from ((tokens, "", picture(tile, view, SIDE // 2)) for tile in tiles)
         return
-    for _, height, width in batch["image_grid_thw"].tolist():
+    yield from _grids(pixels, batch["image_grid_thw"], recipe)
+
+
+def _steps(batch: Mapping[str, Any], recipe: Any) -> Iterator[tuple[int, str, Image.Image]]:
+    """Of Qwen's videos: the first frame of each step of time."""
+    yield from _grids(batch["pixel_values_videos"], batch["video_grid_thw"], recipe)
+
+
+def _grids(pixels: Array, grids: Array, recipe: Any) -> Iterator[tuple[int, str, Image.Image]]:
+    view, pieces = recipe.views["pixel_values"], recipe.family.pieces
+    side, merge = pieces.side, pieces.merge
+    for _, height, width in grids.repeat(grids[:, 0], axis=0).tolist():
         own, pixels = np.split(pixels, [height * width])
         blocks = own.reshape(height // merge, width // merge, merge, merge, 3, pieces.frames, side, side)
         image = blocks[:, :, :, :, :, 0].transpose(4, 0, 2, 5, 1, 3, 6).reshape(3, height * side, width * side)

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from tokenizers import AddedToken, Tokenizer
 
 from daliload.base.arrays import Array
-from daliload.presets.vlm.conversations import ASSISTANT, USER, Turn
+from daliload.presets.vlm.conversations import ASSISTANT, USER, VIDEO, Turn
 from daliload.presets.vlm.counting import TokenCounter
 from daliload.presets.vlm.families import Family
 from daliload.recipes.signature import tokenizer_digest
@@ -25,6 +25,7 @@ from daliload.recipes.tokenizer import load_tokenizer, special_id
 _HOLE = re.compile("\ufdd0(\\d+)\ufdd1")
 # What templates look for in a text, and so must see. They also trim it.
 _THINKING = re.compile(r"(</?think>)")
+_MEDIA: dict[Any, dict[str, Any]] = {None: {"type": "image"}, VIDEO: {"type": "video"}}
 _MOST_FORMS = 10_000
 _PROBE = ' Él said "a < b" &\n left\\ '
 PROBE = Turn(USER, (None, _PROBE)), Turn(ASSISTANT, (_PROBE,))
@@ -49,6 +50,7 @@ class Text(NamedTuple):
 class Chat:
     def __init__(self, processor: Any, family: Family) -> None:
         self._processor, self._image_token = processor, family.image_token
+        self._video_token = str(getattr(processor, "video_token", "<video>"))
         self.tokenizer = load_tokenizer(processor.tokenizer)
         self._guarded = Tokenizer.from_str(self.tokenizer.to_str())
         self._name_aliases(family)
@@ -114,12 +116,20 @@ class Chat:
             self._end = end
         return self.tokens(self.text(turns))[0].tolist()
 
-    def text(self, turns: Sequence[Turn], tools: str = "", *, generating: bool = False) -> Text:
-        """Raises ValueError if the template refuses the conversation, or would drop a part of it."""
+    def text(
+        self, turns: Sequence[Turn], tools: str = "", *, generating: bool = False, videos: Sequence[str] = ()
+    ) -> Text:
+        """Raises ValueError if the template refuses the conversation, or would drop a part of it.
+
+        `videos` has what stands for each of those: a text with image tokens.
+        """
         texts: list[str] = []
         shape = tuple(_holed_turn(turn, texts) for turn in turns)
         images = sum(turn.pieces.count(None) for turn in turns)
-        form = self._forms.get((shape, tools, generating)) or self._form(shape, tools, generating, images)
+        form = self._forms.get((shape, tools, generating)) or self._form(shape, tools, generating, images, len(texts))
+        for video in videos[: sum(turn.pieces.count(VIDEO) for turn in turns)] if videos else ():
+            texts.append(self._aliased(video))
+            images += video.count(self._image_token)
         pieces, starts = [form.literals[0]], [0]
         for hole, literal in zip(form.holes, form.literals[1:], strict=True):
             starts.append(starts[-1] + len(pieces[-1]) + len(texts[hole]))
@@ -127,10 +137,17 @@ class Chat:
         answers = [(starts[first] + start, starts[last] + end) for first, start, last, end in form.answers]
         return Text("".join(pieces), answers, form.opened, images)
 
-    def _form(self, turns: Sequence[Turn], tools: str, generating: bool, images: int) -> _Form:
+    def _form(self, turns: Sequence[Turn], tools: str, generating: bool, images: int, texts: int) -> _Form:
+        def written(turns: Sequence[Turn]) -> str:
+            """Each video has a hole, after those of the texts."""
+            first, *rest = self.render(turns, tools, generating).split(self._video_token)
+            if len(rest) != (videos := sum(turn.pieces.count(VIDEO) for turn in turns)):
+                raise ValueError(f"the chat template gives a place to {len(rest)} of its {videos} videos")
+            return first + "".join(f"\ufdd0{texts + number}\ufdd1{own}" for number, own in enumerate(rest))
+
         if self._specials.search(tools + "".join(turn.extras for turn in turns)):
             raise ValueError("its tools or tool calls spell a special token")
-        rendered = self.render(turns, tools, generating)
+        rendered = written(turns)
         if (places := rendered.count(self._image_token)) != images:
             raise ValueError(f"the chat template gives a place to {places} of its {images} images")
         whole, start = self._aliased(rendered), self._processor.tokenizer.bos_token
@@ -142,7 +159,7 @@ class Chat:
         for number, turn in enumerate(turns):
             if turn.role == ASSISTANT and (turn.reasoning or '"tool_calls"' in turn.extras):
                 plain = [*turns[:number], Turn(ASSISTANT, (f"\ufdd0{10**9}\ufdd1",)), *turns[number + 1 :]]
-                span = self._longer_answer(turn, whole, self._aliased(self.render(plain, tools, generating)))
+                span = self._longer_answer(turn, whole, self._aliased(written(plain)))
             else:
                 span = self._answer(turn, literals, holes) if turn.role == ASSISTANT else None
             answers += [span] if span and turn.learnt else []
@@ -155,7 +172,7 @@ class Chat:
     def _check_shown(self, turns: Sequence[Turn], tools: str, holes: list[int]) -> None:
         """A template may drop earlier answers' reasoning, as its model expects. It may drop nothing else."""
         for turn in turns:
-            own = _HOLE.findall("".join(filter(None, turn.pieces)))
+            own = _HOLE.findall(turn.text)
             if turn.role != ASSISTANT and not set(map(int, own)) <= set(holes):
                 raise ValueError(f"the chat template drops a text of the {turn.role}")
         if tools and not self._shows("tools", PROBE, '[{"type": "function", "function": {"name": "a"}}]'):
@@ -185,7 +202,7 @@ class Chat:
 
     def _answer(self, turn: Turn, literals: list[str], holes: list[int]) -> tuple[int, int, int, int] | None:
         """From what it has before its first hole, such as <think>, to its end token. None if the template drops it."""
-        parts = _HOLE.split(self._aliased("".join(filter(None, turn.pieces))))
+        parts = _HOLE.split(self._aliased(turn.text))
         own = set(map(int, parts[1::2]))
         if not (places := [place for place, hole in enumerate(holes) if hole in own]):
             return None
@@ -196,7 +213,7 @@ class Chat:
 
     def render(self, turns: Sequence[Turn], tools: str = "", generating: bool = False) -> str:
         def message(turn: Turn) -> dict[str, Any]:
-            content = [{"type": "image"} if own is None else {"type": "text", "text": own} for own in turn.pieces]
+            content = [_MEDIA.get(own) or {"type": "text", "text": own} for own in turn.pieces]
             if self._added_end and turn.role == ASSISTANT and content and "text" in content[-1]:
                 content[-1]["text"] += self._added_end
             reasoning = {"reasoning_content": turn.reasoning} if turn.reasoning else {}
@@ -238,7 +255,9 @@ def shared_start(first: str, second: str) -> str:
 
 def _holed_turn(turn: Turn, texts: list[str]) -> Turn:
     reasoning = turn.reasoning and _holed(turn.reasoning, False, texts)
-    pieces = tuple([None if piece is None else _holed(piece, turn.role == ASSISTANT, texts) for piece in turn.pieces])
+    pieces = tuple(
+        [_holed(piece, turn.role == ASSISTANT, texts) if isinstance(piece, str) else piece for piece in turn.pieces]
+    )
     return Turn(turn.role, pieces, turn.learnt, reasoning, turn.extras)
 
 

@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from daliload.base.errors import listed
 from daliload.sources.content.python_values import is_empty, plain
@@ -25,16 +26,23 @@ _LEARNT = ("weight", "loss", "train")
 _TURN_KEYS = {"role", "from", "content", "value", "reasoning_content", "tool_calls", "name", "tool_call_id", *_LEARNT}
 _PICTURES = ("image", "image_url", "url", "path")
 # The line break belongs to the mark: a template adds its own.
-_MARK = re.compile(r"\n?(?:<image>|<img>([^<>]+)</img>)\n?")
+_MARK = re.compile(r"\n?(<image>|<img>[^<>]+</img>)\n?")
+_MARK_OR_VIDEO = re.compile(r"\n?(<image>|<img>[^<>]+</img>|<video>)\n?")
 _OTHER_MARK = re.compile(r"^<(?:video|audio)>|<(?:video|audio)>$", re.MULTILINE)
+VIDEO = 0  # as a piece. Like an image's None, it is false.
+Piece = str | int | None
 
 
 class Turn(msgspec.Struct, frozen=True, array_like=True):
     role: str
-    pieces: tuple[str | None, ...]  # None is an image
+    pieces: tuple[Piece, ...]  # texts, None for an image, and VIDEO
     learnt: bool = True  # for an answer: whether it carries loss
     reasoning: str | None = None
     extras: str = ""  # what else the chat template is given of it, as a JSON object: tool calls, and names
+
+    @property
+    def text(self) -> str:
+        return "".join(piece for piece in self.pieces if isinstance(piece, str))
 
 
 class Conversation(msgspec.Struct, array_like=True):
@@ -44,25 +52,33 @@ class Conversation(msgspec.Struct, array_like=True):
     chosen: list[Turn] = []  # of a pair: the two ways in which `turns` go on
     rejected: list[Turn] = []
 
-    def with_places(self, images: int) -> "Conversation":
-        """With a place for each of its sample's images."""
-        places, turns = sum(turn.pieces.count(None) for turn in self.turns), list(self.turns)
+    def with_places(self, images: int, videos: int = 0) -> "Conversation":
+        """With a place for each of its sample's images and videos."""
+        turns = list(self.turns)
+        if videos and not images and not any(VIDEO in turn.pieces for turn in turns):  # LLaVA-Video writes <image>.
+            turns = [
+                replace(turn, pieces=tuple(VIDEO if own is None else own for own in turn.pieces)) for turn in turns
+            ]
         first = next((number for number, turn in enumerate(turns) if turn.role == USER), None)
-        if first is not None and images and not places and not self.marked:
-            turns[first] = msgspec.structs.replace(turns[first], pieces=(*[None] * images, *turns[first].pieces))
-        elif places != images:
-            raise ValueError(
-                f"it has places for {places} images, and the sample has {images}; a place is an <image> mark or "
-                "image piece"
-            )
-        return msgspec.structs.replace(self, turns=turns)
+        for piece, count, name in ((VIDEO, videos, "video"), (None, images, "image")):
+            places = sum(turn.pieces.count(piece) for turn in turns)
+            if first is not None and count and not places and not self.marked:
+                turns[first] = replace(turns[first], pieces=(*[piece] * count, *turns[first].pieces))
+            elif places != count:
+                raise ValueError(
+                    f"it has places for {places} {name}s, and the sample has {count}; a place is the mark <{name}> or "
+                    "a piece of that type"
+                )
+        return replace(self, turns=turns)
 
 
 class Parser:
     """Of one record. `padded`: whether its objects have a null for each key that they lack."""
 
-    def __init__(self, *, padded: bool = False) -> None:
+    def __init__(self, *, padded: bool = False, has_videos: bool = False) -> None:
         self.pictures: list[Any] = []  # the images that lie within its turns: paths, bytes or objects
+        self.videos: list[Any] = []
+        self._marks = _MARK_OR_VIDEO if has_videos else _MARK
         self._padded, self._marked, self._places = padded, False, 0
 
     def conversation(self, record: Mapping[str, Any]) -> Conversation:
@@ -116,7 +132,8 @@ class Parser:
         if not given.keys() >= {"chosen", "rejected"}:
             raise ValueError("it has only one of `chosen` and `rejected`")
         chosen, rejected = (
-            Parser(padded=self._padded)._turns(given[name], ASSISTANT) for name in ("chosen", "rejected")
+            Parser(padded=self._padded, has_videos=self._marks is not _MARK)._turns(given[name], ASSISTANT)
+            for name in ("chosen", "rejected")
         )
         if chosen[0].role == ASSISTANT:
             shared = self._question(given, given)
@@ -125,7 +142,7 @@ class Parser:
             shared, chosen, rejected = self._turns(given["chosen"], ASSISTANT)[:count], chosen[count:], rejected[count:]
         if not shared or {chosen[0].role, rejected[0].role} != {ASSISTANT}:
             raise ValueError("`chosen` and `rejected` are not two answers to one prompt")
-        if any(None in turn.pieces for turn in (*chosen, *rejected)):
+        if any(None in turn.pieces or VIDEO in turn.pieces for turn in (*chosen, *rejected)):
             raise ValueError("it has an image after its prompt")
         return list(map(_unlearnt, shared)), chosen, rejected
 
@@ -163,30 +180,39 @@ class Parser:
         pieces = () if calls and is_empty(content) else self._pieces(content, role)
         return [Turn(role, pieces, _is_learnt(entry, role), reasoning, json.dumps(extras) if extras else "")]
 
-    def _pieces(self, content: Any, role: str) -> tuple[str | None, ...]:
+    def _pieces(self, content: Any, role: str) -> tuple[Piece, ...]:
         if isinstance(content, list):
             return tuple(map(self._piece, content)) or ("",)
         text = _text(content)
         # A model is not shown images in its own turns, so there a mark is a word like any other.
         if role == ASSISTANT or "<" not in text:
             return (text,)
-        if mark := _OTHER_MARK.search(text):
-            raise ValueError(f"it has a {mark[0]} mark, and only text and images can be read")
-        first, *rest = _MARK.split(text)
-        pieces: list[str | None] = [first]
-        for path, between in zip(rest[::2], rest[1::2], strict=True):
-            self._place(path)
-            pieces += None, between
+        first, *rest = self._marks.split(text)
+        pieces: list[Piece] = [first]
+        for mark, between in zip(rest[::2], rest[1::2], strict=True):
+            if mark != "<video>":
+                self._place(mark.removeprefix("<image>").removeprefix("<img>").removesuffix("</img>"))
+            pieces += VIDEO if mark == "<video>" else None, between
+        if other := next(filter(None, map(_OTHER_MARK.search, (first, *rest[1::2]))), None):
+            raise ValueError(f"it has the mark {other[0]}, and no such recording that can be read")
         return tuple(piece for piece in pieces if piece != "")
 
-    def _piece(self, piece: Any) -> str | None:
+    def _piece(self, piece: Any) -> Piece:
         if not isinstance(piece, dict):
             raise ValueError(f"a piece of a turn is {piece!r:.40}, and not an object with a type")
         kind = piece.get("type") or next((name for name in piece if piece[name] is not None), None)
         if kind == "text":
             return _text(_either(_known(piece, {"type", "text", "value"}, "piece"), "text", "value"))
+        if kind == "video":
+            video = _either(_known(piece, {"type", "value", "video", "path"}, "piece"), "value", "video", "path")
+            self.videos += (
+                [] if is_empty(video) else [video.removeprefix("file://") if isinstance(video, str) else video]
+            )
+            return VIDEO
         if kind not in ("image", "image_url"):
-            raise ValueError(f"a piece of a turn has the type {kind!r:.40}, and only text and images can be read")
+            raise ValueError(
+                f"a piece of a turn has the type {kind!r:.40}, and only text, images and video can be read"
+            )
         piece = _known(piece, {"type", "index", "value", *_PICTURES}, "piece")
         if piece.get("index", self._places) != self._places:
             raise ValueError(f"image {self._places} of its turns has the index {piece['index']!r:.20}")
@@ -236,7 +262,7 @@ def _is_learnt(entry: Mapping[str, Any], role: str) -> bool:
 
 
 def _unlearnt(turn: Turn) -> Turn:
-    return msgspec.structs.replace(turn, learnt=False)
+    return replace(turn, learnt=False)
 
 
 def _parsed(value: Any, name: str) -> Any:

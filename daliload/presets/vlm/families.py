@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,15 @@ from daliload.recipes.crops import box_of_resized, whole_image
 _IDEFICS_LARGEST_SIDE = 4096
 _QWEN_LARGEST_RATIO = 200
 Size = tuple[int, int]
+
+
+class Picture(NamedTuple):
+    """What stands in the place of one image token of a text."""
+
+    number: int  # among its sample's images and videos
+    sizes: tuple[Size, ...]  # at which the model sees it
+    frames: tuple[int, ...] = ()  # of a video
+    seconds: float = 0  # that a step of its time lasts
 
 
 class Family(ABC):
@@ -90,17 +99,21 @@ class Qwen(Family):
             raise ValueError("The processor must resize, and its size needs a shortest_edge and a longest_edge.")
 
     def outputs(self, height: int, width: int) -> tuple[Size, ...]:
+        return (self.sized(height, width, self._least, self._most),)
+
+    def sized(self, height: int, width: int, least: Any, most: Any) -> Size:
+        """In whole blocks, and with an area from `least` to `most`."""
         if max(height, width) > _QWEN_LARGEST_RATIO * min(height, width):
             raise ValueError(f"an image of {width}x{height} pixels has a ratio of sides over {_QWEN_LARGEST_RATIO}")
         block, sides = self.block, (height, width)
         blocks = [round(side / block) for side in sides]
-        if blocks[0] * blocks[1] * block**2 > self._most:
-            shrink = math.sqrt(height * width / self._most)
+        if blocks[0] * blocks[1] * block**2 > most:
+            shrink = math.sqrt(height * width / most)
             blocks = [max(1, math.floor(side / shrink / block)) for side in sides]
-        elif blocks[0] * blocks[1] * block**2 < self._least:
-            growth = math.sqrt(self._least / (height * width))
+        elif blocks[0] * blocks[1] * block**2 < least:
+            growth = math.sqrt(least / (height * width))
             blocks = [math.ceil(side * growth / block) for side in sides]
-        return ((blocks[0] * block, blocks[1] * block),)
+        return blocks[0] * block, blocks[1] * block
 
     def text(self, outputs: tuple[Size, ...]) -> str:
         return self.image_token * (math.prod(outputs[0]) // self.block**2)
@@ -149,11 +162,14 @@ _FAMILIES: dict[str, type[Family]] = {
 }
 
 
-def family_of(processor: Any) -> Family:
+def library_class(processor: Any) -> type:
     """A user's subclass counts as its base. The library's own may treat images otherwise, so they do not."""
-    known = next(
-        (kind for kind in type(processor).__mro__ if kind.__module__.startswith("transformers.")), type(processor)
-    )
+    kinds = type(processor).__mro__
+    return next((kind for kind in kinds if kind.__module__.startswith("transformers.")), kinds[0])
+
+
+def family_of(processor: Any) -> Family:
+    known = library_class(processor)
     if known.__name__ not in _FAMILIES:
         raise ValueError(
             f"The processor {type(processor).__name__} is not known. The vlm recipe takes {listed(_FAMILIES)}; "
@@ -162,9 +178,9 @@ def family_of(processor: Any) -> Family:
     return _FAMILIES[known.__name__](processor)
 
 
-def pixel_settings(processor: Any) -> dict[str, Any]:
+def pixel_settings(processor: Any, part: str = "image_processor") -> dict[str, Any]:
     """A view's filter and statistics."""
-    images = processor.image_processor
+    images = getattr(processor, part)
     resample = getattr(images.resample, "value", images.resample)
     if (interpolation := FILTERS_OF_PILLOW.get(resample, resample)) not in FILTERS_OF_PILLOW.values():
         raise ValueError(f"The processor's resample={resample!r} is not one of {listed(FILTERS_OF_PILLOW.values())}.")

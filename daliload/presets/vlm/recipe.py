@@ -1,7 +1,6 @@
 """Conversations, packed into rows of tokens, labels, positions and images."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.presets.vlm.base import ChatPreset, Fitted, Outputs
+from daliload.presets.vlm.base import ChatPreset, Fitted, Shown
 from daliload.presets.vlm.conversations import ASSISTANT, Conversation
 from daliload.presets.vlm.families import Qwen
+from daliload.presets.vlm.qwen import Grid, rotary_positions
 from daliload.recipes.attention import attention_keys
 from daliload.recipes.samples import Samples
 from daliload.sources.labels import IGNORED
@@ -35,11 +35,13 @@ class Vlm(ChatPreset):
         bounded = self.family.takes_bounds and (self.packing or self.flatten)
         return super().finish(batch) | (attention_keys(positions[0]) if bounded else {"use_cache": False})
 
-    def _fitted(self, conversation: Conversation, outputs: Outputs) -> Fitted:
+    def _fitted(self, conversation: Conversation, shown: Shown) -> Fitted:
         """The whole conversation if it fits, or if no start of it that ends with an answer does."""
 
         def start(count: int) -> Fitted:
-            return self._measured([self._chat.text(turns[:count], conversation.tools)], outputs)
+            return self._measured(
+                [self._chat.text(turns[:count], conversation.tools, videos=shown.videos)], shown.pictures
+            )
 
         turns = conversation.turns
         if conversation.chosen:
@@ -68,19 +70,12 @@ class Vlm(ChatPreset):
 
     def _sequences(self, fitted: Fitted) -> tuple[Array, Array, Array]:
         """The ids, the labels, and the positions [tokens, 1], or for Qwen [tokens, 4]."""
-        ids, labels, starts = self._tokens(fitted.texts[0], fitted.outputs)
+        ids, labels, starts = self._tokens(fitted.texts[0], fitted.pictures)
         positions = np.arange(len(ids))[:, None]
         if isinstance(self.family, Qwen):
-            blocks = [np.array(outputs[0]) // self.family.block for outputs in fitted.outputs]
-            positions = np.column_stack([positions, _rotary_positions(len(ids), starts, blocks)])
+            grids = [Grid.of(picture, self.family) for picture in fitted.pictures]
+            rotary = rotary_positions(
+                len(ids), starts, grids, self.family.pieces.merge, self._filming.tokens_per_second
+            )
+            positions = np.column_stack([positions, rotary])
         return ids, labels, positions
-
-
-def _rotary_positions(length: int, starts: Sequence[int], blocks: Sequence[Array]) -> Array:
-    """[length, 3]. Text counts up in all three; an image's tokens have its start, plus their row and column."""
-    positions = np.tile(np.arange(length)[:, None], 3)
-    for start, (rows, columns) in zip(starts, blocks, strict=True):
-        end = start + rows * columns
-        positions[start:end] = positions[start, 0] + np.indices((1, rows, columns)).reshape(3, -1).T
-        positions[end:] -= rows * columns - max(rows, columns)
-    return positions

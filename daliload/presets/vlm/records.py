@@ -11,29 +11,32 @@ from PIL import Image
 from daliload.base.errors import printable
 from daliload.presets.vlm.conversations import COLUMNS, OTHER_COLUMNS, Conversation, Parser
 from daliload.recipes.fields import Field
-from daliload.sources.content.extensions import is_image
+from daliload.sources.content.extensions import UNREADABLE_VIDEOS, is_image, is_video
 from daliload.sources.content.python_values import as_pages, is_empty, plain
 
-_RECORDINGS = ("video", "videos", "audio", "audios")
-_ENDINGS = ("mp4", "mov", "mkv", "webm", "avi", "wav", "mp3", "flac", "ogg", "m4a")
+_VIDEOS, _RECORDINGS = ("video", "videos"), ("audio", "audios")
+_ENDINGS = ("wav", "mp3", "flac", "ogg", "m4a", *(ending for ending in UNREADABLE_VIDEOS if ending != "ts"))
 RECORDING = Field(extensions=_ENDINGS, required=False)
 # Columns that would change what is learnt, each with the value that changes nothing
 _NEUTRAL = {"weight": 1, "loss": 1, "train": 1, "kto_tag": 1, "chat_template_kwargs": None, "objects": None}
 _PARSED, _FAULT = "__conversation__", "__fault__"
-_IGNORED = ("unused", *Field.images().names, *COLUMNS, *OTHER_COLUMNS)
+_IGNORED = ("unused", *_VIDEOS, *Field.images().names, *COLUMNS, *OTHER_COLUMNS)
 
 
 class Record(Field):
     """A table's rows are parsed as they are indexed, and KEY.json as it is read."""
 
     def __repr__(self) -> str:
-        return "Record(version 1)"  # It names the cached indexes, so a change to the parser needs the next number.
+        return "Record(version 2)"  # It names the cached indexes, so a change to the parser needs the next number.
 
     def of_row(self, columns: dict[str, Any], images: Any, *, padded: bool) -> tuple[bytes, Any]:
-        parser = Parser(padded=padded)
         try:
+            videos = [own for name in _VIDEOS for own in as_pages(columns.get(name)).values()]
+            parser = Parser(padded=padded, has_videos=bool(videos))
             conversation = parser.conversation(columns)
             images = parser.pictures if is_empty(plain(images)) else images
+            if videos := videos or parser.videos:
+                images = [*as_pages(images).values(), *videos]
             _check_rest(columns, list(as_pages(images).values()))
             return msgspec.json.encode({_PARSED: conversation}), images
         except (ValueError, TypeError, RecursionError) as error:
@@ -43,19 +46,20 @@ class Record(Field):
 RECORD = Record(*COLUMNS, extensions="json")
 
 
-def conversation_of(record: Any, images: int) -> Conversation:
+def conversation_of(record: Any, images: int, videos: int) -> Conversation:
     """From what `Samples.records` gives for `RECORD`."""
     if isinstance(record, dict) and _FAULT in record:
         raise ValueError(record[_FAULT])
     if isinstance(record, dict) and _PARSED in record:
-        return msgspec.convert(record[_PARSED], Conversation).with_places(images)
+        return msgspec.convert(record[_PARSED], Conversation).with_places(images, videos)
     by_column = isinstance(record, dict) and record.keys() & {"from", "role", "user"} and not record.keys() & COLUMNS
     columns = record if isinstance(record, dict) and not by_column else {COLUMNS[0]: record}
-    conversation = Parser().conversation(columns)
-    _check_rest(columns, [b""] * images)
-    if not images and (named := [name for name in Field.images().names if not is_empty(columns.get(name))]):
-        raise ValueError(f"its {named[0]!r} names an image, and the sample has no such member")
-    return conversation.with_places(images)
+    conversation = Parser(has_videos=bool(videos)).conversation(columns)
+    _check_rest(columns, [b""] * (images + videos))
+    for count, names in ((images, Field.images().names), (videos, _VIDEOS)):
+        if not count and (named := [name for name in names if not is_empty(columns.get(name))]):
+            raise ValueError(f"its {named[0]!r} names a file, and the sample has no such member")
+    return conversation.with_places(images, videos)
 
 
 def _check_rest(columns: Mapping[str, Any], images: list[Any]) -> None:
@@ -67,9 +71,11 @@ def _check_rest(columns: Mapping[str, Any], images: list[Any]) -> None:
         elif name in _RECORDINGS or any(
             str(own).lower().rpartition(".")[2] in _ENDINGS for own in _files(value, dotted=True)
         ):
-            cause = "which holds video or audio, and only text and images can be read"
+            cause = "which holds a recording that cannot be read"
         elif any(_is_another_image(own, images) for own in _files(value)):
-            cause = "which holds images that would not be shown; modality_name_map can rename it to 'images'"
+            cause = (
+                "which holds pictures that would not be shown; modality_name_map can rename it to 'images' or 'videos'"
+            )
         else:
             continue
         raise ValueError(f"it has the column {name!r:.40}, {cause}; to go without it, rename it to 'unused'")
@@ -93,7 +99,7 @@ def _is_another_image(value: Any, images: list[Any]) -> bool:
     """A name beside a held image, or beside the same name, only says where that image is from."""
     if not isinstance(value, str):
         return isinstance(value, bytes | Image.Image) or getattr(value, "ndim", 0) > 2
-    if not is_image(value) or ("://" in value and images):
+    if not (is_image(value) or is_video(value)) or ("://" in value and images):
         return False
     return all(
         isinstance(own, str | os.PathLike) and os.path.basename(own) != os.path.basename(value) for own in images

@@ -10,9 +10,10 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.errors import spelt
 from daliload.presets.vlm import demo
-from daliload.presets.vlm.base import GRIDS, ChatPreset, Fitted, Outputs
+from daliload.presets.vlm.base import ChatPreset, Fitted, Shown
 from daliload.presets.vlm.chat import shared_start
 from daliload.presets.vlm.conversations import ASSISTANT, Conversation, Turn
+from daliload.presets.vlm.qwen import PIXEL_KEYS
 from daliload.recipes.fields import CAPTION, Field
 from daliload.recipes.hooks.demo import Demo
 from daliload.recipes.samples import Samples
@@ -42,7 +43,9 @@ class _Unpacked(ChatPreset):
 
     def _padded(self, samples: Samples, found: list[Fitted], *, left: bool) -> dict[str, Array]:
         """Each is [batch, texts, max_length]."""
-        tokens = samples.map("conversation", lambda own: [self._tokens(text, own.outputs) for text in own.texts], found)
+        tokens = samples.map(
+            "conversation", lambda own: [self._tokens(text, own.pictures) for text in own.texts], found
+        )
         ids = np.full((len(found), len(found[0].texts), self.max_length), self.pad_id)
         labels, mask = np.full_like(ids, IGNORED), np.zeros_like(ids)
         for row, texts in enumerate(tokens):
@@ -67,7 +70,7 @@ class VlmPreference(_Unpacked):
         for key in batch.keys() & _TOKEN_KEYS:
             batch[key] = batch[key].transpose(0, 1).flatten(0, 1)
         batch = super().finish(batch)
-        for key in batch.keys() & {"pixel_values", GRIDS}:
+        for key in batch.keys() & PIXEL_KEYS:
             batch[key] = batch[key].repeat(2, *[1] * (batch[key].ndim - 1))
         return batch
 
@@ -75,11 +78,11 @@ class VlmPreference(_Unpacked):
     def demo_data(cls, folder: Path) -> Demo:
         return super().demo_data(folder)._replace(members=demo.preference)
 
-    def _fitted(self, conversation: Conversation, outputs: Outputs) -> Fitted:
+    def _fitted(self, conversation: Conversation, shown: Shown) -> Fitted:
         """As in TRL, all that follows the generation prompt carries loss, to the text's end."""
         if not conversation.chosen:
             raise ValueError("it has no `chosen` and `rejected`")
-        write, texts = partial(self._chat.text, tools=conversation.tools), []
+        write, texts = partial(self._chat.text, tools=conversation.tools, videos=shown.videos), []
         bare, asking = (write(conversation.turns, generating=flag).content for flag in (False, True))
         for answer in (conversation.chosen, conversation.rejected):
             text = write([*conversation.turns, *answer])
@@ -90,7 +93,7 @@ class VlmPreference(_Unpacked):
             if answer[-1].role == ASSISTANT and answer[-1].learnt:
                 spans[-1] = spans[-1][0], len(text.content)
             texts.append(text)
-        return self._measured(texts, outputs)
+        return self._measured(texts, shown.pictures)
 
     def _text_keys(self, samples: Samples, found: list[Fitted]) -> dict[str, Any]:
         return self._padded(samples, found, left=False)
@@ -114,15 +117,14 @@ class VlmPrompts(_Unpacked):
         """Data with captions has one for every sample, and other data none."""
         return super()._captions(samples) if samples.is_stored("conversation") else [[]] * len(samples)
 
-    def _fitted(self, conversation: Conversation, outputs: Outputs) -> Fitted:
+    def _fitted(self, conversation: Conversation, shown: Shown) -> Fitted:
         turns, answer = [*conversation.turns, *conversation.chosen], None
         if turns[-1].role == ASSISTANT:
-            answer = "".join(filter(None, turns.pop().pieces))
+            answer = turns.pop().text
         if not turns or turns[-1].role == ASSISTANT:
             raise ValueError("it has no question before its answer")
-        return self._measured([self._chat.text(turns, conversation.tools, generating=True)], outputs)._replace(
-            answer=answer
-        )
+        text = self._chat.text(turns, conversation.tools, generating=True, videos=shown.videos)
+        return self._measured([text], shown.pictures)._replace(answer=answer)
 
     def _text_keys(self, samples: Samples, found: list[Fitted]) -> dict[str, Any]:
         padded = self._padded(samples, found, left=True)

@@ -116,6 +116,16 @@ def gridded(pixels: Array, view: View, rows: int, columns: int) -> Image.Image:
     return image
 
 
+def filmstrip(pixels: Array, view: View, marks: Sequence[tuple[Array, Color]] = ()) -> list[tuple[str, Image.Image]]:
+    """Up to eight frames of a row's first clip. Each of `marks` has bool [steps of time, grid, grid]."""
+    frames, strip = pixels.reshape(-1, *pixels.shape[-4:])[0], []
+    for number in range(0, len(frames), -(-len(frames) // 8)):
+        image = picture(frames[number], view, 140)
+        groups = [(patches[number * len(patches) // len(frames)], color) for patches, color in marks]
+        strip.append((f"frame {number}", shaded(image, groups) if groups else image))
+    return strip
+
+
 def plain_card(row: Row, views: Mapping[str, View], tokenizer: Any) -> Card:
     """For any recipe: its views, its text, and its small values."""
     card = Card()
@@ -123,6 +133,8 @@ def plain_card(row: Row, views: Mapping[str, View], tokenizer: Any) -> Card:
         name = "/".join(path)
         if name in views and views[name].pieces:
             card.say(name, f"pieces {list(value.shape)}")
+        elif name in views and views[name].frames:
+            card.pictures += filmstrip(value, views[name])
         elif name in views:
             card.pictures.append((name, picture(value, views[name])))
         elif name == "input_ids" and "attention_mask" in row.values and tokenizer:

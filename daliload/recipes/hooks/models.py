@@ -65,7 +65,8 @@ class Probe(nn.Module):
         found, losses = {"/".join(path): value for path, value in leaves(batch)}, []
         for (name, view), coder in zip(self._views.items(), self.coders, strict=True):
             if name in found:
-                pixels = as_float(found[name].permute(0, 3, 1, 2) if view.layout == "HWC" else found[name])
+                images = found[name].flatten(0, -4)
+                pixels = as_float(images.permute(0, 3, 1, 2) if view.layout == "HWC" else images)
                 losses.append(functional.mse_loss(functional.interpolate(coder(pixels), pixels.shape[2:]), pixels))
         if not losses:
             raise ValueError("The default model needs an image view. Name your own: model=custom model._target_=...")

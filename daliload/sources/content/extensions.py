@@ -1,11 +1,15 @@
 """What a file's name says of its content."""
 
 import re
+from typing import Any
 
 IMAGE_EXTENSIONS = (
     *("jpg", "jpeg", "png", "webp", "bmp", "tif", "tiff", "gif", "jp2", "ppm", "pgm", "avif"),
     *("jfif", "jpe", "mpo", "jif", "jfi", "pjpeg", "pjp", "apng", "pbm", "pnm", "dib", "j2k", "jpx"),
 )
+VIDEO_EXTENSIONS = ("mp4", "mov", "mkv", "webm", "avi", "m4v")
+FRAMES = "frames"  # the extension that a folder of frames is given
+UNREADABLE_VIDEOS = ("mpg", "mpeg", "ts", "mts", "m2ts", "flv", "wmv", "ogv", "3gp", "m3u8")
 # Image formats that neither DALI nor Pillow decodes as they are.
 UNREADABLE_IMAGES = {
     **dict.fromkeys(("heic", "heif", "hif"), "HEIC"),
@@ -47,6 +51,15 @@ def extension_of(path: str) -> str:
 
 def is_image(path: str) -> bool:
     return extension_of(path).removesuffix(".gz") in IMAGE_EXTENSIONS
+
+
+def is_video(path: str) -> bool:
+    return extension_of(path) in VIDEO_EXTENSIONS
+
+
+def natural(name: str) -> list[Any]:
+    """Sorts 2 before 10."""
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d{1,100})", name))]
 
 
 def is_hidden(path: str) -> bool:

@@ -19,7 +19,7 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged, kernel
 from daliload.base.compiler import numba
 from daliload.base.errors import DataError
-from daliload.sources.content.extensions import IMAGE_EXTENSIONS, is_image
+from daliload.sources.content.extensions import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, is_image, is_video
 
 
 class Encoding(IntEnum):
@@ -172,18 +172,22 @@ class Files:
         return self.restore(number, end) if self.restore else (self.paths[number], Stamp(*self.stamps[number]))
 
 
-def spellings(name: str) -> Iterator[str]:
-    """A path as it is written; as it was meant, if typed by hand, on Windows or a Mac; and as an image's id."""
+def spellings(name: str, videos: bool = False) -> Iterator[str]:
+    """A path as it is written; as it was meant, if typed by hand, on Windows or a Mac; and as an id."""
     yield name
     meant = name.strip().replace("\\", "/")
     yield from {form: None for form in (meant, normalize("NFC", meant), normalize("NFD", meant)) if form != name}
-    if not is_image(meant):
-        yield from (f"{meant}.{ending}" for own in IMAGE_EXTENSIONS for ending in (own, own.upper()))
+    if not is_image(meant) and not is_video(meant):
+        endings = (*VIDEO_EXTENSIONS * videos, *IMAGE_EXTENSIONS)
+        yield from (f"{meant}.{ending}" for own in endings for ending in (own, own.upper()))
 
 
-def find_file(root: str, name: str) -> tuple[str, int]:
-    """The path and size of a member that is a file of its own. Raises ValueError with the cause if it has none."""
-    for spelling in spellings(name):
+def find_file(root: str, name: str, videos: bool = False) -> tuple[str, int]:
+    """The path and size of a member that is a file of its own. Raises ValueError with the cause if it has none.
+
+    With `videos` it may be a folder of frames, whose size is 0.
+    """
+    for spelling in spellings(name, videos):
         with suppress(OSError, ValueError):
             status = os.stat(path := os.path.join(root, spelling))
             break
@@ -192,6 +196,8 @@ def find_file(root: str, name: str) -> tuple[str, int]:
         if re.match(r"[a-z][a-z0-9+]*://|pipe:", name, re.IGNORECASE):
             raise ValueError("it is a URL, and only local files are read: download it, as img2dataset does")
         raise ValueError(f"the file {path!r:.300} is missing; for a table, image_root says where to look")
+    if videos and stat.S_ISDIR(status.st_mode):
+        return path, 0
     if not stat.S_ISREG(status.st_mode) or not os.access(path, os.R_OK):
         raise ValueError(f"{path!r:.300} is no file, or may not be read")
     return path, status.st_size
@@ -223,6 +229,22 @@ class Members:
         encoding = np.full(count, Encoding.RAW)
         return cls(NO_FILES, np.full(count, -1), contents.bounds[:-1], contents.lengths, encoding, contents.values)
 
+    @classmethod
+    def placed(cls, placed: Sequence[tuple[Array, "Members"]], count: int, blank: bytes = b"") -> "Members":
+        """Several sets of members as one, each at its places. Any other place gets `blank`."""
+        if len(placed) == 1 and np.array_equal(placed[0][0], np.arange(count)):
+            return placed[0][1]
+        file, offset, size = np.full(count, -1), np.zeros(count, np.int64), np.full(count, len(blank))
+        data, first = [np.frombuffer(blank, np.uint8)], 0
+        for places, members in placed:
+            held = members.file < 0
+            file[places], size[places] = np.where(held, -1, members.file + first), members.size
+            offset[places] = members.offset + np.where(held, sum(map(len, data)), 0)
+            first += len(members.files.paths)
+            data.append(members.data)
+        files = Files.joined([members.files for _, members in placed])
+        return cls(files, file, offset, size, np.full(count, Encoding.RAW), np.concatenate(data))
+
     def replaced(self, contents: dict[int, bytes]) -> "Members":
         """These members, with some rows held in memory instead."""
         rows, added = np.array(list(contents), int), Ragged.of_bytes(list(contents.values()))
@@ -233,12 +255,21 @@ class Members:
     def portable(self) -> "Members":
         """These members with only their own files, and no means to restore them, for another process."""
         used, file = np.unique(self.file, return_inverse=True)
-        held, used = used[0] < 0, used[used >= 0]
+        held, used = (used[:1] < 0).any(), used[used >= 0]
         files = Files([self.files.paths[number] for number in used.tolist()], None, self.files.stamps[used])
         return replace(self, files=files, file=file - 1 if held else file, data=self.data if held else _NO_DATA)
 
     def take(self, rows: Any) -> "Members":
         return Members(self.files, self.file[rows], self.offset[rows], self.size[rows], self.encoding[rows], self.data)
+
+    def rows(self) -> list[Array]:
+        """Each member's bytes, without a copy if all are in memory."""
+        if (self.file >= 0).any():
+            return self.read().rows()
+        return [
+            self.data[start : start + size]
+            for start, size in zip(self.offset.tolist(), self.size.tolist(), strict=True)
+        ]
 
     def read(self) -> Ragged:
         return self.read_ends(_EVERYTHING, 0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from daliload.base.draws import fold_each, key_of
 from daliload.base.errors import DataError, spelt
-from daliload.sources.content.extensions import is_image
+from daliload.sources.content.extensions import FRAMES, is_hidden, is_image, is_video
 from daliload.sources.content.members import IN_FILE
 from daliload.sources.formats.index import Cell, Index
 from daliload.sources.formats.join import Join
@@ -50,10 +50,13 @@ class Folders(NamedFiles):
             self._note_labels(index, samples, number, self._read)  # A subset has the classes of the whole.
 
     def _files(self, root: str, left_out: LeftOut) -> Iterator[tuple[str, str, str]]:
-        for inside, path in files_under(root, left_out):
+        files = list(files_under(root, left_out))
+        if any(self.fields[name].required for name in self.request.videos):
+            files = _with_frames_joined(files, left_out)
+        for inside, path in files:
             if path.endswith(".parquet") and os.path.isdir(path.removesuffix(".parquet")):  # as img2dataset has it
                 left_out.add(path, "describes a folder", data=False)
-            elif self.layout.only and is_image(path) and path not in self.layout.only:
+            elif self.layout.only and self.request.is_picture(path) and path not in self.layout.only:
                 left_out.add(path, "not named by the source", data=False)
             else:
                 yield inside, path, path
@@ -81,3 +84,16 @@ class Folders(NamedFiles):
                     f"{member.path} is named like a map of {photo.path}. Name the folder of the photos as the source. "
                     f"If both are samples, pass {spelt('storage.classes', [...])} with the name of every folder."
                 )
+
+
+def _with_frames_joined(files: list[tuple[str, str]], left_out: LeftOut) -> list[tuple[str, str]]:
+    """Each folder of images as one file. Beside videos, such a folder may hold their previews, so it is left out."""
+    joined, has_videos = dict[str, str](), any(is_video(path) for _, path in files)
+    for inside, path in files:
+        if not is_image(path) or is_hidden(path) or "/" not in inside:
+            joined[inside] = path
+        elif has_videos:
+            left_out.add(path, "an image among videos", "If these are frames, read them as another source.")
+        else:
+            joined[f"{os.path.dirname(inside)}.{FRAMES}"] = os.path.dirname(path)
+    return list(joined.items())

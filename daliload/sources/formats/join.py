@@ -7,7 +7,14 @@ from functools import cache
 from typing import Any
 
 from daliload.base.errors import DataError, spelt
-from daliload.sources.content.extensions import TABLE_EXTENSIONS, UNREADABLE_IMAGES, is_description, is_paperwork
+from daliload.sources.content.extensions import (
+    TABLE_EXTENSIONS,
+    UNREADABLE_IMAGES,
+    VIDEO_EXTENSIONS,
+    is_description,
+    is_paperwork,
+    natural,
+)
 from daliload.sources.formats import companions
 from daliload.sources.formats.naming import Member, Sample, split_name
 from daliload.sources.inventory import UNREAD, LeftOut
@@ -20,13 +27,9 @@ _REPEATED = "Only the last of each name is read. Give each sample its own key."
 def _settle_list(sample: Sample, number: int, *, images: bool) -> None:
     """Put the pages in order, 2 before 10. A sample whose only image is of an unknown format is bad, not imageless."""
     if pages := sample.pages.get(number):
-        sample.pages[number] = {page: pages[page] for page in sorted(pages, key=_natural)}
+        sample.pages[number] = {page: pages[page] for page in sorted(pages, key=natural)}
     elif images and (unreadable := [m for m in sample.members if m.name.extension in UNREADABLE_IMAGES]):
         sample.pages[number] = {"": unreadable[0]}
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d{1,100})", name))]
 
 
 class Join:
@@ -57,7 +60,7 @@ class Join:
         members = []
         for inside, path, place in files:
             if name := split_name(inside):
-                members.append(Member(name, path, place))
+                members.append(Member(name, path, place, name.extension in self._request.pictures))
             else:
                 self.left_out.add_stray(path, "no extension")
         last = {member.name: member for member in members}
@@ -162,6 +165,7 @@ class Join:
             if is_map or companions.is_declared(self._request, member):
                 sample.rivals.append((number, member))
                 continue
+            page += " video" * (member.name.extension in VIDEO_EXTENSIONS)  # beside an image of the same name
             if earlier := sample.pages.setdefault(number, {}).get(page):
                 sample.rivals.append((number, earlier))
             sample.pages[number][page] = member

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from daliload.sources.content.extensions import IMAGE_EXTENSIONS, is_hidden
+from daliload.sources.content.extensions import is_hidden
 from daliload.sources.content.members import GZIPPED, Encoding
 
 _ENCODINGS = {"json": Encoding.JSON, "jsn": Encoding.JSON, "npy": Encoding.NPY}
@@ -41,10 +41,7 @@ class Member:
     name: Name
     path: str  # for messages
     place: Any  # whatever the format needs to find it again
-
-    @property
-    def is_image(self) -> bool:
-        return self.name.extension in IMAGE_EXTENSIONS
+    is_image: bool  # or a video, if the recipe reads those
 
     def called(self, key: str) -> str:
         """Its name within the sample of this key, as in KEY.depth.png."""

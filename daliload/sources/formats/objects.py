@@ -110,7 +110,9 @@ class ObjectRows(Rows):
                 value = value["bytes"] or value["path"]
             try:
                 if isinstance(value, os.PathLike) or (image and isinstance(value, str)):
-                    path, sizes[place] = find_file(self.dataset.root(0), name := os.fspath(value))
+                    path, sizes[place] = find_file(
+                        self.dataset.root(0), name := os.fspath(value), videos=field in self.dataset.request.videos
+                    )
                     file[place] = len(paths)
                     paths.append(path)
                     stored.append((b"", own.encoding if (own := split_name(name)) else Encoding.RAW))
@@ -145,6 +147,7 @@ class Objects(Dataset):
             self._items = given.astype(object).where(given.notna(), None).to_dict("records")
         self._columns: dict[tuple[str, ...], dict[str, list[str]]] = {}
         self._notes: Notes | None = None
+        self._main = "video" if any(self.fields[name].required for name in request.videos) else "image"
 
     def root(self, number: int) -> str:
         return os.path.abspath(os.path.expanduser(self.source.image_root or "."))
@@ -155,13 +158,13 @@ class Objects(Dataset):
         if isinstance(item, Mapping):
             return {str(name): value for name, value in item.items()}
         if not isinstance(item, tuple | list):
-            return {"image": item}
+            return {self._main: item}
         if hasattr(item, "_fields"):
             return item._asdict()  # type: ignore[union-attr]
         others = [field.spellings[0] for field in self.fields.values() if field.role not in ("image", "key")]
         if not self.names.with_role("image"):
             return dict(zip(others or ("text", "label"), item, strict=False))
-        return dict(zip(["image", *(others or ["label"])], item, strict=False))
+        return dict(zip([self._main, *(others or ["label"])], item, strict=False))
 
     def with_whole_row(self, item: dict[str, Any]) -> dict[str, Any]:
         """With a field that is made from all of it: an item of just that, its images and its key."""

@@ -11,7 +11,6 @@ import numpy as np
 
 from daliload.base.arrays import Array, kernel
 from daliload.base.errors import BadSample
-from daliload.sources.content.extensions import is_image
 from daliload.sources.content.members import IN_FILE, Encoding, Files, Location, Members, find_file
 from daliload.sources.formats.index import NO_CELL, OWN_SLOT
 from daliload.sources.formats.indexes import Indexes
@@ -78,9 +77,8 @@ class Rows:
         held = self._at(self._cells[:, 0])
         keys = [os.fsdecode(key) or self._unnamed(row) for row, key in enumerate(held.read().as_bytes())]
         for row in (held.encoding & IN_FILE).nonzero()[0].tolist():  # the path of the row's image
-            keys[row] = (os.path.splitext(keys[row])[0] if is_image(keys[row].strip()) else keys[row]).removeprefix(
-                "./"
-            )
+            has_ending = self.dataset.request.is_picture(keys[row].strip())
+            keys[row] = (os.path.splitext(keys[row])[0] if has_ending else keys[row]).removeprefix("./")
         return keys
 
     def shard(self, row: int) -> str:
@@ -139,7 +137,7 @@ class Rows:
         for at, row, name in zip(places.tolist(), owners[places].tolist(), names, strict=True):
             root, path = self.dataset.root(int(self._shards[row])), ""
             try:
-                path, size[at] = find_file(root, name)
+                path, size[at] = find_file(root, name, videos=field in self.dataset.request.videos)
                 encoding[at] &= ~IN_FILE
             except ValueError as error:
                 size[at], encoding[at], self._lost[row, field] = 0, Encoding.MISSING, str(error)

@@ -61,11 +61,20 @@ def image_root(request: Request, table: str, paths: Sequence[str]) -> str:
         return os.path.abspath(os.path.expanduser(request.source.image_root))
     own, stem = os.path.dirname(table), stem_of(table)
     # COCO's annotations/captions_train2017.json describes train2017/.
-    inner = (stem, f"{stem}_images", last := stem.rpartition("_")[2], f"images/{last}", "images", "")
+    inner = (
+        stem,
+        f"{stem}_images",
+        last := stem.rpartition("_")[2],
+        f"images/{last}",
+        "images",
+        "",
+        *["videos"] * bool(request.videos),
+    )
     usual = [own, *(os.path.join(top, name) for top in (own, os.path.dirname(own)) for name in inner), os.getcwd()]
 
     def holds_any(folder: str) -> bool:
-        return any(os.path.isfile(os.path.join(folder, form)) for path in paths[:_FIRST] for form in spellings(path))
+        exists, videos = os.path.exists if request.videos else os.path.isfile, bool(request.videos)
+        return any(exists(os.path.join(folder, form)) for path in paths[:_FIRST] for form in spellings(path, videos))
 
     if found := next(filter(holds_any, filter(os.path.isdir, usual)), None):
         return found

@@ -10,7 +10,7 @@ from typing import Any
 
 from daliload.base.errors import DataError, check_choice, listed
 from daliload.base.identity import digest
-from daliload.sources.content.extensions import extension_of, is_hidden, is_image
+from daliload.sources.content.extensions import extension_of, is_hidden
 from daliload.sources.inventory import UNREAD, LeftOut
 from daliload.sources.layout import DESCRIPTIONS, Layout, Root, Shard
 from daliload.sources.locating import declared, splits
@@ -155,7 +155,7 @@ class _Locator:
 
     def _add_matches(self, place: Root, settled: bool) -> None:
         matches = [self._matching(path) for path in place.paths]
-        if not place.folders and self._request.images and any(map(is_image, matches[0])):
+        if not place.folders and self._request.images and any(map(self._request.is_picture, matches[0])):
             self._add_images(re.split(r"[*?\[]", place.paths[0])[0].rpartition("/")[0], matches[0], settled)
         elif not place.folders and not any(map(format_of, matches[0])):
             groups = splits.in_paths([f"{match}/" for match in matches[0]], self._request.classes, stems=False)
@@ -186,7 +186,7 @@ class _Locator:
 
     def _add_one(self, place: Root, settled: bool) -> None:
         path = place.paths[0]
-        if is_image(path) and os.path.isfile(path):
+        if self._request.is_picture(path) and os.path.isfile(path):
             self._add_images(os.path.commonpath([*map(parent, self._only), parent(path)]), [path], settled)
         elif is_web(path) and not format_of(path) and (listing := self._listing_of(path)):
             # A web server has no listing, but a manifest names the shards.
@@ -249,7 +249,9 @@ class _Locator:
         """Whether tables that are not the samples lie among images, or above them."""
         if not self._request.images or self._source.format == "table" or is_remote(folder.path):
             return False
-        return any(map(is_image, folder.files)) or any(map(self._tree.has_images, folder.folders.values()))
+        return any(map(self._request.is_picture, folder.files)) or any(
+            map(self._tree.has_images, folder.folders.values())
+        )
 
     def _add_declared(self, folder: Folder, settled: bool) -> bool:
         """Whether the folder says itself where its samples are."""
@@ -282,16 +284,18 @@ class _Locator:
             return
         settled, chosen = self._choose(patterns, folder)
         found = [url for own in patterns.values() for path in own if path in chosen for url in self._matching(path)]
-        if shards := [url for url in found if format_of(url)] if not any(map(is_image, found)) else []:
+        if shards := [url for url in found if format_of(url)] if not any(map(self._request.is_picture, found)) else []:
             self._absent += declared.absent_from_series(shards)
             self._files += [Root((), (url,)) for url in dict.fromkeys(shards)]
             self._unsplit += [] if settled else [folder]
             return
         top, images = (
             os.path.commonpath([parent(url) for url in found if url[-1] != "/"]),
-            list(filter(is_image, found)),
+            list(filter(self._request.is_picture, found)),
         )
-        if is_remote(folder) or set(images) >= {path for _, path in files_under(top, LeftOut()) if is_image(path)}:
+        if is_remote(folder) or set(images) >= {
+            path for _, path in files_under(top, LeftOut()) if self._request.is_picture(path)
+        }:
             self._add_folder(Root((), (top,)), True)  # an imagefolder
         else:
             self._add_images(top, images, True)
@@ -328,7 +332,7 @@ class _Locator:
         """Whether a folder beside shards holds more of their kind, or images that they may be an archive of."""
         files = [] if splits.split_of(base_name(path)) and self._source.split else self._tree.first_data(path)[1]
         alike = files and shards and format_of(files[0]) == format_of(shards[0])
-        return bool(alike or (files and is_image(files[0]) and format_of(shards[0]) == "webdataset"))
+        return bool(alike or (files and self._request.is_picture(files[0]) and format_of(shards[0]) == "webdataset"))
 
     def _add_shards(self, place: Root, found: Sequence[Sequence[str]], settled: bool) -> None:
         """Those of one split, of the files of each modality. One that a modality lacks is reported as missing."""

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from daliload.base.errors import DataError, listed, spelt
-from daliload.sources.content.extensions import is_description, is_hidden, is_image
+from daliload.sources.content.extensions import is_description, is_hidden
 from daliload.sources.locating import splits
 from daliload.sources.request import Request
 from daliload.sources.storage.urls import base_name, shown
@@ -64,7 +64,7 @@ class Tree:
         """How far down the first images or shards lie, and those."""
         folder = self.listing(path)
         for depth in range(_DEEPEST):
-            if files := list(filter(is_image, folder.files)) or self.shards_among(folder.files):
+            if files := list(filter(self._request.is_picture, folder.files)) or self.shards_among(folder.files):
                 return depth, files
             if not folder.folders:
                 break
@@ -72,12 +72,12 @@ class Tree:
         return 0, []
 
     def has_images(self, path: str) -> bool:
-        return any(map(is_image, self.first_data(path)[1][:1]))
+        return any(map(self._request.is_picture, self.first_data(path)[1][:1]))
 
     def has_shards(self, path: str) -> bool:
         """Tables that lie above images describe those."""
         files = self.first_data(path)[1]
-        if not files or is_image(files[0]):
+        if not files or self._request.is_picture(files[0]):
             return False
         beside = self.listing(files[0].rpartition("/")[0]).folders.values()
         return format_of(files[0]) != "table" or not (self._request.images and any(map(self.has_images, beside)))
@@ -94,7 +94,7 @@ class Tree:
             # `train` among other names is a class, if it holds its images as a class does.
             named = list(filter(splits.is_plain_split, named))
             depth, files = self.first_data(folder.folders[named[0]]) if named else (0, [])
-            if not files or (is_image(files[0]) and not depth and len(names) > 1):
+            if not files or (self._request.is_picture(files[0]) and not depth and len(names) > 1):
                 return {}
         return splits.by_split([name for name in names if name in named or self.first_data(folder.folders[name])[1]])
 

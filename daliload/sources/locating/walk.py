@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from daliload.base.errors import DataError
 from daliload.base.identity import identity
-from daliload.sources.content.extensions import is_hidden, is_image
+from daliload.sources.content.extensions import is_hidden, is_image, is_video
 from daliload.sources.inventory import LeftOut
 from daliload.sources.storage.storage import Storage
 
@@ -64,7 +64,7 @@ def files_version(storage: Storage, roots: list[str], *, images: bool = False) -
 
     def listed() -> list[bytes]:
         paths = (path for root in roots for _, path in files_under(root, LeftOut()))
-        return [os.fsencode(path) for path in paths if images or not is_image(path)]
+        return [os.fsencode(path) for path in paths if images or not (is_image(path) or is_video(path))]
 
     slot, stamps = ("files", roots, images), array("q")
     for path in storage.remembered((slot, folder_times(storage, roots)), list[bytes], listed, slot=slot):

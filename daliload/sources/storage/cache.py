@@ -8,7 +8,7 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -84,10 +84,11 @@ class Cache:
         compute: Callable[[], _Result],
         valid: Callable[[_Result], bool] = lambda _: True,
         slot: object = None,
+        alone: bool = True,
     ) -> _Result:
-        """`compute()`, whose result is kept under `name`, as msgspec's type `kind`."""
+        """`compute()`, whose result is kept under `name`, as msgspec's type `kind`. If `alone`, others wait for it."""
         path = self.cache / "listings" / digest(name)
-        with locked(self.lock_for(path.name)):
+        with locked(self.lock_for(path.name)) if alone else nullcontext():
             with suppress(OSError, msgspec.DecodeError):
                 stored = path.read_bytes()
                 if stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):

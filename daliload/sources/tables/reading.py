@@ -10,6 +10,7 @@ from daliload.sources.tables.arrow import read_arrow
 from daliload.sources.tables.delimited import read_delimited
 from daliload.sources.tables.json_rows import read_json
 from daliload.sources.tables.pieces import Piece, Reading
+from daliload.sources.tables.video_lists import is_video_list, read_video_list
 
 
 def pieces_of(request: Request, file: File, reading: Reading | None = None) -> Iterator[Piece]:
@@ -20,5 +21,7 @@ def pieces_of(request: Request, file: File, reading: Reading | None = None) -> I
             yield from read_arrow(path, reading, is_parquet=name.endswith(".parquet"))
         elif re.search(r"\.(nd)?jsonl?$", name):
             yield from read_json(path, reading)
+        elif is_video_list(path, reading):
+            yield from read_video_list(path, reading)
         else:
             yield from read_delimited(path, reading)

@@ -42,6 +42,8 @@ def compare_preset(demo: DemoSet, device: str) -> float:
     worst, tolerance = 0.0, CPU_TOLERANCE if device == "cpu" else GPU_TOLERANCE
     for key, expected in batches[0].items():
         found = batches[1][key]
+        if isinstance(expected, list) and expected and isinstance(expected[0], torch.Tensor):
+            expected, found = (torch.cat([part.flatten() for part in own]) for own in (expected, found))
         if not isinstance(expected, torch.Tensor):
             same = expected == found
         elif (found.device.type, found.dtype, found.shape) != (

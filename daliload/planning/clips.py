@@ -1,0 +1,96 @@
+"""Decodes the frames that a recipe has chosen, and keeps of each only what its views show."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from daliload.base.arrays import Array
+from daliload.pixels.cropping import window_of
+from daliload.pixels.table import BLANK_IMAGE
+from daliload.pixels.views import Crops, View
+from daliload.sources.content.images import Images
+from daliload.sources.content.members import NO_FILES, Encoding, Members
+from daliload.sources.videos.decoding import rgb_frames
+from daliload.sources.videos.video import FrameFolder, Video, VideoFile
+
+MOST_BYTES = 2**31  # of one sample's decoded frames
+
+
+class Frames(NamedTuple):
+    members: Members  # for each crop, each of its frames as an image
+    cuts: Array  # int64 [images, 4]: the box of each of the field's videos that those hold
+    faults: dict[int, str]  # by the number of such a video
+
+
+def decode_frames(shown: list[tuple[Crops, View]], images: Images, videos: Mapping[int, Video]) -> Frames:
+    """For the views of one field. A frame is decoded once, however many crops show it."""
+    numbers, owners, needed = _chosen(shown, videos)
+    cuts = np.column_stack([0 * images.sizes, images.sizes])
+    lines = np.arange(numbers.size).reshape(numbers.shape)
+    stills = ~np.isin(owners, list(videos))
+    placed = [(lines[stills].ravel(), images.members.take(owners[stills].repeat(numbers.shape[1])))] * int(stills.any())
+    files, faults = list[tuple[int, VideoFile, Array]](), dict[int, str]()
+    for owner, video in videos.items():
+        if not (own := needed & (owners == owner)).any():
+            continue
+        if isinstance(video, VideoFile):
+            cuts[owner] = _cut(shown, own, images.sizes[owners])
+            if (size := 3 * int(cuts[owner, 2:].prod()) * len(np.unique(numbers[own]))) > MOST_BYTES:
+                faults[owner] = f"its frames would take {size:,} bytes, and {MOST_BYTES:,} are the limit"
+            files.append((owner, video, own))
+        elif isinstance(video, FrameFolder):
+            try:
+                placed.append((lines[own].ravel(), video.members(numbers[own].ravel())))
+            except (ValueError, OSError) as error:
+                faults[owner] = str(error)
+    if files and not faults:
+        members = _decoded([(owner, video, numbers[own].ravel()) for owner, video, own in files], cuts, faults)
+        placed.append((np.concatenate([lines[own].ravel() for _, _, own in files]), members))
+    return Frames(Members.placed(placed, numbers.size, BLANK_IMAGE), cuts, faults)
+
+
+def _chosen(shown: list[tuple[Crops, View]], videos: Mapping[int, Video]) -> tuple[Array, Array, Array]:
+    """Each crop's frames, its video, and whether any view shows it."""
+    first = shown[0][0]
+    if first.frames is None or not all(np.array_equal(crops.frames, first.frames) for crops, _ in shown):  # type: ignore[arg-type]
+        raise ValueError("Each view of a video needs Crops(frames=...), and all the same. For others, use two fields.")
+    owners = np.arange(len(first.box)) if first.image is None else first.image
+    needed = np.any([np.broadcast_to(crops.present, len(owners)) for crops, _ in shown], axis=0)
+    for owner, own in zip(owners[needed].tolist(), first.frames[needed], strict=True):
+        if owner in videos and not 0 <= own.min() <= own.max() < videos[owner].frames:
+            raise ValueError(f"Crops(frames=...) has {own.tolist()}, for a video of {videos[owner].frames} frames.")
+    return first.frames, owners, needed
+
+
+def _cut(shown: list[tuple[Crops, View]], own: Array, sizes: Array) -> Array:
+    """The smallest box of one video that holds all that its crops read."""
+    windows = np.concatenate([window_of(crops, view, sizes)[own] for crops, view in shown])
+    size = sizes[own][0]
+    low = windows[:, :2].min(axis=0).clip(0, size - 1)
+    return np.concatenate([low, (windows[:, :2] + windows[:, 2:]).max(axis=0).clip(low + 1, size) - low])
+
+
+def _decoded(wanted: list[tuple[int, VideoFile, Array]], cuts: Array, faults: dict[int, str]) -> Members:
+    """Each of the wanted frames as a PPM, all in one array."""
+    headers = [np.frombuffer(b"P6 %d %d 255\n" % (cuts[owner, 3], cuts[owner, 2]), np.uint8) for owner, _, _ in wanted]
+    sizes = [
+        len(header) + 3 * int(cuts[owner, 2:].prod()) for header, (owner, _, _) in zip(headers, wanted, strict=True)
+    ]
+    counts = [len(np.unique(numbers)) for _, _, numbers in wanted]
+    data, offsets, start = np.empty(np.dot(sizes, counts), np.uint8), [], 0
+    for (owner, video, numbers), header, size, count in zip(wanted, headers, sizes, counts, strict=True):
+        top, left, height, width = cuts[owner].tolist()
+        distinct, which = np.unique(numbers, return_inverse=True)
+        slots = data[start : start + count * size].reshape(count, size)
+        slots[:, : len(header)] = header
+        try:
+            for slot, frame in zip(slots, rgb_frames(video.stored, video.index, distinct), strict=True):
+                slot[len(header) :].reshape(height, width, 3)[...] = frame[top : top + height, left : left + width]
+        except ValueError as error:
+            faults[owner] = str(error)
+        offsets.append(start + which * size)
+        start += count * size
+    offset = np.concatenate(offsets)
+    lengths = np.repeat(sizes, list(map(len, offsets)))
+    return Members(NO_FILES, np.full(len(offset), -1), offset, lengths, np.full(len(offset), Encoding.RAW), data)

@@ -1,0 +1,1 @@
+"""Clips of videos: with labels, with captions, or with masks."""

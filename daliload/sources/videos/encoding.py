@@ -1,0 +1,32 @@
+"""Writes videos that are quick to seek and to decode."""
+
+import io
+from collections.abc import Iterable
+from fractions import Fraction
+
+import numpy as np
+
+from daliload.base.arrays import Array
+from daliload.sources.videos.containers import pyav
+
+_BETWEEN_KEYS = 16
+_BT601, _LIMITED = 6, 1
+
+
+def encode_video(frames: Iterable[Array], rate: float, crf: int = 20) -> bytes:
+    """An MP4 of H.264. The frames are RGB, with even sides."""
+    av, out = pyav(), io.BytesIO()
+    with av.open(out, "w", format="mp4") as container:
+        options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "g": str(_BETWEEN_KEYS)}
+        stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
+        context = stream.codec_context
+        context.thread_count, context.colorspace, context.color_range = 1, _BT601, _LIMITED
+        for number, pixels in enumerate(frames):
+            if not number:
+                context.height, context.width = pixels.shape[:2]
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            frame = frame.reformat(format="yuv420p", dst_colorspace="ITU601", dst_color_range=_LIMITED, threads=1)
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return out.getvalue()

@@ -1,0 +1,123 @@
+"""What one pass over a video's packets tells: its frames, their times, and where each is stored."""
+
+from array import array
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from daliload.base.arrays import Array
+from daliload.sources.videos.containers import START, Stored, as_faults, declared_size, format_of, opened
+
+VERSION = 1
+MOST_FRAMES, MOST_PIXELS = 2_000_000, 8192 * 4352
+TIME, OFFSET, SIZE, FLAGS = range(4)
+KEY, HIDDEN = 1, 2
+# Codecs in which a packet is a frame, and that need nothing of their container but `extradata`
+_INDEXED = ("h264", "hevc", "vp8", "vp9", "av1")
+_VP8_SHOWN = 0x10
+
+
+class VideoIndex(msgspec.Struct):
+    frames: int
+    rate: float  # frames a second, on average
+    height: int  # as stored
+    width: int
+    turns: int  # quarters, as `np.rot90` takes them
+    access: str  # "ranges" of the file, "seeking" the demuxer, or "counting" from the start
+    decoder: str
+    extradata: bytes
+    colors: tuple[int, int]  # the space and the range
+    table: bytes = b""  # int64 [4, packets], in the order of decoding
+    order: bytes = b""  # int32 [frames]: each one's packet
+
+    @property
+    def packets(self) -> Array:
+        return np.frombuffer(self.table, np.int64).reshape(4, -1)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width, once it is upright."""
+        return (self.width, self.height) if self.turns % 2 else (self.height, self.width)
+
+
+def index_of(stored: Stored, max_pixels: int) -> VideoIndex:
+    """Raises ValueError for a bad video."""
+    if (declared := declared_size(stored)) > stored.size:
+        raise ValueError(f"the video is cut off: it has {stored.size:,} of {declared:,} bytes")
+    limit, format = min(max_pixels, MOST_PIXELS), format_of(stored.at(0, START))
+    with as_faults(), opened(stored, limit) as (container, stream):
+        context = stream.codec_context
+        if context.width * context.height > limit:
+            raise ValueError(f"its frames of {context.width}x{context.height} pixels are over the limit of {limit:,}")
+        _check_count(stream.frames)
+        packets, first, plain = _packets(container, stream)
+        if first is None:
+            raise ValueError("the video has no frame that can be decoded")
+        if first.rotation % 90:
+            raise ValueError(f"it is to be turned by {first.rotation} degrees, which is no multiple of 90")
+        # A decoder gives nothing before its first frame, as where a stream begins within a group of pictures.
+        shown = ((packets[FLAGS] & HIDDEN == 0) & (packets[TIME] >= (first.pts or 0))).nonzero()[0]
+        order = shown[packets[TIME, shown].argsort(kind="stable")]
+        times = packets[TIME, order]
+        timed = first.pts is not None and times[:1].tolist() == [first.pts] and np.diff(times).all()
+        sought = timed and format != "avi" and context.codec.canonical_name in _INDEXED
+        index = VideoIndex(
+            len(order),
+            _rate(stream, times if timed else times[:0]),
+            first.height,
+            first.width,
+            first.rotation // 90 % 4,
+            "counting" if not sought else "ranges" if format == "mp4" and plain else "seeking",
+            context.name,
+            context.extradata or b"",
+            (int(first.colorspace), int(first.color_range)),
+            packets.tobytes() if sought else b"",
+            order.astype(np.int32).tobytes() if sought else b"",
+        )
+    if not sought:
+        index.frames = decoded_count(stored)
+    return index
+
+
+def decoded_count(stored: Stored) -> int:
+    """Decodes all of a video, and raises ValueError if any frame is damaged."""
+    count = 0
+    with as_faults(), opened(stored, MOST_PIXELS) as (container, stream):
+        for frame in container.decode(stream):
+            if frame.is_corrupt:
+                raise ValueError(f"the video is damaged at frame {count}")
+            count += 1
+    return count
+
+
+def _packets(container: Any, stream: Any) -> tuple[Array, Any, bool]:
+    """Their table; the first frame; and whether the stored bytes are all that a decoder needs."""
+    rows, first, plain = array("q"), None, True
+    is_vp8 = stream.codec_context.codec.canonical_name == "vp8"
+    for packet in container.demux(stream):
+        if first is None:
+            first = next(iter(packet.decode()), None)
+        if not packet.size:
+            continue
+        if packet.is_corrupt:
+            raise ValueError(f"the video is cut off or damaged at frame {len(rows) // 4}")
+        hidden = packet.is_discard or (is_vp8 and not memoryview(packet)[0] & _VP8_SHOWN)
+        plain &= packet.pos is not None and not packet.has_sidedata("new_extradata")
+        rows.extend((packet.pts or 0, packet.pos or 0, packet.size, KEY * packet.is_keyframe + HIDDEN * hidden))
+        _check_count(len(rows) // 4)
+    return np.array(rows, np.int64).reshape(-1, 4).T, first, plain
+
+
+def _check_count(frames: int) -> None:
+    if frames > MOST_FRAMES:
+        raise ValueError(f"it has over {MOST_FRAMES:,} frames; cut it into parts")
+
+
+def _rate(stream: Any, times: Array) -> float:
+    """The declared one, unless the frames' times say otherwise. Those are often rounded to milliseconds."""
+    declared = float(stream.average_rate or stream.guessed_rate or "nan")
+    if len(times) < 2:
+        return declared
+    measured = float((len(times) - 1) / (int(times[-1] - times[0]) * stream.time_base))
+    return declared if abs(declared / measured - 1) < 0.01 + 1 / len(times) else measured
