@@ -1,6 +1,7 @@
 """Run every recipe beside its peers: python -m benchmarks --photos FOLDER"""
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -101,6 +102,7 @@ def _measure(bench: data.Bench, work: str, rounds: int, seconds: float) -> list[
 
 
 if __name__ == "__main__":
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Its import would ask the network for a newer release.
     chosen = arguments()
     with tempfile.TemporaryDirectory(prefix="daliload-bench-") as scratch:
         sys.exit(run(chosen, (chosen.data or Path(scratch)).absolute()))

@@ -17,7 +17,7 @@ from benchmarks.language import caption, train_tokenizers, words
 from daliload.presets.fourm import demo as fourm
 from daliload.recipes.hooks.demo import train_tokenizer
 
-BATCH, CLIPS = 64, 4  # in a batch
+BATCH, LARGE_BATCH, CLIPS = 64, 8, 4  # in a batch: small images, large ones, and clips
 SHARDS = 4
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _LARGE, _TILE = (4000, 3000), (1000, 750)
@@ -87,6 +87,31 @@ def messages(number: int) -> list[dict[str, Any]]:
 
 def _conversation(bench: Bench, number: int) -> dict[str, Any]:
     return {"jpg": _photo(bench, number), "json": {"messages": messages(number)}}
+
+
+def _annotated(bench: Bench, number: int) -> dict[str, Any]:
+    """Seven objects of 24 corners each, as in an average image of COCO's."""
+    rng, objects = np.random.default_rng(number), []
+    labels, angles = (
+        Image.new("L", Image.open(_photo(bench, number)).size),
+        np.linspace(0, 2 * np.pi, 24, endpoint=False),
+    )
+    for label in rng.integers(1, 80, 7).tolist():
+        radii = rng.uniform(0.03, 0.3) * min(labels.size) * rng.uniform(0.8, 1.2, (24, 1))
+        corners = (
+            (rng.uniform(0.1, 0.9, 2) * labels.size + radii * np.column_stack([np.cos(angles), np.sin(angles)]))
+            .clip(0, labels.size)
+            .round(2)
+        )
+        ImageDraw.Draw(labels).polygon(corners.ravel().tolist(), label)
+        objects.append(
+            {
+                "bbox": [*corners.min(axis=0), *np.ptp(corners, axis=0)],
+                "category_id": label,
+                "segmentation": corners.reshape(1, -1),
+            }
+        )
+    return {"jpg": _photo(bench, number), "json": {"objects": objects}, "seg.png": labels}
 
 
 def large_photo(bench: Bench, number: int, **options: Any) -> bytes:
@@ -197,6 +222,7 @@ def prepare(bench: Bench, name: str) -> None:
     members, share = {
         "labelled": (_labelled, 1),
         "conversations": (_conversation, 1),
+        "annotated": (_annotated, 4),
         "large": (_large, 15),
         "camera": (_camera, 15),
         "fourm7": (partial(_fourm, fourm.seven), 1),

@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import ours
-from benchmarks.data import CLIPS, Bench
-from benchmarks.peers import augmenting, fourm, images, processors, text, video
+from benchmarks.data import CLIPS, LARGE_BATCH, Bench
+from benchmarks.peers import augmenting, dense, fourm, images, processors, text, video
 from daliload import Decoder
 
 
@@ -85,6 +85,10 @@ def _videos(data: str) -> Work:
     )
 
 
+def _large(name: str, data: str, *peers: Contender, **settings: object) -> Work:
+    return Work(data, [_preset(name, data, options={"batch_size": LARGE_BATCH}, **settings), *peers])
+
+
 WORKS = {
     "classification": Work(
         "labelled",
@@ -158,6 +162,28 @@ WORKS = {
     "video, 340x256": _videos("small videos"),
     "video, 340x256 without B-frames": _videos("small videos without B-frames"),
     "video, 1280x720": _videos("720p videos"),
+    **{
+        f"diffusion, {size}": _large(
+            "diffusion", "labelled", Contender("Pillow, a bucket sampler", partial(dense.buckets, size=size)), size=size
+        )
+        for size in (512, 1024)
+    },
+    **{
+        name: _large(
+            name,
+            "annotated",
+            Contender(
+                "torchvision v2", partial(dense.detection, jitter=name == "vitdet"), ("pycocotools.mask", *_VISION)
+            ),
+        )
+        for name in ("detr", "vitdet")
+    },
+    "segmentation": _large(
+        "segmentation",
+        "annotated",
+        Contender("torchvision v2", dense.torchvision_segmentation, _VISION),
+        Contender("Albumentations", dense.albumentations_segmentation, ("albumentations", *_VISION)),
+    ),
     "fourm7": Work(
         "fourm7",
         [

@@ -70,6 +70,7 @@ storage:
   config: null
   image_bits: null
   frame_rate: null
+  weights: null # balanced, or a column's name; not for val.source
 
 # A 4M data YAML, in place of loader.source. It needs recipe=fourm7 or fourm21.
 data_config: null

@@ -1,6 +1,7 @@
 defaults:
   - _self_
   - quiet
+  - recipe: null # diffusion, to store a VAE's latents as out/name
 
 source: ??? # the folder of one split's tars or per-modality folders; with `out`, a folder of loose files
 name: ??? # of the new modality, such as tok_rgb@224

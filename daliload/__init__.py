@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from daliload.pixels.views import Crops, Pieces, View
     from daliload.planning.mixture import Mixture, Part
     from daliload.presets.fourm.loaders import fourm_loaders
+    from daliload.recipes.annotations.label_maps import read_label_maps
+    from daliload.recipes.annotations.objects import read_objects
+    from daliload.recipes.annotations.transform import Transform
     from daliload.recipes.attention import attention_keys
     from daliload.recipes.base import Recipe
     from daliload.recipes.crops import center_crop, random_resized_crop
@@ -39,6 +42,7 @@ __all__ = [
     "Recipe",
     "Samples",
     "Source",
+    "Transform",
     "View",
     "attention_keys",
     "center_crop",
@@ -47,6 +51,8 @@ __all__ = [
     "precompute",
     "preset",
     "random_resized_crop",
+    "read_label_maps",
+    "read_objects",
 ]
 
 # Names load on first use, so that `daliload --help` does not wait for torch and DALI.
@@ -58,6 +64,9 @@ _HOMES = {
     "building": ("pack",),
     "pipeline.decoder": ("Decoder",),
     "planning.mixture": ("Mixture", "Part"),
+    "recipes.annotations.label_maps": ("read_label_maps",),
+    "recipes.annotations.objects": ("read_objects",),
+    "recipes.annotations.transform": ("Transform",),
     "recipes.attention": ("attention_keys",),
     "recipes.base": ("Recipe",),
     "recipes.crops": ("center_crop", "random_resized_crop"),

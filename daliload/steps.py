@@ -7,7 +7,7 @@ from daliload.pixels.steps.enhance import Enhance
 from daliload.pixels.steps.equalize import Equalize
 from daliload.pixels.steps.erase import Erase
 from daliload.pixels.steps.gray import Gray
-from daliload.pixels.steps.hue import Hue
+from daliload.pixels.steps.hue import Hue, Photometric
 from daliload.pixels.steps.jitter import Jitter
 from daliload.pixels.steps.mix import Mix
 from daliload.pixels.steps.sharpen import Sharpen
@@ -31,6 +31,7 @@ __all__ = [
     "Hue",
     "Jitter",
     "Mix",
+    "Photometric",
     "RandAugment",
     "Sharpen",
     "Solarize",

@@ -97,9 +97,9 @@ def suggestion(name: object, known: Collection[str]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {listed(known, 60)}."
 
 
-def check_choice(setting: str, value: object, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{spelt(setting, value)} is not known. {suggestion(value, choices)}")
+def check_choice(setting: str, value: object, choices: Collection[Any]) -> None:
+    if not isinstance(value, str | bool | None) or value not in choices:
+        raise ValueError(f"{spelt(setting, value)} is not known. {suggestion(value, list(map(str, choices)))}")
 
 
 def check_count(setting: str, value: Any, least: int = 1) -> None:

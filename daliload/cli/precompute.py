@@ -16,5 +16,8 @@ def main(arguments: Sequence[str]) -> int:
 def _run(config: DictConfig) -> int:
     options = plain_config(config)
     options["model"] = instantiate(config.model, _convert_="all")
-    precompute(**options.pop("view"), **options)
+    view = options.pop("view")
+    if options.get("recipe"):
+        options["recipe"], view = instantiate(config.recipe, _convert_="all"), {}
+    precompute(**view, **options)
     return 0

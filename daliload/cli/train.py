@@ -90,7 +90,7 @@ def _model(node: DictConfig, recipe: Recipe) -> Any:
 def _validation(config: DictConfig, data: Data, loader: Loader) -> dict[str, Part]:
     if not config.val.source and not config.val.split:
         return data.validation
-    options = storage_options(config) | {"split": config.val.split, "keys": None}
+    options = storage_options(config) | {"split": config.val.split, "keys": None, "weights": None}
     if loader.classes and not options.get("label_offset"):
         options["classes"] = loader.classes
     source = stored(config.val.source or config.loader.source, options)

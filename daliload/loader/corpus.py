@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from daliload.base.arrays import Array
+import numpy as np
+
 from daliload.base.errors import spelt
 from daliload.loader import placement
 from daliload.loader.dali_reader import check_reader
@@ -12,12 +14,15 @@ from daliload.loader.settings import Settings
 from daliload.loader.states.phases import Phase
 from daliload.loader.states.saved import States, blend_of
 from daliload.order.blend import Blend
+from daliload.order.buckets import BucketPasses
+from daliload.order.cells import CellPasses
 from daliload.order.passes import Passes
-from daliload.order.schedule import Schedule, Step
+from daliload.order.schedule import BucketSchedule, Schedule, Step
+from daliload.planning.buckets import cells_of
 from daliload.planning.exclusion import check_excluded
 from daliload.planning.losses import Ledger
 from daliload.planning.mixture import Mixture, Part
-from daliload.planning.parts import OpenPart, open_part, settle_labels
+from daliload.planning.parts import Opened, OpenPart, open_part, settle_labels
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
 from daliload.recipes.base import Recipe
@@ -46,6 +51,7 @@ class Corpus:
         self._excluded = None if settings.exclude is None else KeyList("exclude", settings.exclude)
         self._names = [part.name for part in parts]
         self._repeats = [settings.repeats * int(part.repeats) for part in parts]
+        self._unset_group = settings.batch_size  # for buckets whose recipe gives none
         opened = [self._open(part, number, recipe) for number, part in enumerate(parts)]
         settle_labels(opened)
         if self._excluded:
@@ -53,7 +59,7 @@ class Corpus:
         if settings.reader == "dali":
             check_reader(opened[0], settings, mixture=mixture)
         self._weights = weights = [float(part.weight) for part in parts]
-        blend = Blend(weights, seed=settings.seed, lanes=settings.lanes)
+        blend = Blend(weights, seed=settings.seed, lanes=settings.lanes, group=opened[0].group or 1)
         self.planner = Planner(
             opened,
             blend,
@@ -77,6 +83,8 @@ class Corpus:
     def _take_measure(self) -> None:
         settings, parts = self._settings, self.planner.parts
         self.epoch_size = settings.epoch_size or parts[0].passes.size
+        if parts[0].group and self.epoch_size % (unit := parts[0].group * settings.lanes):
+            raise ValueError(f"With buckets, epoch_size must be a multiple of group_size x lanes, which is {unit}.")
         rows = sum(int((part.selection or part.dataset).counts.sum()) for part in parts)
         self._samples_a_row = self.num_samples / rows
         order = {name: getattr(settings, name) for name in ("seed", "shuffle", "shuffle_window", "lanes")}
@@ -84,12 +92,24 @@ class Corpus:
         self.states = States(parts, self._names, **order, **sizes)
 
     def make_room_for(self, state: Any) -> bool:
-        """Whether a shard that has been cut since this state got its selection's rows back, for stand-ins."""
-        changed = False
+        """Whether the order has changed, to be this state's: by its buckets' groups, or as a cut shard got its rows."""
+        changed, parts = False, self.planner.parts
+        unset = parts[0].group and all((part.recipe.group_size or 1) == 1 for part in parts)
+        if unset and (group := self.states.group_of(state)) not in (0, parts[0].group):
+            self._check_batch(group)
+            changed, self._unset_group = True, group
+            for part, record in zip(parts, self.phase.parts, strict=True):
+                part.passes = self._passes(part, record.repeats, record.number)
+            self.planner.blend = blend_of(self.phase, self._weights, self._settings.seed, self._settings.lanes, group)
+            self._take_measure()
         for part, record, earlier in self.states.other_selections(state):
-            if part.selection and part.selection.restore(earlier.outline, earlier.selection):
+            if (
+                part.selection
+                and not (part.group or part.weights)
+                and part.selection.restore(earlier.outline, earlier.selection)
+            ):
                 changed, number = True, self.phase.parts[record.number].number
-                part.passes = self._passes(part.selection.counts, record.repeats, number)
+                part.passes = self._passes(part, record.repeats, number)
                 self._take_measure()
         return changed
 
@@ -99,13 +119,27 @@ class Corpus:
     def _open(self, part: Part, number: int, recipe: Recipe | None) -> OpenPart:
         settings = self._settings
         opened = open_part(part, recipe, strict=not settings.skip, timeout=settings.timeout, forks=settings.forks)
+        if settings.evaluation and opened.weights:
+            raise ValueError("An evaluation gives each sample once, so weights cannot act on it. Leave them out.")
         opened.losses.check(opened.dataset.layout.source, settings.max_error_rate, strict=not settings.skip)
-        return OpenPart(*opened, self._passes(opened.counts, self._repeats[number], number), self._excluded)
+        return OpenPart(*opened, self._passes(opened, self._repeats[number], number), self._excluded)
 
-    def _passes(self, counts: Array, repeats: int, number: int) -> Passes:
-        settings = self._settings
-        order = {"seed": settings.seed, "window": settings.shuffle_window, "lanes": settings.lanes}
-        return Passes(counts, shuffle=settings.shuffle, repeats=repeats, part=number, **order)
+    def _passes(self, part: Opened | OpenPart, repeats: int, number: int) -> Passes:
+        settings, recipe, counts = self._settings, part.recipe, (part.selection or part.dataset).counts
+        order: dict[str, Any] = {"seed": settings.seed, "window": settings.shuffle_window, "lanes": settings.lanes}
+        order |= {"shuffle": settings.shuffle, "repeats": repeats, "part": number}
+        if not recipe.buckets and not part.weights:
+            return Passes(counts, **order)
+        cells = cells_of(counts, recipe, part.selection, part.weights)
+        if not recipe.buckets:
+            return CellPasses(cells, **order)
+        group = self._unset_group if recipe.group_size in (None, 1) else recipe.group_size or 1
+        aspects = np.array([width / height for width, height in recipe.buckets])
+        return BucketPasses(cells, aspects, group, rigid=not recipe.fits_any_bucket, **order)
+
+    def _check_batch(self, group: int) -> None:
+        if group % self._settings.batch_size:
+            raise ValueError(f"Groups of {group} rows share a bucket, so batch_size must divide {group}.")
 
     def enter(self, phase: Phase, step: Step) -> bool:
         """From this step on, give the batches of this phase. Returns whether its order is another."""
@@ -115,13 +149,16 @@ class Corpus:
                 f"The state stands at sample {step.offset:,} of its epoch, within one of this recipe's groups, which "
                 f"begin every {group * lanes} samples. Use a state at such a sample, or at an epoch's end."
             )
+        if (shared := self.planner.parts[0].group) and phase.start % (shared * lanes):
+            raise ValueError(
+                f"With buckets, a mix can change only at a multiple of {shared * lanes} samples. Use such a state."
+            )
         if phase.start and self._settings.fixed_epoch:
             raise ValueError("With fixed_epoch every epoch is the first, so a run cannot change its parts or weights.")
         if changed := phase.order != self.phase.order:
-            self.planner.blend = blend_of(phase, self._weights, self._settings.seed, self._settings.lanes)
+            self.planner.blend = blend_of(phase, self._weights, self._settings.seed, lanes, shared or 1)
             for part, record in zip(self.planner.parts, phase.parts, strict=True):
-                counts = part.selection.counts if part.selection else part.dataset.counts
-                part.passes = self._passes(counts, record.repeats, record.number)
+                part.passes = self._passes(part, record.repeats, record.number)
         self.phase = phase
         return changed
 
@@ -147,7 +184,15 @@ class Corpus:
 
     def schedule(self, rank: int, world_size: int) -> Schedule:
         settings = self._settings
-        schedule = Schedule(
+        kind: Any = Schedule
+        if (first := self.planner.parts[0]).group:
+            self._check_batch(first.group)
+            if world_size % settings.lanes:
+                raise ValueError(
+                    f"With buckets a batch lies in one lane, so the ranks must be a multiple of lanes={settings.lanes}."
+                )
+            kind = partial(BucketSchedule, used=settings.epoch_size or first.passes.used)
+        schedule: Schedule = kind(
             epoch_size=self.epoch_size,
             batch_size=settings.batch_size,
             drop_last=settings.drop_last,

@@ -28,6 +28,7 @@ def check_reader(part: OpenPart, settings: Settings, *, mixture: bool) -> None:
         "serve a recipe without images": not views,
         "pick one of a sample's several images": any(dataset.fields[view.field].parts for view in views),
         "give a row any number of images": any(view.pieces for view in views),
+        "draw by weight or by bucket": bool(part.weights or part.group),
         "read video": any(view.frames for view in views),
         "read label maps, whose palette has to be rewritten": any(view.channels == "index" for view in views),
         "mix shards, as shuffle_window above 1 asks": settings.shuffle_window > 1,

@@ -15,7 +15,8 @@ BLOCK = 1024
 class Blend:
     """Maps a position to a part and to a position in that part's own passes, in the same lane.
 
-    It holds from position `start` on, by which each part had given `drawn[part][lane]` samples.
+    It holds from position `start` on, by which each part had given `drawn[part][lane]` samples. A part is
+    chosen for `group` positions of a lane at a time.
     """
 
     def __init__(
@@ -26,7 +27,9 @@ class Blend:
         lanes: int = 1,
         start: int = 0,
         drawn: Sequence[Sequence[int]] = (),
+        group: int = 1,
     ) -> None:
+        self._group = group
         self._weights = [Fraction(str(weight)) for weight in weights]
         self._labels, self._lanes, self._start = (seed, "blend", *([start] if start else [])), lanes, start
         self._drawn = np.array(drawn, np.int64) if len(drawn) else np.zeros((len(weights), lanes), np.int64)
@@ -35,7 +38,8 @@ class Blend:
         steps, lanes = (positions - self._start) // self._lanes, positions % self._lanes
         if len(self._weights) == 1:
             return np.zeros_like(positions), (self._drawn[0, lanes] + steps) * self._lanes + lanes
-        blocks, offsets = np.divmod(steps, BLOCK)
+        groups, within = np.divmod(steps, self._group)
+        blocks, offsets = np.divmod(groups, BLOCK)
         parts, drawn = np.empty_like(positions), np.empty_like(positions)
         for block, lane in set(zip(blocks.tolist(), lanes.tolist(), strict=True)):
             here = (blocks == block) & (lanes == lane)
@@ -44,16 +48,16 @@ class Blend:
             own = np.empty(BLOCK, np.int64)
             own[owners.argsort(kind="stable")] = np.arange(BLOCK) + np.repeat(before + shares - shares.cumsum(), shares)
             parts[here], drawn[here] = owners[offsets[here]], own[offsets[here]]
-        return parts, (self._drawn[parts, lanes] + drawn) * self._lanes + lanes
+        return parts, (self._drawn[parts, lanes] + drawn * self._group + within) * self._lanes + lanes
 
     def drawn_by(self, position: int) -> Array:
         """int64 [parts, lanes]: the samples that each part has given before a position."""
         drawn = self._drawn.copy()
         for lane in range(self._lanes):
             first = self._start + (lane - self._start) % self._lanes
-            block, offset = divmod(len(range(first, position, self._lanes)), BLOCK)
+            block, offset = divmod(len(range(first, position, self._lanes)) // self._group, BLOCK)
             owners, before, _ = self._block(block, lane)
-            drawn[:, lane] += before + np.bincount(owners[:offset], minlength=len(drawn))
+            drawn[:, lane] += (before + np.bincount(owners[:offset], minlength=len(drawn))) * self._group
         return drawn
 
     def _block(self, block: int, lane: int) -> tuple[Array, Array, Array]:

@@ -29,7 +29,7 @@ class Passes:
         self._counts = np.asarray(counts, np.int64)
         self._labels = (seed, "order", part)
         self._shuffle, self._window, self._lanes, self._repeats = shuffle, window, lanes, repeats
-        self.size = int(self._counts.sum()) * repeats
+        self.size = self.used = int(self._counts.sum()) * repeats  # a pass's positions, and its slots
         self._lane_starts = np.cumsum([0, *(len(range(lane, self.size, lanes)) for lane in range(lanes))])
         self._layouts: dict[int, _Layout] = {}
 
@@ -38,22 +38,9 @@ class Passes:
         WINDOW_ATTEMPTS on from the whole pass.
         """
         shards, rows = np.empty_like(positions), np.empty_like(positions)
-        turns, offsets = np.divmod(positions, self.size)
-        for turn in set(turns.tolist()):
-            here = turns == turn
-            layout = self._layout(turn)
-            slots, windows = self._slots(layout, offsets[here])
-            starts = layout.window_starts[windows]
-            sizes = layout.window_starts[windows + 1] - starts
-            if self._shuffle:
-                slots = starts + permute_each(slots - starts, sizes, fold_each(key_of(*self._labels, turn), windows))
-            for i in attempts[here].nonzero()[0]:
-                key = fold(key_of(*self._labels, "stand-in"), positions[here][i])
-                draw = fold(key, attempts[here][i])
-                slots[i] = starts[i] + draw % sizes[i] if attempts[here][i] < WINDOW_ATTEMPTS else draw % self.size
-            ranks = layout.shard_starts.searchsorted(slots, "right") - 1
-            shards[here] = layout.shards[ranks]
-            rows[here] = (slots - layout.shard_starts[ranks]) // self._repeats
+        for turn, here in self._turns(positions):
+            shards[here], places = self._places(turn, positions[here], attempts[here])
+            rows[here] = self._rows(turn, shards[here], places)
         return shards, rows
 
     def window_at(self, position: int) -> tuple[list[int], int]:
@@ -64,6 +51,38 @@ class Passes:
         start, end = layout.window_starts[window : window + 2]
         first, last = layout.shard_starts.searchsorted([start, end - 1], "right") - 1
         return layout.shards[first : last + 1].tolist(), position + int(end - slot) * self._lanes
+
+    def _turns(self, positions: Array) -> list[tuple[int, Array]]:
+        turns = positions // self.size
+        return [(turn, turns == turn) for turn in set(turns.tolist())]
+
+    def _places(self, turn: int, positions: Array, attempts: Array) -> tuple[Array, Array]:
+        """Each one's shard, and its place among that shard's uses in this pass."""
+        layout = self._layout(turn)
+        slots, windows = self._slots(layout, positions % self.size)
+        slots = self._shuffled(turn, slots, windows)
+        for i in attempts.nonzero()[0]:
+            draw = fold(fold(key_of(*self._labels, "stand-in"), positions[i]), attempts[i])
+            slots[i] = self._stand_in(turn, int(slots[i]), int(windows[i]), draw, near=attempts[i] < WINDOW_ATTEMPTS)
+        ranks = layout.shard_starts.searchsorted(slots, "right") - 1
+        return layout.shards[ranks], (slots - layout.shard_starts[ranks]) // self._repeats
+
+    def _shuffled(self, turn: int, slots: Array, windows: Array) -> Array:
+        if not self._shuffle:
+            return slots
+        bounds = self._layout(turn).window_starts
+        starts, keys = bounds[windows], fold_each(key_of(*self._labels, turn), windows)
+        return starts + permute_each(slots - starts, bounds[windows + 1] - starts, keys)
+
+    def _stand_in(self, turn: int, slot: int, window: int, draw: int, *, near: bool) -> int:
+        start, end = self._layout(turn).window_starts[window : window + 2].tolist() if near else (0, self.used)
+        return start + draw % (end - start)
+
+    def _rows(self, turn: int, shards: Array, places: Array) -> Array:
+        return places
+
+    def _counts_in(self, turn: int) -> Array:
+        return self._counts
 
     def _slots(self, layout: _Layout, offsets: Array) -> tuple[Array, Array]:
         steps, lanes = np.divmod(offsets, self._lanes)
@@ -79,10 +98,10 @@ class Passes:
         return layout
 
     def _lay_out(self, turn: int) -> _Layout:
-        shards = np.flatnonzero(self._counts)
+        shards = np.flatnonzero(counts := self._counts_in(turn))
         if self._shuffle:
             shards = shards[fold_each(key_of(*self._labels, "shards", turn), shards).argsort(kind="stable")]
-        starts = np.concatenate([[0], np.cumsum(self._counts[shards] * self._repeats)])
+        starts = np.concatenate([[0], np.cumsum(counts[shards] * self._repeats)])
         windows = []
         for begin, end in pairwise(self._lane_starts.tolist()):
             if begin < end:
@@ -90,4 +109,4 @@ class Passes:
                 # Even windows, so that a pass does not end on a lone shard that nothing mixes with.
                 count = -(-len(pieces) // self._window)
                 windows.append(pieces[np.arange(count) * len(pieces) // count])
-        return _Layout(shards, starts, np.concatenate([*windows, [self.size]]))
+        return _Layout(shards, starts, np.concatenate([*windows, [self.used]]))

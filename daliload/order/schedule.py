@@ -97,3 +97,31 @@ class Schedule:
         uses[last] += -np.bincount(lanes)[lanes[last]] % self.group_size
         positions = positions.repeat(uses)
         return positions, np.append(False, positions[1:] == positions[:-1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class BucketSchedule(Schedule):
+    """A rank's batch lies within one lane, and never across a multiple of the batch size there."""
+
+    used: int  # an epoch's positions, without those that only pad it to whole groups
+
+    def steps_from(self, offset: int) -> int:
+        short = self._to_whole_batches(offset) if offset < self.used else 0
+        left = max(0, self.used - offset - short)
+        return bool(short) + (left // self.global_batch if self.drop_last else -(-left // self.global_batch))
+
+    def positions(self, step: Step) -> tuple[Array, Array]:
+        start, count, ranks = self.start_of(step), self._size_at(step.offset), self.world_size // self.lanes
+        lane, rank = divmod(self.rank, ranks)
+        in_lane = np.arange(start + lane, start + count, self.lanes)
+        share = -(-len(in_lane) // ranks) if self._to_whole_batches(step.offset) else self.batch_size
+        if len(mine := in_lane[rank * share : (rank + 1) * share]):
+            return mine, np.zeros(len(mine), bool)
+        return np.array([start + lane]), np.ones(1, bool)
+
+    def _size_at(self, offset: int) -> int:
+        return min(self._to_whole_batches(offset) or self.global_batch, self.used - offset)
+
+    def _to_whole_batches(self, offset: int) -> int:
+        """A run of smaller batches may have stopped within one of ours. The first step then only completes that."""
+        return -offset % (self.batch_size * self.lanes)

@@ -60,7 +60,7 @@ def resized(image: Any, parameters: Parameters, columns: Columns, name: str, *, 
         kind = fn.reinterpret(parameters.derived(filters, 0, np.int32), dtype=dali.INTERP_TYPE)
     image = fn.resize(
         image,
-        size=parameters.columns(start + SIZE, (2,)) if view.pieces else view.shape,
+        size=parameters.columns(start + SIZE, (2,)) if view.varies else view.shape,
         roi_start=parameters.derived(partial(corner, far=False), 1),
         roi_end=parameters.derived(partial(corner, far=True), 1),
         interp_type=kind,

@@ -41,6 +41,15 @@ class Rendering:
 
     def output(self, image: Any, *, whole: bool) -> Any:
         """`image` is `whole`, or else the view's decoded region. With a `tail`, the output is what that takes."""
+        view, pixels = self._view, self._rendered(image, whole=whole)
+        if not view.padded:
+            return pixels
+        axes = [stored_layout(view).index(axis) for axis in "HW"]
+        return fn.pad(
+            pixels, axes=axes, shape=view.size or (-1, -1), fill_value=view.padding * (view.channels == "index")
+        )
+
+    def _rendered(self, image: Any, *, whole: bool) -> Any:
         view, stages = self._view, self._stages[: len(self._stages) - len(self.tail)]
         dtype = _DTYPES[view.dtype] if not view.finish or view.dtype == "uint8" else dali.FLOAT
         image, given = (image, dali.UINT8) if self._fused else resized(image, *self._place, whole=whole)

@@ -14,7 +14,7 @@ _SLACK = 1e-4  # pixels by which rounding may take a box over its image's edge
 
 def check_crops(crops: Crops, view: View, images: int, *, several: bool) -> None:
     """Also makes arrays of its geometry. `several`: whether the field's `images` are any number for each sample."""
-    if not view.pieces and (several or crops.image is not None or crops.size is not None):
+    if not view.pieces and (several or crops.image is not None or (crops.size is not None and not view.varies)):
         raise ValueError("only a view with `pieces` can show several images of a sample, or take `image` and `size`")
     if view.clips > 1:
         crops.image = np.arange(images).repeat(view.clips)
@@ -39,11 +39,14 @@ def check_crops(crops: Crops, view: View, images: int, *, several: bool) -> None
         if frames.shape != shape or frames.dtype.kind not in "iu" or not (view.frames or view.pieces):
             raise ValueError(f"`frames` must be an integer array {list(shape)}, for a view with frames or pieces")
         crops.frames = frames.astype(np.int64).reshape(count, view.frames or 1)
-    if view.pieces:
-        sizes, unit = np.asarray(view.shape if crops.size is None else crops.size), view.pieces.side * view.pieces.merge
+    if view.varies:
+        sizes = np.asarray(view.size if crops.size is None else crops.size)
+        unit = view.pieces.side * view.pieces.merge if view.pieces else 1
         if sizes.dtype.kind not in "iu" or sizes.shape not in ((2,), (count, 2)):
             raise ValueError(f"`size` must be an integer array [{count}, 2]")
         crops.size = np.where(shown[:, None], sizes, unit)
+        if view.padded and view.size and (crops.size > view.size).any():
+            raise ValueError(f"`size` must be within the view's {view.size}")
         if (crops.size % unit).any() or (crops.size < 1).any():
             raise ValueError(f"each side of `size` must be a multiple of {unit}, the side of the view's pieces x merge")
 
@@ -69,8 +72,10 @@ def write_crops(table: Array, columns: Columns, name: str, crops: Crops, window:
         if not np.all(crops.present):
             own[~np.broadcast_to(np.asarray(crops.present, bool), len(own)), start : start + 4] = 0, 0, 1, 1
     own[:, FLIP], own[:, LINEAR] = np.asarray(crops.flip, bool), crops.linear
+    if crops.size is not None:
+        own[:, SIZE : SIZE + 2] = crops.size
     if view.pieces and crops.size is not None:
-        own[:, SIZE : SIZE + 2], own[:, SKIP] = crops.size, 0
+        own[:, SKIP] = 0
         own[:, LENGTH] = (crops.size // view.pieces.side).prod(axis=1)
     chosen = [*crops.steps, *[None] * (len(view.steps) - len(crops.steps))]
     if crops.hidden is not None:

@@ -62,7 +62,7 @@ class View:
 
     Args:
         field: The recipe's field that holds the image.
-        size: The output's side, or (height, width).
+        size: The output's side, or (height, width). None: as `Crops.size` says, which is one size for a batch.
         interpolation: "bilinear", "bicubic", "lanczos" or "nearest"; or "random", which draws one of the first two.
         antialias: Widen the filter when shrinking, as Pillow does.
         channels: "rgb" (3 channels), "gray", "depth" (16-bit grey) or "index" (palette indices or grey values).
@@ -81,11 +81,13 @@ class View:
         on_white: Put an image with transparency on white, as transformers' processors do. Otherwise alpha is dropped.
         frames: For a video: how many frames a clip has. The tensor is then [batch, frames, channels, height, width].
         clips: How many clips a row has. With more than one, the tensor is [batch, clips, frames, ...].
+        padded: Each row has its own `Crops.size`, and is padded at the right and bottom with 0 after normalising: to
+            `size`, or without one to the batch's largest.
     """
 
     field: str = "image"
     _: KW_ONLY
-    size: int | Sequence[int] = 224
+    size: int | Sequence[int] | None = 224
     interpolation: str = "bilinear"
     antialias: bool = True
     channels: str = "rgb"
@@ -105,6 +107,7 @@ class View:
     on_white: bool = False
     frames: int | None = None
     clips: int = 1
+    padded: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.steps, Iterable):
@@ -115,12 +118,13 @@ class View:
         check_choice("channels", self.channels, ("rgb", "gray", "depth", "index"))
         check_choice("dtype", self.dtype, ("float32", "float16", "bfloat16", "uint8"))
         check_choice("layout", self.layout, ("CHW", "HWC"))
-        check_flags(on_white=self.on_white)
+        check_flags(on_white=self.on_white, padded=self.padded)
         check_flags(antialias=self.antialias, channels_last=self.channels_last, exif_transpose=self.exif_transpose)
         sides = self.size if isinstance(self.size, list | tuple) and len(self.size) == 2 else (self.size, self.size)
-        for side in sides:
-            check_count("size", side)
-        object.__setattr__(self, "size", tuple(sides))
+        if self.size is not None:
+            for side in sides:
+                check_count("size", side)
+            object.__setattr__(self, "size", tuple(sides))
         for setting in ("mean", "std"):
             object.__setattr__(self, setting, self._per_channel(setting))
         self._check_combination()
@@ -147,6 +151,8 @@ class View:
             raise ValueError(f"channel must be 0, 1 or 2, not {self.channel!r}.")
         if self.lookup is not None and (len(self.lookup) != 256 or not all(0 <= n < 256 for n in self.lookup)):
             raise ValueError("lookup must be 256 numbers from 0 to 255.")
+        if (self.padded or self.size is None) and (self.grid or self.pieces or any(own.paired for own in self.steps)):
+            raise ValueError("A view that is padded or has no size can have no grid, pieces or paired step.")
         if self.grid is not None:
             check_count("grid", self.grid)
             if any(side % self.grid for side in self.shape):
@@ -190,14 +196,19 @@ class View:
             raise ValueError("A view with clips needs `frames`.")
 
     @property
+    def varies(self) -> bool:
+        """Whether each crop has its own size."""
+        return bool(self.pieces or self.padded or self.size is None)
+
+    @property
     def time_axes(self) -> tuple[int, ...]:
         """Those between the batch's axis and an image's."""
         return () if self.frames is None else (self.clips, self.frames)[self.clips == 1 :]
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Height and width."""
-        height, width = np.broadcast_to(self.size, 2).tolist()
+        """Height and width; 1 x 1 without a `size`."""
+        height, width = np.broadcast_to(self.size or 1, 2).tolist()
         return height, width
 
     @property
@@ -217,7 +228,7 @@ class Crops:
         hidden: bool [batch, grid, grid]: these patches of the output are 0, after normalising.
         present: bool [batch]: where False, nothing is decoded and the output is 0.
         steps: For each of the view's steps, a dict of parameters: one value, or an array [batch, ...].
-        size: For a view with pieces: int [crops, 2], each output's height and width. None: the view's size.
+        size: For a view with pieces, padding or no size: int [crops, 2], each output's height and width.
         image: For a view with pieces: int [crops], which of the field's images each crop shows. None: each in turn.
         frames: For a video: int [batch, frames], the number of each frame. With pieces int [crops].
 

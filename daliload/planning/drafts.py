@@ -14,7 +14,8 @@ from daliload.pixels.cropping import check_crops
 from daliload.pixels.views import Crops
 from daliload.planning.clips import Frames, decode_frames
 from daliload.recipes.base import Recipe
-from daliload.recipes.samples import Reading, Samples
+from daliload.recipes.samples import Samples
+from daliload.recipes.values import Reading
 from daliload.sources.formats.rows import Rows
 
 
@@ -56,13 +57,18 @@ class Draft:
 
 
 def draft_rows(
-    rows: Rows, recipe: Recipe, random: Random, refused: Mapping[int, tuple[str, str]], seats: Seats | None = None
+    rows: Rows,
+    recipe: Recipe,
+    random: Random,
+    refused: Mapping[int, tuple[str, str]],
+    seats: Seats | None = None,
+    buckets: Array | None = None,
 ) -> Draft:
     """Raises `RejectedError` if any of the samples is bad."""
     started, seats = time.perf_counter(), seats or Seats.alone(len(rows))
     if faults := rows.faults() | {row: rows.bad(row, *reason) for row, reason in refused.items()}:
         raise RejectedError(faults)
-    reading = Reading(seconds=time.perf_counter() - started)
+    reading = Reading(buckets=buckets, seconds=time.perf_counter() - started)
     samples = Samples(rows, recipe.views.values(), reading, seats.rows)
     values = dict(leaves(recipe.plan(samples, random)))
     _check_values(values, recipe, int(seats.rows[-1]) + 1)

@@ -15,7 +15,7 @@ from daliload.sources.selection import CUT, Selection
 _log = logging.getLogger("daliload")
 _FREE_FAILURES = 20
 _REMEMBERED = 100_000  # bad samples, so that each is logged once
-_DAMAGED, _FILES, _BAD = "damaged shards", "unreadable files", "bad samples"
+_DAMAGED, _FILES, _BAD, _UNWEIGHED = "damaged shards", "unreadable files", "bad samples", "bad weights"
 
 
 class Loss(NamedTuple):
@@ -55,6 +55,10 @@ class Losses(NamedTuple):
         absent = sum(loss.samples for loss in found if loss.kind == _FILES or (loss.kind == _DAMAGED and not kept))
         return cls([loss for loss in found if loss.samples], int(dataset.counts.sum()) + absent)
 
+    def with_unweighed(self, count: int, example: str) -> "Losses":
+        cause = f"{count:,} samples have no weight, such as {example}."
+        return self._replace(found=[*self.found, Loss(_UNWEIGHED, count, cause)]) if count else self
+
     def exceed(self, rate: float) -> bool:
         """A few are let pass whatever the rate: one file or sample, and some of a damaged shard."""
         damaged = sum(loss.samples for loss in self.found if loss.kind == _DAMAGED)
@@ -68,9 +72,9 @@ class Losses(NamedTuple):
                 f"{source} would lose more than {spelt('max_error_rate', rate)} allows, "
                 f"{lost:,} of {self.total:,} samples: {causes}"
             )
-        for loss in (loss for loss in self.found if loss.kind in (UNJUDGED, TOO_LONG)):
-            if strict and loss.kind == UNJUDGED:
-                raise DataError(f"{loss.cause} Correct them or the condition, or pass {spelt('on_error', 'skip')}.")
+        for loss in (loss for loss in self.found if loss.kind in (UNJUDGED, TOO_LONG, _UNWEIGHED)):
+            if strict and loss.kind != TOO_LONG:
+                raise DataError(f"{loss.cause} Correct them or the setting, or pass {spelt('on_error', 'skip')}.")
             _log.warning("Left out %s", printable(f"{loss.cause}." if loss.kind == TOO_LONG else f"since {loss.cause}"))
 
 

@@ -10,13 +10,16 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.draws import Random, fold_pairs
 from daliload.base.errors import BadSample, DataError, RejectedError, check_count, listed, spelt
+from daliload.order.buckets import BucketPasses
 from daliload.order.passes import WINDOW_ATTEMPTS, Passes
 from daliload.pixels.views import Input
+from daliload.planning.buckets import buckets_of
 from daliload.planning.drafts import Draft, Seats, draft_rows
 from daliload.planning.losses import Losses
 from daliload.planning.mixture import Part
 from daliload.planning.packing import packing_of
 from daliload.planning.survey import survey
+from daliload.planning.weights import Weights
 from daliload.recipes.base import Adaptive, Labelled, Recipe
 from daliload.recipes.fields import CONVENTIONS
 from daliload.sources.classes import share_classes
@@ -40,6 +43,7 @@ class Opened(NamedTuple):
     recipe: Recipe
     selection: Selection | None
     losses: Losses
+    weights: Weights | None
 
     @property
     def counts(self) -> Array:
@@ -75,9 +79,15 @@ def open_part(
         examine(dataset)
     kept = filter_of(dataset)
     packed = None if recipe.capacity is None else packing_of(dataset, recipe, kept, forks=forks)
-    dataset.storage.sweep()
-    opened = Opened(dataset, recipe, packed or kept, Losses.of(dataset, recipe, kept, packed))
+    selection = packed or (kept if recipe.buckets is None else buckets_of(dataset, recipe, kept, forks=forks))
+    opened = Opened(dataset, recipe, selection, Losses.of(dataset, recipe, kept, packed), None)
+    if source.weights is not None:
+        examine(dataset)
     settle_labels([opened])
+    if source.weights is not None:
+        weights = Weights(dataset, recipe, selection)
+        opened = opened._replace(weights=weights, losses=opened.losses.with_unweighed(weights.bad, weights.example))
+    dataset.storage.sweep()
     return opened
 
 
@@ -92,7 +102,10 @@ def settle_labels(parts: Sequence["Opened | OpenPart"]) -> None:
 def _check_recipe(recipe: Recipe) -> None:
     if not recipe.fields:
         raise ValueError(f"{type(recipe).__name__} has no `fields`. Declare what it reads of a sample.")
-    check_count("group_size", recipe.group_size)
+    if recipe.buckets is None or recipe.group_size is not None:
+        check_count("group_size", recipe.group_size)
+    if recipe.buckets is not None and recipe.capacity is not None:
+        raise ValueError(f"{type(recipe).__name__} has both `buckets` and a `capacity`. A row can have only one.")
     for name, view in recipe.views.items():
         if view.field not in recipe.fields:
             raise ValueError(f"A view shows {view.field!r}, which is not among the fields {listed(recipe.fields)}.")
@@ -109,8 +122,8 @@ def _check_recipe(recipe: Recipe) -> None:
             raise ValueError(f"The view {name!r} has pieces, so no other can show {view.field!r}. Use two fields.")
         if recipe.capacity is not None and not view.pieces:
             raise ValueError(f"A packed row has the images of several samples, so the view {name!r} needs `pieces`.")
-        if recipe.group_size == 1 and any(step.paired for step in view.steps):
-            raise ValueError(f"The view {name!r} has a paired step, so the recipe needs a `group_size`.")
+        if (recipe.group_size == 1 or recipe.buckets) and any(step.paired for step in view.steps):
+            raise ValueError(f"The view {name!r} has a paired step, so the recipe needs a `group_size` and no buckets.")
 
 
 class Spots(NamedTuple):
@@ -129,8 +142,22 @@ class OpenPart:
     recipe: Recipe
     selection: Selection | None
     losses: Losses
+    weights: Weights | None
     passes: Passes
     excluded: KeyList | None = None
+
+    @property
+    def selected(self) -> str:
+        """A digest of all that decides which samples a pass has, beside the shards."""
+        return (self.selection.digest if self.selection else "") + (self.weights.digest if self.weights else "")
+
+    @property
+    def group(self) -> int:
+        """How many positions share a bucket; 0 without buckets."""
+        return self.passes.group if isinstance(self.passes, BucketPasses) else 0
+
+    def repeated(self, inner: Array) -> Array:
+        return self.passes.repeated(inner) if isinstance(self.passes, BucketPasses) else np.zeros(len(inner), bool)
 
     def samples(self, inner: Array, attempts: Array, dropped: Collection[tuple[int, int]] = ()) -> tuple[Rows, Seats]:
         """Those of the rows at `inner` positions, without the `dropped` pairs of row and slot."""
@@ -149,13 +176,14 @@ class OpenPart:
         dropped: set[tuple[int, int]] = set()
         tallied: set[tuple[int, int]] = set()
         bad: list[BadSample] = []
+        buckets = self.passes.buckets(spots.inner) if isinstance(self.passes, BucketPasses) else None
         while True:
             samples, seats = self.samples(spots.inner, attempts, dropped)
             unwanted: Mapping[int, BadSample | None] = dict.fromkeys(self._excluded(samples))
             if not unwanted:
                 try:
                     random, refused = self._random(seed, spots, seats), _refused(banned, seats, attempts)
-                    draft = draft_rows(samples, self.recipe, random, refused, seats)
+                    draft = draft_rows(samples, self.recipe, random, refused, seats, buckets)
                 except RejectedError as error:
                     if not skip:
                         raise DataError(

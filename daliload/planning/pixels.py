@@ -8,7 +8,7 @@ import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.pixels.cropping import window_of, write_crops
-from daliload.pixels.table import BLANK_IMAGE, LENGTH, PER_INPUT, Columns
+from daliload.pixels.table import BLANK_IMAGE, LENGTH, PER_INPUT, SIZE, Columns
 from daliload.pixels.views import Crops, Input, Pieces
 from daliload.planning.drafts import Draft
 from daliload.sources.content.members import Members
@@ -54,7 +54,19 @@ def describe_pixels(drafts: Sequence[tuple[Array, Draft]], columns: Columns, cou
         _fill(pixels, columns, wanted, list(zip(lines[wanted], own, strict=True)))
     for name, own_lengths in lengths.items():
         pixels.table[: len(own_lengths), columns.starts[name] + LENGTH] = own_lengths
+    for name, view in columns.views.items():
+        if view.size is None and not view.padded:
+            _share_size(pixels, columns, name)
     return pixels
+
+
+def _share_size(pixels: Pixels, columns: Columns, name: str) -> None:
+    """DALI stacks its lines, so the blank ones need the batch's size too."""
+    sizes = pixels.table[:, columns.starts[name] + SIZE :][:, :2]
+    shown = sizes[: math.prod(pixels.leading[name])]
+    if len(np.unique(shown[~pixels.absent[name]] if name in pixels.absent else shown, axis=0)) > 1:
+        raise ValueError(f"The crops of {name!r} differ in size. Go by `samples.buckets`, or make the view `padded`.")
+    sizes[:] = sizes.max(axis=0)
 
 
 def _crop(rows: Array, draft: Draft, columns: Columns, wanted: Input) -> _Cropped | None:

@@ -75,7 +75,7 @@ class Planner:
         for part, first in zip(self.parts, firsts, strict=True):
             examine(part.dataset, int(part.passes.locate(first, np.zeros(1, np.int64))[0][0]))
         settle_labels(self.parts)
-        if len(self.parts) > 1:
+        if len(self.parts) > 1 and not self.parts[0].group:
             spots = [Spots(soon[:1], first, schedule.groups(soon[:1])) for first in firsts]
             self._template = self.safely(lambda: self._keys_of_all(spots))
 
@@ -111,7 +111,7 @@ class Planner:
 
     def plan(self, schedule: Schedule, step: Step, banned: Banned | None = None, room: Array | None = None) -> Plan:
         started = time.perf_counter()
-        positions, padding = schedule.positions(step)
+        positions, padding = self._positions(schedule, step)
         drafts, attempts = list(self._drafts(schedule, positions, banned or {}).values()), np.zeros_like(positions)
         for rows, draft in drafts:
             attempts[rows] = draft.attempts
@@ -129,6 +129,13 @@ class Planner:
         plan.lost = sum(int(draft.lost[~padding[rows]].sum()) for rows, draft in drafts)
         plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
         return plan
+
+    def _positions(self, schedule: Schedule, step: Step) -> tuple[Array, Array]:
+        positions, padding = schedule.positions(step)
+        if self.parts[0].group:  # A batch then has one part.
+            owners, inner = self.blend.locate(positions)
+            padding |= self.parts[owners[0]].repeated(inner)
+        return positions, padding
 
     def _values(self, drafts: list[tuple[Array, Draft]], fillers: Array) -> dict[Address, Any]:
         values = self._merged(drafts, len(fillers)) if self._template else dict(drafts[0][1].values)
@@ -151,7 +158,7 @@ class Planner:
 
     def explain(self, schedule: Schedule, step: Step) -> list[dict[str, Any]]:
         """What `Loader.explain` gives, with each part as its number."""
-        positions, padding = schedule.positions(step)
+        positions, padding = self._positions(schedule, step)
         found = {}
         for number, (rows, draft) in self._drafts(schedule, positions, {}).items():
             crops = {name: _crops_by_row(draft, name, view) for name, view in self.parts[number].recipe.views.items()}
@@ -271,14 +278,18 @@ def _shared_views(parts: Sequence[OpenPart]) -> dict[str, View]:
 def _shared_group_size(parts: Sequence[OpenPart]) -> int:
     """A group may span parts, so they must all treat it alike."""
     first = parts[0].recipe
-    if any(part.recipe.group_size > 1 for part in parts):
+    if any(part.group for part in parts):
+        if len({part.group for part in parts}) > 1:
+            raise ValueError("A recipe of this mixture has buckets. Give all parts such a recipe, with one group_size.")
+        return 1
+    if any(part.recipe.group_size != 1 for part in parts):
         for part in parts[1:]:
             if part.recipe is not first and signature(part.recipe) != signature(first):
                 raise ValueError(
                     "A recipe of this mixture works on groups of rows, as Mixup does, and a group may span parts. "
                     "Give all parts the same recipe."
                 )
-    return first.group_size
+    return first.group_size or 1
 
 
 def _add_to_template(template: dict[Address, Any], address: Address, value: Any, absent: Any) -> None:

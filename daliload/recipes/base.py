@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.pixels.views import View
+from daliload.recipes.crops import nearest_bucket
 from daliload.recipes.fields import Field
 from daliload.recipes.hooks.cards import Card, Row, plain_card
 from daliload.recipes.hooks.demo import Demo
@@ -27,6 +28,9 @@ class Recipe(ABC):
             draw together, by `random.group` and `random.places`, and meet in a paired step or in `finish`.
         capacity: To pack several samples into a row: how much a row holds of what `lengths` measures. Several numbers
             limit several things, of which the first is filled.
+        buckets: For batches of one shape from samples of many: each shape's width and height. `group_size` rows then
+            share a bucket, and the batch size must divide it. Unless it is set, it is the batch size.
+        fits_any_bucket: Whether a sample can be cropped to another bucket than its own, to fill a group.
         trimmed: The keys whose last axis `finish` cuts to the shortest row, as a JAX sharding then does over all ranks.
         tiny_model: The import path of the model that `daliload train` takes by default.
     """
@@ -34,7 +38,9 @@ class Recipe(ABC):
     fields: Mapping[str, Field] = {}
     views: Mapping[str, View] = {}
     row_wise: bool = True
-    group_size: int = 1
+    group_size: Any = 1
+    buckets: Sequence[Sequence[int]] | None = None
+    fits_any_bucket: bool = True
     capacity: int | Sequence[int] | None = None
     trimmed: ClassVar[tuple[str, ...]] = ()
     tiny_model: ClassVar[str] = "daliload.recipes.hooks.models.Probe"
@@ -56,8 +62,15 @@ class Recipe(ABC):
         """
         raise ValueError(f"{type(self).__name__} has a `capacity`, so it needs a method `lengths(samples)`.")
 
+    def bucket_of(self, samples: Samples) -> Array:
+        """With `buckets`: int [samples], or -1 to leave one out. By default, that of the nearest aspect.
+
+        It may draw nothing, since the result is cached. `plan` must go by `samples.buckets`, which may be others.
+        """
+        return nearest_bucket(samples.sizes(next(iter(self.views.values())).field), self.buckets or ())[0]
+
     def lengths_key(self) -> Any:  # noqa: B027
-        """Plain values that change whenever `lengths` would. None: all of the recipe's attributes and code."""
+        """Plain values that change whenever `lengths` or `bucket_of` would. None: all attributes and code."""
 
     def absent(self, key: str) -> Any:
         """In a mixture: what fills the array at `key` for the samples of a part that lacks it."""
@@ -79,7 +92,7 @@ class Recipe(ABC):
         )
 
     def check_samples(self, samples: Samples) -> Mapping[str, Sequence[Any] | Array]:
-        """For `daliload check`, on samples that `plan` takes: values to count, by title. It may reject samples."""
+        """For `daliload check`, on samples that `plan` takes: values by title, to count or if floats to average."""
         return {}
 
     def preview_card(self, row: Row) -> Card:

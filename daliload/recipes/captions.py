@@ -27,7 +27,11 @@ def pick(count: int, choice: int, wrap: bool, what: str) -> int:
 
 
 def read_captions(samples: Samples, field: str, choices: Array, *, wrap: bool) -> list[str]:
-    """From a string, `{"caption": ...}` or a list of them, of which `choices` picks one."""
+    return captions_among(samples, field, samples.values(field), choices, wrap=wrap)
+
+
+def captions_among(samples: Samples, field: str, values: list[Any], choices: Array, *, wrap: bool) -> list[str]:
+    """Each value is a string, `{"caption": ...}` or a list of them, of which `choices` picks one."""
 
     def caption(value: Any, choice: int) -> str:
         if isinstance(value, str) and value.startswith(("['", '["')):  # as a list stands in a CSV file
@@ -42,7 +46,6 @@ def read_captions(samples: Samples, field: str, choices: Array, *, wrap: bool) -
             raise ValueError('it is not a string, {"caption": ...} or a list of them')
         return value
 
-    values = samples.values(field)
     plain = all(type(value) is str and not value.startswith("[") for value in values)
     return values if plain else samples.map(field, caption, values, choices)
 
@@ -59,7 +62,9 @@ class CaptionTokens:
         self._pad = special_id(self.tokenizer, *named or ("[PAD]", "<pad>", "<|endoftext|>"))
 
     def read(self, samples: Samples, random: Random) -> dict[str, Array]:
-        captions = read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True)
+        return self.encode(read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True))
+
+    def encode(self, captions: list[str]) -> dict[str, Array]:
         ids = encode(self.tokenizer, clipped(self.tokenizer, captions, self._length))
         return {
             "input_ids": ids.padded(self._length, self._pad),

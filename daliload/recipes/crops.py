@@ -78,6 +78,14 @@ def tried_crops(
     return placed(sizes, tries[np.arange(len(sizes)), fits.argmax(axis=1)], random, purpose), fits.any(axis=1)
 
 
+def nearest_bucket(sizes: Array, buckets: Sequence[Sequence[int]], *, log: bool = False) -> tuple[Array, Array]:
+    """By aspect, and how far off that is. Of equals the first, unless another has just the image's size."""
+    table = np.array(buckets)
+    own, aspects = sizes[:, 1:] / sizes[:, :1], table[:, 0] / table[:, 1]
+    errors = np.abs(np.log(own / aspects) if log else own - aspects)
+    return np.where((sizes[:, None, ::-1] == table).all(axis=2), -1, errors).argmin(axis=1), errors.min(axis=1)
+
+
 def check_range(setting: str, value: Sequence[float], highest: float = np.inf) -> None:
     pair = isinstance(value, list | tuple) and len(value) == 2 and all(isinstance(n, int | float) for n in value)
     if not pair or not 0 < value[0] <= value[1] <= highest:

@@ -89,8 +89,32 @@ class Field:
     @classmethod
     def label(cls, *names: str) -> "Field":
         """A class, stored as its number or its name. `Samples.integers` numbers it alike in every split and part."""
-        object.__setattr__(field := cls(*names), "_is_label", True)
-        return field
+        return cls(*names)._as("label")
+
+    @classmethod
+    def objects(cls) -> "Field":
+        """An image's boxes and masks, as COCO, YOLO or the Hub store them. `daliload.read_objects` reads it."""
+        return cls("objects", "annotations", extensions="json")._as("objects")
+
+    @classmethod
+    def label_map(cls) -> "Field":
+        """A class for each of an image's pixels. `daliload.read_label_maps` reads it."""
+        names = (
+            "label_map",
+            "segmentation",
+            "segmentation_map",
+            "annotation",
+            "seg",
+            "semseg",
+            "mask",
+            "label",
+            "labels",
+        )
+        return cls(*names, "annotations", "masks", extensions="png")._as("map")
+
+    def _as(self, role: Role) -> "Field":
+        object.__setattr__(self, "_role", role)
+        return self
 
     @property
     def spellings(self) -> tuple[str, ...]:
@@ -99,12 +123,12 @@ class Field:
 
     @property
     def role(self) -> Role | None:
-        """Whether this is the "image", "label" or "key", by its spellings. A label may be the name of a folder."""
+        """What it is to a source, such as the "image", "label" or "key". A label may be the name of a folder."""
         if KEY in self.names:
             return "key"
         if {"jpg", "mp4"}.intersection(self.extensions) or "rgb" in self.names:
             return "image"
-        return "label" if "cls" in self.spellings or hasattr(self, "_is_label") else None
+        return "label" if "cls" in self.spellings else getattr(self, "_role", None)
 
 
 def image_field(name: str) -> Field:

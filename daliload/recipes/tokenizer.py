@@ -42,22 +42,34 @@ def pad_tokens(tokenizer: Any, *, needed: bool = False) -> list[str]:
     if not isinstance(tokenizer, str | os.PathLike):
         token = getattr(tokenizer, "pad_token", None) or (getattr(tokenizer, "padding", None) or {}).get("pad_token")
         return [str(token)] if token else []
+    token = _config(os.fspath(tokenizer), needed=needed).get("pad_token")
+    return [token["content"] if isinstance(token, dict) else token] if token else []
+
+
+def declared_length(tokenizer: Any) -> int | None:
+    """transformers writes a huge number for a tokenizer without a limit."""
+    stored = isinstance(tokenizer, str | os.PathLike)
+    length = (
+        _config(os.fspath(tokenizer)).get("model_max_length") if stored else getattr(tokenizer, "model_max_length", 0)
+    )
+    return int(length) if length and length < 10**6 else None
+
+
+def _config(name: str, *, needed: bool = False) -> dict[str, Any]:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
-    name = os.fspath(tokenizer)
     try:
         path = own.with_name(_CONFIG) if (own := _local(name)) else Path(hf_hub_download(name, _CONFIG))
-        token = json.loads(path.read_bytes()).get("pad_token")
+        return dict(json.loads(path.read_bytes()).items())
     except (FileNotFoundError, EntryNotFoundError) as error:
         if needed and isinstance(error, LocalEntryNotFoundError):
             raise ValueError(
                 f"The {_CONFIG} of {name!r} cannot be fetched. Go online once, or pass pad_token."
             ) from None
-        return []
+        return {}
     except (ValueError, AttributeError) as error:
         raise ValueError(f"The {_CONFIG} of {name!r} cannot be read ({error}). Restore it, or delete it.") from None
-    return [token["content"] if isinstance(token, dict) else token] if token else []
 
 
 def _local(name: str) -> Path | None:

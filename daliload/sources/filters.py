@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -80,6 +80,11 @@ def filter_of(dataset: Dataset) -> Selection | None:
     return selection
 
 
+def column_of(dataset: Dataset, name: str) -> Callable[[int], list[Any]]:
+    """Gives a shard's values of a table's column, or of a key of KEY.json."""
+    return _Filter(dataset, ((Condition(name, "!=", None),),), None).column
+
+
 def _with_split(dataset: Dataset) -> Where:
     """A table may tell its splits apart by a column."""
     where, groups = dataset.source.conditions, split_groups(dataset)
@@ -146,7 +151,12 @@ class _Filter:
             numbers = np.arange(start, min(start + _ROWS, count))
             yield numbers, self._described.rows(np.full(len(numbers), shard), numbers)
 
-    def _meeting(self, rows: Rows, counts: Counter[str], examples: dict[str, str]) -> list[int]:
+    def column(self, shard: int) -> list[Any]:
+        """The values of its one column in a shard. None where a sample has none."""
+        return [value for _, rows in self._pieces(shard) for value in self._read(rows, Counter())[0][self._columns[0]]]
+
+    def _read(self, rows: Rows, counts: Counter[str]) -> tuple[dict[str, list[Any]], dict[int, str]]:
+        """Each column, and why some rows cannot be read."""
         doubts = {row: fault.cause for row, fault in rows.faults().items()}
         if self._in_json:
             documents = self._values(rows, _JSON, doubts)
@@ -157,6 +167,10 @@ class _Filter:
             counts.update(printable(_HAS + name) for name in [*list(documents[0])[:_MOST_NAMES], *found])
         else:
             columns = {name: self._values(rows, name, doubts) for name in self._columns}
+        return columns, doubts
+
+    def _meeting(self, rows: Rows, counts: Counter[str], examples: dict[str, str]) -> list[int]:
+        columns, doubts = self._read(rows, counts)
         kept, mismatches = matches(self._where, columns, len(rows))
         for row, cause in (mismatches | doubts).items():
             counts[UNJUDGED] += 1

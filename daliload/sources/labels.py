@@ -18,6 +18,8 @@ IGNORED = -100
 # As spreadsheets, pandas, R, databases and GLUE write it
 _NO_LABEL = re.compile(r"|-|\?|N/?A|n/a|<NA>|-?NaN|-?nan|NULL|null|\\N|#N/?A|#[A-Z/0]+[!?]")
 _AS_NUMPY_PRINTS = re.compile(r"\['[^']*'(\s+'[^']*')+\]")
+CLASS_KEYS = ("category_id", "category", "categories", "category_ids", "label", "labels", "class")  # of an object
+UNUSED = "N/A "  # with its number: the name of an id that no class has
 SEPARATORS = "[,;|]"
 
 
@@ -103,6 +105,15 @@ class Labels:
         if number + self.offset < 0:
             raise ValueError(f"label_offset={self.offset} takes it below 0")
         return number + self.offset
+
+    def of_object(self, stored: Any) -> int:
+        """The number of an object's class. A stored one stays, unless the classes are listed in another order."""
+        if isinstance(stored, str) and (stored in self._numbers or not is_numeric(stored)):
+            return self._named(stored)
+        number, names = as_whole(stored), self.stored if self._renumbers else self.classes
+        if not 0 <= number < (len(names) or 2**31) or (names and names[number].startswith(UNUSED)):
+            raise ValueError(f"an object has the class {number}, which is not among the data's classes")
+        return self._named(names[number]) if self._renumbers else number
 
     def _named(self, name: str) -> int:
         if (number := self._numbers.get(name, self._numbers.get(folded(name)))) is None:

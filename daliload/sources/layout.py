@@ -15,6 +15,7 @@ DESCRIPTIONS = {
     "tfrecord": "TFRecord files",
     "table": "tables",
     "folders": "loose files",
+    "paired": "images with annotations in files of their own",
     "datasets": "a Hugging Face data set",
     "objects": "a Python data set",
 }
@@ -35,13 +36,22 @@ class Root(NamedTuple):
     paths: tuple[str, ...]
 
 
+class Pairing(NamedTuple):
+    """How the file that annotates an image is named."""
+
+    images: str  # the folder on the image's path that is replaced
+    annotations: str  # by this one
+    ending: str = ""  # of an image's name before its extension, which is replaced
+    endings: tuple[str, ...] = (".png",)  # by the first of these that exists
+
+
 @dataclass(frozen=True)
 class Layout:
     """How a source is read. Print it to see that, as `daliload check` does.
 
     Attributes:
         source: Its file or folder.
-        format: "webdataset", "tfrecord", "table" or "folders"; or "datasets" or "objects" for one in Python.
+        format: "webdataset", "tfrecord", "table", "folders" or "paired"; or "datasets" or "objects" for one in Python.
         split: The one that is read, if the source has any.
         splits: The files or folders of each split that lies beside it. One inside a file or a column has none.
         fields: The stored column or member of each of the recipe's fields; None for an optional one that is absent.
@@ -62,6 +72,8 @@ class Layout:
     roots: tuple[Root, ...] = field(default=(), repr=False)
     only: frozenset[str] = field(default=frozenset(), repr=False)  # of the roots' images, if a pattern picks some
     described: tuple[str, ...] = field(default=(), repr=False)  # folders of files that the shards' rows name
+    pairing: Pairing | None = field(default=None, repr=False)
+    places: tuple[str, ...] = field(default=(), repr=False)  # of paired images: their folders, or lists of them
     order: str = field(default="", repr=False)  # a digest of the keys, if manifests declare it
     beside: bool = field(default=False, repr=False)  # whether the other splits lie beside the source, and not in it
 

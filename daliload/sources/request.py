@@ -29,7 +29,7 @@ class Request:
     ) -> None:
         self.source, self.fields, self.conventions, self.strict = source, dict(fields), conventions, strict
         self.names = Names(fields, source.modality_name_map, conventions)
-        self.images = [name for name, field in fields.items() if field.role == "image" or name in shown]
+        self.images = [name for name, field in fields.items() if field.role in ("image", "map") or name in shown]
         self.videos = [name for name, field in fields.items() if VIDEO_EXTENSIONS[0] in field.extensions]
         self.pictures = {*IMAGE_EXTENSIONS, *((*VIDEO_EXTENSIONS, FRAMES) if self.videos else ())}
         self.storage, self.labelling = Storage(source), labelling

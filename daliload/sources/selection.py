@@ -39,14 +39,17 @@ class Table(msgspec.Struct):
     summary: Summary
     numbers: bytes  # uint32: the stored samples, row after row
     lengths: bytes  # uint32: how many each row has
+    marks: bytes = b""  # a number for each row, such as its bucket
 
     @classmethod
-    def of(cls, rows: Ragged, stored: int, counts: dict[str, int], examples: dict[str, str]) -> "Table":
+    def of(
+        cls, rows: Ragged, stored: int, counts: dict[str, int], examples: dict[str, str], marks: bytes = b""
+    ) -> "Table":
         """`stored` is how many samples the shard has."""
         numbers, lengths = rows.values.astype("<u4").tobytes(), rows.lengths.astype("<u4").tobytes()
         unchanged = len(rows.lengths) == stored and np.array_equal(rows.values, np.arange(stored))
-        name = "" if unchanged else digest(numbers, lengths)
-        return cls(Summary(len(rows.lengths), len(rows.values), name, counts, examples), numbers, lengths)
+        name = digest(numbers, marks) if marks else "" if unchanged else digest(numbers, lengths)
+        return cls(Summary(len(rows.lengths), len(rows.values), name, counts, examples), numbers, lengths, marks)
 
     @property
     def rows(self) -> Ragged:
@@ -131,6 +134,9 @@ class Selection:
                 rows = Ragged(np.concatenate([rows.values, lost]), np.concatenate([rows.bounds, ends]))
             self._held = {**dict(list(self._held.items())[-_HELD:]), shard: rows}
         return rows
+
+    def marks(self, shard: int, dtype: str) -> Array:
+        return np.frombuffer(self._table(shard).marks, dtype)
 
     def stored(self, shards: Array, rows: Array) -> tuple[Array, Ragged]:
         """The stored samples of these rows, and the shard of each."""

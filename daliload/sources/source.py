@@ -42,6 +42,8 @@ class Source:
         config: Which of a Hub data set's configs to read. None: its default or only one.
         image_bits: How many bits a 16-bit grey image uses, such as 12. None: 16, and one that looks black is bad.
         frame_rate: The frames a second of folders of frames, for a recipe that goes by time.
+        weights: How often a sample comes in a pass, on average: the name of a column or a key of `KEY.json`; an array
+            with a number for each sample; a dict from class to weight; or "balanced", for equal shares of the classes.
     """
 
     path: Any = field(repr=False)
@@ -69,6 +71,7 @@ class Source:
     config: str | None = None
     image_bits: int | None = None
     frame_rate: float | None = None
+    weights: Any = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_flags(skip_missing=self.skip_missing, allow_pickle=self.allow_pickle)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
-Role = Literal["image", "label", "key"]
+Role = Literal["image", "label", "key", "objects", "map"]
 KEY, SPLIT = "__key__", "split"  # the columns that name a table's rows, and their splits
 
 

@@ -19,6 +19,7 @@ from daliload.pipeline.probe import undecodable
 from daliload.pipeline.runner import Setup
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Input, View
+from daliload.planning.buckets import marks_of
 from daliload.planning.drafts import draft_rows
 from daliload.planning.mixture import Part
 from daliload.planning.packing import packing_report
@@ -57,6 +58,8 @@ class Report:
     lost: list[dict[str, Any]] = field(default_factory=list)  # beside the bad samples: kind, samples and cause
     loses_too_much: bool = False  # for a loader to start
     counts: dict[str, dict[str, int]] = field(default_factory=dict)  # what the recipe counts: by title and value
+    means: dict[str, float] = field(default_factory=dict)  # what it averages
+    shares: dict[str, float] = field(default_factory=dict)  # each class's, after weighting
 
     def __str__(self) -> str:
         fields = ", ".join(f"{name} ({count:,})" for name, count in self.fields.items())
@@ -74,7 +77,12 @@ class Report:
             f"Read by the recipe: {fields}",
         ]
         for title, counts in self.counts.items():
-            lines.append(f"By {title}: " + listed(f"{value} ({count:,})" for value, count in counts.items()))
+            lines.append(f"By {title}: " + listed((f"{value} ({count:,})" for value, count in counts.items()), 100))
+        lines += [f"Mean {title}: {mean:.3f}" for title, mean in self.means.items()]
+        if self.shares:
+            lines.append(
+                "After weighting: " + listed((f"{name} ({own:.1%})" for name, own in self.shares.items()), 100)
+            )
         lines += self.packing
         if self.saved_selection:
             lines.append(f"Saved the selection as {self.saved_selection}")
@@ -91,7 +99,7 @@ def check_part(
     save_selection: bool = False,
     alone: bool = True,
 ) -> Report:
-    dataset, recipe, selection, losses = open_part(part, recipe, strict=False, scan_all=True)
+    dataset, recipe, selection, losses, weights = open_part(part, recipe, strict=False, scan_all=True)
     notes = [dataset.notes(shard) for shard in range(len(dataset.shards))]
     layout = layout_of(dataset)
     report = Report(
@@ -115,11 +123,16 @@ def check_part(
     )
     report.lost = [loss._asdict() for loss in losses.found]
     report.loses_too_much, counted = losses.exceed(max_error_rate), defaultdict[str, Counter[Any]](Counter)
-    results = parallel_map(lambda job: _check_rows(dataset, recipe, seed, *job), _jobs(dataset, selection), workers)
+    jobs: Iterator[Any] = _by_bucket(dataset, selection) if selection and recipe.buckets else _jobs(dataset, selection)
+    results = parallel_map(lambda job: _check_rows(dataset, recipe, seed, *job), jobs, workers)
+    sums = defaultdict[str, Array](lambda: np.zeros(2))
     with tqdm(desc="Checking", total=report.samples, unit="sample", leave=False, disable=None) as progress:
         for count, present, bad, remarks, values in results:
             for title, own in values.items():
-                counted[title].update(own)
+                if own and isinstance(own[0], float):
+                    sums[title] += sum(own), len(own)
+                else:
+                    counted[title].update(own)
             report.bad += bad
             report.doubtful = list({(one.field, one.cause): one for one in [*remarks, *report.doubtful]}.values())
             report.fields = {name: total + present[name] for name, total in report.fields.items()}
@@ -128,11 +141,14 @@ def check_part(
         is_label = title in recipe.fields and recipe.fields[title].role == "label"
         names = dict(enumerate(layout.classes if is_label else ()))
         report.counts[title] = {str(names.get(value, value)): count for value, count in counts.most_common()}
+    report.means = {title: float(total / count) for title, (total, count) in sorted(sums.items())}
+    for label, share in (weights.shares() if weights else {}).items():
+        report.shares[layout.classes[label] if label in range(len(layout.classes)) else str(label)] = share
     report.bad_keys = _key_lines(dataset, [sample for sample in report.bad if not sample.lost_with_it], alone=alone)
     if selection and recipe.capacity is not None:
         report.packing = packing_report(selection, recipe)
-    if save_selection and selection:
-        report.saved_selection = selection.save()
+    for made in filter(None, (weights.stored if weights else None, selection)) if save_selection else ():
+        report.saved_selection = made.save()
     return report
 
 
@@ -155,8 +171,16 @@ def _jobs(dataset: Dataset, selection: Selection | None) -> Iterator[tuple[int, 
             yield shard, numbers[start : start + size]
 
 
+def _by_bucket(dataset: Dataset, selection: Selection) -> Iterator[tuple[int, Array, int]]:
+    for shard in range(len(dataset.shards)):
+        buckets = marks_of(selection, shard)
+        for bucket in np.unique(buckets).tolist():
+            numbers = selection.table(shard).values[buckets == bucket]
+            yield from ((shard, numbers[start : start + _ROWS], bucket) for start in range(0, len(numbers), _ROWS))
+
+
 def _check_rows(
-    dataset: Dataset, recipe: Recipe, seed: int, shard: int, numbers: Any
+    dataset: Dataset, recipe: Recipe, seed: int, shard: int, numbers: Any, bucket: int = 0
 ) -> tuple[int, dict[str, int], list[BadSample], list[BadSample], dict[str, list[Any]]]:
     rows = dataset.rows(np.full(len(numbers), shard), numbers)
     count, present = len(rows), {name: int(np.count_nonzero(rows.members(name).encoding)) for name in recipe.fields}
@@ -165,7 +189,7 @@ def _check_rows(
     while len(numbers):
         rows = dataset.rows(np.full(len(numbers), shard), numbers)
         try:
-            draft = draft_rows(rows, recipe, Random(seed, rows.row_numbers()), {})
+            draft = draft_rows(rows, recipe, Random(seed, rows.row_numbers()), {}, buckets=np.full(len(rows), bucket))
             counted = recipe.check_samples(Samples(rows, recipe.views.values(), draft.reading))
         except RejectedError as error:
             bad |= {numbers[row]: sample for row, sample in error.rows.items()}

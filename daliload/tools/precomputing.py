@@ -31,13 +31,14 @@ from daliload.recipes.crops import CROP_SETTINGS, check_range
 from daliload.recipes.signature import signature
 from daliload.sources.source import Source
 from daliload.tools.crop_planning import Cropping, Images
+from daliload.tools.precomputing_sets import precompute_set
 
 _log = logging.getLogger("daliload")
 _VIEW: dict[str, Any] = {"interpolation": "bicubic", "mean": 0.5, "std": 0.5}
 
 
 def precompute(
-    source: str | os.PathLike[str],
+    source: Any,
     model: Callable[[torch.Tensor], Any],
     name: str,
     *,
@@ -52,6 +53,7 @@ def precompute(
     batch_size: int = 32,
     device: str | torch.device = "auto",
     overwrite: bool = False,
+    recipe: Any = None,
     **view: Any,
 ) -> str:
     """Add the modality `name` to a packed set: for each sample, `model`'s outputs on its crops, as [crops, ...].
@@ -70,9 +72,17 @@ def precompute(
         pages: Take each `KEY.PAGE.png` whole, and store a JSON list as `KEY.PAGE.name`, which `layoutlmv3` reads.
         batch_size: Samples at a time. The model gets all their crops.
         overwrite: Replace what another model or other settings have stored under this name.
+        recipe: One with a precomputed form, as for latents. Any `source` is then written anew as `out/name`, and the
+            recipe decides the crops and the view.
         view: The settings of the `View` that the model gets, such as `size`, `mean` and `std`. The defaults are 4M's.
     """
     check_modality_name("name", name)
+    if recipe is not None:
+        if view or crops is not None or pages:
+            raise ValueError("With a recipe, it decides the crops and the view. Set them there.")
+        return precompute_set(
+            source, model, name, out, recipe, overwrite=overwrite, batch_size=batch_size, device=device
+        )
     check_flags(pages=pages, overwrite=overwrite)
     check_count("crops", crops or 0, 0)
     check_range("scale", scale, 1)

@@ -23,6 +23,7 @@ class PartRecord(msgspec.Struct, omit_defaults=True):
     classes: str = ""  # how many it has, and a digest of their names; empty if that is not on record
     contents: Contents | None = None
     outline: list[tuple[int, str]] = []  # of its selection
+    group: int = 0  # how many positions share a bucket
 
 
 class Phase(msgspec.Struct, omit_defaults=True):
@@ -96,9 +97,10 @@ def _order(part: PartRecord) -> tuple[str, str, int]:
 def _check_same(old: PartRecord, new: PartRecord, place: int) -> None:
     for what, same in (
         ("other shards", old.shards == new.shards),
-        ("another selection, by its filter or its packing", old.selection == new.selection),
+        ("another selection, by its filter, packing, buckets or weights", old.selection == new.selection),
         (f"other samples ({other_samples(old, new)})", not other_samples(old, new)),
         ("other repeats", old.repeats == new.repeats),
+        ("another group_size", old.group == new.group),
     ):
         if not same:
             raise ValueError(

@@ -62,11 +62,12 @@ class States:
                     digest(part.dataset.sizes())[:8],
                     signature(part.recipe),
                     names[number],
-                    part.selection.digest if part.selection else "",
+                    part.selected,
                     order["repeats"][number],
                     number,
                     classes=_classes(part.dataset.labels.classes) if part.dataset.examined else "",
                     outline=part.selection.outline() if part.selection else [],
+                    group=part.group,
                 )
                 for number, part in enumerate(parts)
             ]
@@ -132,12 +133,21 @@ class States:
         step = Step(saved.step.epoch, size if saved.step.offset >= old_size else min(saved.step.offset, size))
         if not old.start <= start < _LAST_POSITION:
             raise ValueError("The state's epoch and offset lie outside its own phase. Pass it as it was saved.")
-        drawn = blend_of(old, saved.fingerprint["weights"], self._fingerprint["seed"], lanes).drawn_by(start).tolist()
+        drawn = (
+            blend_of(old, saved.fingerprint["weights"], self._fingerprint["seed"], lanes, old.parts[0].group or 1)
+            .drawn_by(start)
+            .tolist()
+        )
         earlier = [msgspec.structs.replace(part, drawn=own) for part, own in zip(old.parts, drawn, strict=True)]
         parts, removed = following([*earlier, *old.removed], self._records, lanes)
         self._warn_of_changes([*earlier, *old.removed], parts)
         removed = [msgspec.structs.replace(part, recipe={}, outline=[]) for part in removed]
         return step, Phase(parts, removed, start, start - step.epoch * size - step.offset)
+
+    def group_of(self, state: Mapping[str, Any]) -> int:
+        """How many positions share a bucket in a state that knows any of these parts; otherwise 0."""
+        saved, own = _read(state).phase, {part.shards for part in self._records}
+        return next((old.group for old in (saved.parts if saved else ()) if old.shards in own), 0)
 
     def other_selections(self, state: Mapping[str, Any]) -> Iterator[tuple[OpenPart, PartRecord, PartRecord]]:
         """Each part whose shards a state knows with another selection; with its record now, and in that state."""
@@ -160,7 +170,9 @@ class States:
         own = [part.selection for part in self._records]
         selections = [part.selection for part in saved.phase.parts] if saved.phase else [""] * len(own)
         if not names and (selections != own) and (any([*selections, *own]) or not found):
-            found.append("the selection of samples, by `where`, `keys` or packing, is another")
+            found.append("the selection of samples, by `where`, `keys`, packing, buckets or weights, is another")
+        if saved.phase and (old_group := saved.phase.parts[0].group) != self._records[0].group:
+            found.append(f"the buckets' group_size was {old_group} and is {self._records[0].group}")
         if saved.phase and not found and not names:
             for old, new, part in zip(saved.phase.parts, self._records, self._parts, strict=False):
                 if cause := other_samples(old, new):
@@ -204,9 +216,9 @@ def _classes(names: Sequence[str]) -> str:
     return f"{len(names)}:{digest(list(names))[:8]}"
 
 
-def blend_of(phase: Phase, weights: Sequence[float], seed: int, lanes: int) -> Blend:
+def blend_of(phase: Phase, weights: Sequence[float], seed: int, lanes: int, group: int) -> Blend:
     drawn = [part.drawn or [0] * lanes for part in phase.parts]
-    return Blend(weights, seed=seed, lanes=lanes, start=phase.start, drawn=drawn)
+    return Blend(weights, seed=seed, lanes=lanes, start=phase.start, drawn=drawn, group=group)
 
 
 def _read(state: Mapping[str, Any]) -> _Saved:
@@ -238,7 +250,7 @@ def _check_phase(phase: Phase, fingerprint: Mapping[str, Any]) -> None:
         abs(phase.shift),
         size,
         *weights,
-        *(n for part in records for n in (part.number, *part.drawn)),
+        *(n for part in records for n in (part.number, part.group, *part.drawn)),
     ]
     fitting = len(weights) == len(phase.parts) and all(len(part.drawn) in (0, fingerprint["lanes"]) for part in records)
     if not fitting or not any(weights) or not all(0 <= number < _LAST_POSITION for number in numbers):

@@ -166,9 +166,9 @@ def compiled_stage(
 def _output_shape(parameters: Parameters, columns: Columns, name: str, *, layout: str, cut: bool) -> Any:
     view, start = columns.views[name], columns.starts[name]
     place = layout.index("C")
-    if not view.pieces:
+    if not view.varies:
         return dali.Constant(np.empty((0, *np.insert(view.shape, place, view.channel_count)), np.uint8))
-    values = 3 * view.pieces.frames * view.pieces.side**2
+    values = 3 * view.pieces.frames * view.pieces.side**2 if view.pieces else 0
 
     def shapes(table: Array) -> Array:
         own = table[:, start:].astype(int)

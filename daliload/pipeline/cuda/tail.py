@@ -9,9 +9,9 @@ from daliload.pixels.table import Columns
 
 
 def tail_of(columns: Columns, name: str) -> list[Stage]:
-    """The compiled stages after the last of a user's. Pieces are cut within the graph, and so have none."""
+    """The compiled stages after the last of a user's. Pieces are cut and views padded within the graph."""
     stages, tail = stages_of(columns, name, fused=False), list[Stage]()
-    while stages and stages[-1].compiled and not columns.views[name].pieces:
+    while stages and stages[-1].compiled and not (columns.views[name].pieces or columns.views[name].padded):
         tail.insert(0, stages.pop())
     return tail
 
@@ -32,9 +32,10 @@ class Tails:
             table = cupy.from_dlpack(outputs["table"])
             for number, stages in self._stages.items():
                 view, pixels = self._columns.views[names[number]], outputs[f"resized {number}"]
+                shape = pixels.shape[1:3] if pixels.dtype == torch.uint8 else pixels.shape[2:]
                 for stage in stages:
-                    out = torch.empty((len(table), view.channel_count, *view.shape), dtype=torch.float32, device=device)
+                    out = torch.empty((len(table), view.channel_count, *shape), dtype=torch.float32, device=device)
                     source, target = cupy.from_dlpack(pixels), cupy.from_dlpack(out)
-                    self._launcher.run(names[number], stage, source, target, table, max(view.shape))
+                    self._launcher.run(names[number], stage, source, target, table, max(shape))
                     pixels = out
                 outputs[f"planes {number}"] = pixels

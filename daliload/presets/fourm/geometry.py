@@ -8,6 +8,8 @@ import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
+from daliload.pixels.views import Crops
+from daliload.recipes.annotations.transform import Transform
 from daliload.recipes.crops import CROP_SETTINGS, OUTSIDE, largest_square, placed, random_resized_crop, whole_image
 from daliload.recipes.samples import Samples
 
@@ -61,8 +63,7 @@ class Geometry:
 
     def into_crop(self, corners: Array, owners: Array) -> Array:
         """Boxes [n, 4] (x0, y0, x1, y1) in the pixels of their samples, moved into the crops' frames of 0 to 1."""
-        crops = self.boxes[owners]
-        return (corners - crops[:, [1, 0, 1, 0]]) / crops[:, [3, 2, 3, 2]]
+        return Transform(Crops(self.boxes), 1).boxes(corners, owners, clip=False)
 
     @cached_property
     def _settings(self) -> Sequence[Array] | Array:

@@ -18,8 +18,7 @@ from daliload.recipes.crops import box_of_resized
 from daliload.recipes.hooks.cards import Card, Row
 from daliload.recipes.preset import PRESET
 from daliload.recipes.samples import Samples
-
-_ANY_LENGTH = 10**6  # transformers writes a huge number for a tokenizer without a limit.
+from daliload.recipes.tokenizer import declared_length
 
 
 @dataclass(kw_only=True, eq=False)
@@ -122,8 +121,7 @@ def _of_transformers(checkpoint: str, images: dict[str, Any]) -> dict[str, Any]:
     }
     found["interpolation"] = FILTERS_OF_PILLOW[images.get("resample", 3)]
     length = (_read(checkpoint, "config.json").get("text_config") or {}).get("max_position_embeddings")
-    length = length or _read(checkpoint, "tokenizer_config.json").get("model_max_length", _ANY_LENGTH)
-    return found | {"max_length": length if length < _ANY_LENGTH else None}
+    return found | {"max_length": length or declared_length(checkpoint)}
 
 
 def _of_open_clip(config: dict[str, Any]) -> dict[str, Any]:

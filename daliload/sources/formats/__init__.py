@@ -3,6 +3,7 @@
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.folders import Folders
 from daliload.sources.formats.objects import Objects
+from daliload.sources.formats.paired import Paired
 from daliload.sources.formats.tables import HubDataset, Tables
 from daliload.sources.formats.tfrecord import TFRecords
 from daliload.sources.formats.webdataset import WebDataset
@@ -12,6 +13,7 @@ FORMATS: dict[str, type[Dataset]] = {
     "tfrecord": TFRecords,
     "table": Tables,
     "folders": Folders,
+    "paired": Paired,
     "datasets": HubDataset,
     "objects": Objects,
 }

@@ -59,8 +59,9 @@ def _add(request: Request, index: Index, piece: Piece, chosen: list[str | None])
         if field.role == "image" and not named_by and not field.parts and is_path.any():
             key_hashes = index.hashes
             cells[is_path, 0] = held[is_path]  # A path is its row's key.
-        if field.role == "label":
+        if field.role in ("label", "objects"):
             index.notes.classes = piece.classes.get(chosen[number] or "", [])
+        if field.role == "label":
             index.notes.add_labels(tallied(values))
     if column := names.split_column(piece.columns):
         found = {str(value) for value, _ in tallied(piece.columns[column]) if value not in (None, "")}

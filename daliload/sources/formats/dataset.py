@@ -71,7 +71,7 @@ class Dataset(Indexes):
 
     def identity(self) -> list[tuple[str, int]]:
         """What the order of samples depends on. It stays the same when the data moves, and so has no folder's name."""
-        named = self.layout.format not in ("folders", "objects")
+        named = self.layout.format not in ("folders", "paired", "objects")
         return [
             (base_name(own.files[0].url) * named, n) for own, n in zip(self.shards, self.counts.tolist(), strict=True)
         ]

@@ -21,6 +21,7 @@ from daliload.sources.tables.reading import pieces_of
 
 _METADATA = re.compile(r"metadata\.(jsonl|csv|parquet)", re.IGNORECASE)
 _COCO = re.compile(r"captions_.*\.json")
+_INSTANCES = re.compile(r"instances.*\.json|.*\.coco\.json")
 _FIRST = 16  # paths, by which a table's folder of images is found
 
 
@@ -34,6 +35,8 @@ def tables_of(request: Request, folder: Folder) -> list[str]:
     optional = bool(images) and not names.fields[images[0]].required
     if is_remote(folder.path) or not images or not needed or request.source.format not in ("auto", "table"):
         return []
+    if names.with_role("objects") and (instances := instances_in(request, folder)):
+        return instances  # They are too large to look into at every start.
     found, doubtful = [], []
     for table in _candidates(request, folder, lists=optional):
         piece = next(_pieces(request, table), None)
@@ -53,6 +56,12 @@ def tables_of(request: Request, folder: Folder) -> list[str]:
     if optional or request.source.format == "table":
         return found
     return [] if all(_is_given_alike(request, folder, table, needed) for table in found) else found
+
+
+def instances_in(request: Request, folder: Folder) -> list[str]:
+    """COCO's files of objects."""
+    inner = request.storage.entries(folder.folders["annotations"])[0] if "annotations" in folder.folders else []
+    return [url for url in (*folder.files, *inner) if _INSTANCES.fullmatch(base_name(url))]
 
 
 def image_root(request: Request, table: str, paths: Sequence[str]) -> str:

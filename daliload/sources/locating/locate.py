@@ -16,6 +16,7 @@ from daliload.sources.layout import DESCRIPTIONS, Layout, Root, Shard
 from daliload.sources.locating import declared, splits
 from daliload.sources.locating.beside import LEVELS, splits_beside
 from daliload.sources.locating.described import tables_of
+from daliload.sources.locating.pairs import paired_layout
 from daliload.sources.locating.patterns import as_glob, expand_braces, normalised, split_brackets
 from daliload.sources.locating.shards import format_among, found_shards, loose_shard
 from daliload.sources.locating.tree import Folder, Tree, format_of, stem_of
@@ -24,7 +25,7 @@ from daliload.sources.request import Request
 from daliload.sources.storage.storage import DESCRIBED, File
 from daliload.sources.storage.urls import base_name, has_no_folder, is_remote, is_web, parent, shown
 
-_FORMATS = ("auto", *(name for name in DESCRIPTIONS if name not in ("datasets", "objects")))
+_FORMATS = ("auto", *(name for name in DESCRIPTIONS if name not in ("paired", "datasets", "objects")))
 _TOO_MANY_TO_ASK = 1000  # a web server for each one's size
 _HUB_NAME = "dataset.parquet"  # Saved states and the keys of a data set's rows have this name.
 
@@ -33,14 +34,15 @@ def locate(request: Request) -> Layout:
     """All that can be said without reading a shard. A split that is asked for and not found is left to the rows."""
     source = request.source
     check_choice("format", source.format, _FORMATS)
-    layout = _of_object(request) if source.is_object else _Locator(request).run()
+    layout = _of_object(request) if source.is_object else paired_layout(request) or _Locator(request).run()
     inapplicable = {
         "format": source.is_object and source.format != "auto",
-        "config": source.is_object and source.config,
+        "config": (source.is_object or layout.pairing) and source.config,
         "max_samples": source.max_samples and layout.format != "folders",
         "companions": source.companions and layout.format not in ("folders", "webdataset"),
-        "image_root": source.image_root is not None and layout.format in ("folders", "webdataset", "tfrecord"),
-        "samples_per_shard": source.samples_per_shard and (source.is_object or layout.format == "folders"),
+        "image_root": source.image_root is not None
+        and layout.format in ("folders", "paired", "webdataset", "tfrecord"),
+        "samples_per_shard": source.samples_per_shard and (source.is_object or layout.format in ("folders", "paired")),
     }
     for setting in (setting for setting, given in inapplicable.items() if given):
         raise ValueError(f"{setting} cannot act on {layout.source}, whose format is {layout.format!r}. Leave it out.")

@@ -9,6 +9,7 @@ import pyarrow as arrow
 import pyarrow.parquet as parquet
 
 from daliload.base.errors import DamageError
+from daliload.sources.labels import CLASS_KEYS
 from daliload.sources.tables.pieces import PIECE_BYTES, PIECE_ROWS, Piece, Reading
 
 _JSON = "arrow.json"
@@ -63,13 +64,20 @@ def arrow_pieces(schema: Any, batches: Iterable[Any], reading: Reading) -> Itera
 
 
 def _classes(schema: Any) -> dict[str, list[str]]:
-    """Hugging Face's columns of a `ClassLabel`, or of lists of one."""
+    """Hugging Face's columns of a `ClassLabel`, of lists of one, or of objects that have one."""
     with suppress(TypeError, LookupError, ValueError, AttributeError, RecursionError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        items = {name: own[0] if isinstance(own, list) else own.get("feature", own) for name, own in features.items()}
-        labels = {name: own for name, own in items.items() if isinstance(own.get("names"), list)}
-        return {name: list(map(str, feature["names"])) for name, feature in labels.items()}
+        return {name: names for name, feature in features.items() if (names := _names(feature))}
     return {}
+
+
+def _names(feature: Any) -> list[str]:
+    feature = feature[0] if isinstance(feature, list) else feature
+    if isinstance(feature.get("names"), list):
+        return list(map(str, feature["names"]))
+    return next(
+        (_names(feature[key]) for key in ("feature", *CLASS_KEYS) if isinstance(feature.get(key), dict | list)), []
+    )
 
 
 def _cells(column: Any) -> list[Any]:

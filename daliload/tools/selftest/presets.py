@@ -1,11 +1,11 @@
 """Does a device give the batches that the CPU gives?"""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from daliload.base.arrays import leaves
 from daliload.loader import Loader
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.tensors import apply_array_function
@@ -37,13 +37,11 @@ def compare_preset(demo: DemoSet, device: str) -> float:
             world_size=1,
             drop_last=False,
         ) as loader:
-            batches.append({"/".join(path): value for path, value in leaves(next(iter(loader)))})
+            batches.append(dict(_flat(next(iter(loader)))))
     gpu_operators(recipe.views)
     worst, tolerance = 0.0, CPU_TOLERANCE if device == "cpu" else GPU_TOLERANCE
     for key, expected in batches[0].items():
         found = batches[1][key]
-        if isinstance(expected, list) and expected and isinstance(expected[0], torch.Tensor):
-            expected, found = (torch.cat([part.flatten() for part in own]) for own in (expected, found))
         if not isinstance(expected, torch.Tensor):
             same = expected == found
         elif (found.device.type, found.dtype, found.shape) != (
@@ -65,6 +63,14 @@ def compare_preset(demo: DemoSet, device: str) -> float:
         if not same:
             raise RuntimeError(f"{key} differs between the CPU and DALI's operators on {device} ({worst:.2f} levels).")
     return worst
+
+
+def _flat(batch: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in batch.items() if isinstance(batch, dict) else enumerate(batch):
+        if isinstance(value, dict | list):
+            yield from _flat(value, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def _view_of(recipe: Recipe, key: str, value: torch.Tensor) -> View | None:

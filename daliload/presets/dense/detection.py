@@ -1,0 +1,255 @@
+"""DETR and ViTDet: an image with the boxes and masks of its objects."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import compress
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from daliload.base.arrays import Array
+from daliload.base.draws import Random
+from daliload.base.errors import check_choice, check_count, check_flags, check_fraction, spelt
+from daliload.pixels.views import Crops
+from daliload.presets.dense import cards, demo, targets
+from daliload.presets.images.base import ImagePreset
+from daliload.recipes.annotations.objects import BOX_FORMATS, Objects, read_objects
+from daliload.recipes.annotations.transform import Transform
+from daliload.recipes.base import Labelled, Recipe
+from daliload.recipes.crops import box_of_resized, check_range, placed
+from daliload.recipes.fields import Field
+from daliload.recipes.hooks.cards import Card, Row
+from daliload.recipes.hooks.demo import Demo
+from daliload.recipes.preset import PRESET
+from daliload.recipes.samples import Samples
+from daliload.sources.labels import UNUSED, Labels
+from daliload.sources.wanted import Labelling
+
+_BEFORE_CROP, _CROP_SIDES = (400, 500, 600), (384, 600)  # DETR's shorter sides before its crop, and that crop's sides
+_LEAST_SIDE = 1e-3
+_NO_PATCH = (0, 0), np.zeros((0, 0), np.uint8)
+
+
+@dataclass(kw_only=True, eq=False)
+class Detection(ImagePreset, Labelled):
+    """Gives `pixel_values`, `pixel_mask` and the list `labels`; or for torchvision the lists `images` and `targets`.
+
+    Attributes:
+        category_ids: Once a loader has been built, the stored id of each of a batch's labels.
+        class_names: And its name.
+    """
+
+    tiny_model = "daliload.presets.dense.models.Detector"
+    _small: ClassVar[dict[str, Any]]  # the settings for its demo
+    _boxes_from_masks: ClassVar[bool]
+    augment: bool = PRESET
+    flip: float = PRESET
+    masks: bool | None = PRESET
+    class_ids: str | None = PRESET
+    num_classes: int | None = PRESET
+    box_format: str | None = PRESET
+    padded_boxes: bool = PRESET
+    transformers_format: bool = PRESET
+    mean: float | Sequence[float] = PRESET
+    std: float | Sequence[float] = PRESET
+
+    def _build(self) -> None:
+        check_flags(augment=self.augment, padded_boxes=self.padded_boxes, transformers_format=self.transformers_format)
+        check_choice("masks", self.masks, (None, False, True))
+        check_fraction("flip", self.flip)
+        check_choice("class_ids", self.class_ids, (None, "stored", "from_0", "from_1"))
+        check_choice("box_format", self.box_format, BOX_FORMATS)
+        if self.num_classes is not None:
+            check_count("num_classes", self.num_classes)
+        self._numbering = self.class_ids or ("stored" if self.transformers_format else "from_1")
+        self.category_ids: list[int] = []
+        self.class_names: list[str] = []
+        optional = {name: Field(name, required=False) for name in ("image_id", "height", "width")}
+        self.fields = {"image": Field.image(), "objects": Field.objects(), **optional}
+        look = {"mean": self.mean, "std": self.std} if self.transformers_format else {}
+        self.views = {"pixel_values": self._view("image", size=self._canvas(), padded=True, **look)}
+
+    def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
+        found, sizes = self._read(samples), samples.sizes("image")
+        crops = self._crops(sizes, random)
+        crops.flip = random.chance("flip", self.flip * self.augment)
+        if canvas := self.views["pixel_values"].size:
+            samples.reject(
+                "image", (crops.size > np.array(canvas)).max(axis=1), "once it is resized, it is larger than pad_to"
+            )
+        transform, ids = (
+            Transform(crops),
+            samples.stated(["image_id"])[:, 0] if samples.is_stored("image_id") else samples.numbers,
+        )
+        rows = [
+            self._moved(own, transform, row)
+            | {
+                "image_id": np.array([ids[row] if own.image_id is None else own.image_id]),
+                "orig_size": sizes[row],
+                "size": transform.sizes[row],
+            }
+            for row, own in enumerate(found)
+        ]
+        return {"pixel_values": crops, "labels": rows}
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        pixels, rows = batch.pop("pixel_values"), batch.pop("labels")
+        if self.transformers_format:
+            return targets.for_transformers(pixels, rows, padded_boxes=self.padded_boxes) | batch
+        return targets.for_torchvision(pixels, rows) | batch
+
+    def for_evaluation(self) -> Recipe:
+        return replace(self, augment=False)
+
+    def labelling(self) -> Labelling:
+        return Labelling()
+
+    def take_labels(self, labels: Labels) -> None:
+        numbers = _numbers(labels.classes, self._numbering).tolist()
+        ids = {number: stored for stored, number in enumerate(numbers) if number >= 0}
+        self.category_ids = [ids.get(label, -1) for label in range(max(ids, default=-1) + 1)]
+        self.class_names = [labels.classes[stored] if stored >= 0 else "background" for stored in self.category_ids]
+
+    def check_samples(self, samples: Samples) -> dict[str, Any]:
+        names = dict(enumerate(samples.classes))
+        found = read_objects(samples, box_format=self.box_format)
+        return {"class of object": [names.get(number, str(number)) for own in found for number in own.classes.tolist()]}
+
+    def preview_card(self, row: Row) -> Card:
+        return cards.objects_card(row, self.views["pixel_values"], self.class_names)
+
+    @classmethod
+    def demo_data(cls, folder: Path) -> Demo:
+        return Demo(demo.with_objects, cls._small)
+
+    @abstractmethod
+    def _canvas(self) -> Any: ...
+
+    @abstractmethod
+    def _crops(self, sizes: Array, random: Random) -> Crops: ...
+
+    def _read(self, samples: Samples) -> list[Objects]:
+        found = read_objects(samples, box_format=self.box_format, masks=self.masks is not False)
+        lacking = np.array([bool(self.masks) and own.masks is None for own in found])
+        samples.reject("objects", lacking, f"its objects have no segmentation; give {spelt('masks', False)}")
+        if samples.classes:
+            found = [own._replace(classes=_numbers(samples.classes, self._numbering)[own.classes]) for own in found]
+        else:
+            found = [own._replace(classes=own.classes + (self._numbering == "from_1")) for own in found]
+        beyond = np.array([(own.classes >= (self.num_classes or np.inf)).any() for own in found])
+        samples.reject("objects", beyond, f"an object's class is beyond {spelt('num_classes', self.num_classes)}")
+        return found
+
+    def _moved(self, found: Objects, transform: Transform, row: int) -> dict[str, Any]:
+        """Without crowds, and without what the crop leaves nothing of."""
+        boxes, patches = transform.boxes(found.boxes, row), None
+        # The stored area is scaled as its box's is.
+        areas = (
+            found.areas
+            * (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+            / (found.boxes[:, 2:] - found.boxes[:, :2]).prod(axis=1)
+        )
+        if found.masks is not None:
+            patches = [
+                transform.mask_patch(runs, row) if not crowd else _NO_PATCH
+                for runs, crowd in zip(found.masks, found.crowd, strict=True)
+            ]
+            if self._boxes_from_masks and self.augment:
+                boxes = np.array(
+                    [(left, top, left + own.shape[1], top + len(own)) for (top, left), own in patches]
+                ).reshape(-1, 4)
+        extents = boxes[:, 2:] - boxes[:, :2]
+        kept = ~found.crowd & (extents.min(axis=1) > _LEAST_SIDE)
+        own = {
+            "boxes": boxes[kept].astype(np.float32),
+            "labels": found.classes[kept],
+            "area": areas[kept].astype(np.float32),
+            "iscrowd": np.zeros(kept.sum(), np.int64),
+        }
+        return own if patches is None else own | {"masks": list(compress(patches, kept))}
+
+
+@dataclass(kw_only=True, eq=False)
+class Detr(Detection):
+    """Resized to one of several sizes, and half of the time cropped first."""
+
+    defaults, _small, _boxes_from_masks = "detr", {"size": 96, "sizes": [64, 80, 96], "max_size": 160}, False
+    size: int = PRESET
+    sizes: Sequence[int] | None = PRESET
+    max_size: int = PRESET
+    crop_probability: float = PRESET
+    pad_to: int | Sequence[int] | None = PRESET
+
+    def _canvas(self) -> Any:
+        for name, side in (
+            ("size", self.size),
+            ("max_size", self.max_size),
+            *(("sizes", own) for own in self.sizes or ()),
+        ):
+            check_count(name, side)
+        check_fraction("crop_probability", self.crop_probability)
+        return self.pad_to
+
+    def _crops(self, sizes: Array, random: Random) -> Crops:
+        whole = np.column_stack([0 * sizes, sizes]).astype(np.float64)
+        if not self.augment:
+            return Crops(whole, size=_resized(sizes, np.full(len(sizes), self.size), self.max_size, rounded=False))
+        first = _resized(sizes, np.take(_BEFORE_CROP, random.integers("first size", len(_BEFORE_CROP))), np.inf)
+        least, most = _CROP_SIDES
+        extents = least + random.integers("crop sides", np.minimum(first, most) - least + 1, (2,))
+        boxes, cropped = (
+            placed(first, extents, random, "crop"),
+            random.chance("cropped", self.crop_probability)[:, None],
+        )
+        choices = self.sizes or np.rint(np.linspace(0.6, 1, 11) * self.size).astype(int).tolist()
+        shorter = np.take(choices, random.integers("size", len(choices)))
+        box = np.where(cropped, box_of_resized(sizes, first, boxes[:, :2], extents), whole)
+        return Crops(box, size=_resized(np.where(cropped, extents, sizes), shorter, self.max_size))
+
+
+@dataclass(kw_only=True, eq=False)
+class VitDet(Detection):
+    """Large-scale jitter: what is visible is resized into the corner of a square."""
+
+    defaults, _small, _boxes_from_masks = "vitdet", {"size": 96}, True
+    size: int = PRESET
+    scale: Sequence[float] = PRESET
+
+    def _canvas(self) -> Any:
+        check_count("size", self.size)
+        check_range("scale", self.scale)
+        return self.size
+
+    def _crops(self, sizes: Array, random: Random) -> Crops:
+        scales = random.uniform("scale", self.scale[0], self.scale[1], (1,)) if self.augment else 1
+        resized = np.rint(sizes * (self.size * scales / sizes.max(axis=1, keepdims=True))).clip(1).astype(np.int64)
+        corners, kept = (
+            np.rint(random.uniform("place", shape=(1,)) * (resized - self.size).clip(0)),
+            resized.clip(max=self.size),
+        )
+        return Crops(box_of_resized(sizes, resized, corners, kept), size=kept)
+
+
+def _resized(sizes: Array, shorter: Array, longest: float, *, rounded: bool = True) -> Array:
+    """DETR takes the longer side from the `rounded` shorter one, and transformers from the exact one."""
+    short, long = sizes.min(axis=1), sizes.max(axis=1)
+    exact = np.where(long / short * shorter > longest, longest * short / long, shorter)
+    shorter = np.rint(exact).clip(1)
+    longer = np.where(shorter == short, long, np.floor((shorter if rounded else exact) * long / short)).clip(
+        shorter, longest
+    )
+    return np.where(
+        sizes[:, :1] <= sizes[:, 1:], np.column_stack([shorter, longer]), np.column_stack([longer, shorter])
+    ).astype(np.int64)
+
+
+@lru_cache(maxsize=16)
+def _numbers(classes: tuple[str, ...], numbering: str) -> Array:
+    """Each stored id's label; -1 for an id that no class has."""
+    if numbering == "stored":
+        return np.arange(len(classes))
+    used = np.array([not name.startswith(UNUSED) for name in classes], bool)
+    return np.where(used, used.cumsum() - (numbering == "from_0"), -1)

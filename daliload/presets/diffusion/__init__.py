@@ -1,0 +1,1 @@
+"""Text-to-image training: photos of many shapes, or their latents."""

@@ -1,0 +1,62 @@
+"""Label maps, read strictly."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from daliload.base.arrays import Array
+from daliload.base.errors import spelt
+from daliload.recipes.samples import Samples
+
+IGNORE = 255
+
+
+def read_label_maps(
+    samples: Samples, field: str = "label_map", image: str = "image", *, colors: Sequence[Sequence[int]] | None = None
+) -> list[Array]:
+    """uint8 [height, width] for each sample, from a `Field.label_map()`. Call it before `samples.sizes(image)`.
+
+    A palette image gives its indices. One in colours needs `colors`, which has each label's red, green and blue.
+    """
+    samples.reject(field, samples.are_one(field, image), "it has no label map beside its image")
+    maps = samples.map(field, _opened, samples.bytes(field))
+    samples.agreed_sizes(image, np.array([own.size[::-1] for own in maps]), field)
+    return samples.map(field, partial(_labels, colors=colors), maps)
+
+
+def _opened(content: bytes) -> Image.Image:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return Image.open(io.BytesIO(content), formats=("PNG", "GIF", "BMP", "TIFF", "PPM"))
+    except Exception:  # Each of Pillow's plugins has errors of its own.
+        raise ValueError("it is no PNG, or other image that keeps every value as it is") from None
+
+
+def _labels(image: Image.Image, colors: Sequence[Sequence[int]] | None) -> Array:
+    try:
+        pixels = np.asarray(image)
+    except Exception as error:
+        raise ValueError(f"the label map cannot be decoded ({error})") from None
+    if pixels.ndim == 3 and pixels.shape[2] > 2 and colors is not None:
+        return _by_color(pixels, np.array(colors))
+    if pixels.ndim == 3 and pixels.shape[2] > 2 and (pixels[..., 1:3] != pixels[..., :1]).any():
+        raise ValueError(f"the label map is in colours; give each label's as {spelt('colors', [[0, 0, 0], ...])}")
+    pixels = pixels[..., 0] if pixels.ndim == 3 else pixels
+    if pixels.dtype != np.uint8 and not np.isin(pixels, range(256)).all():
+        raise ValueError("the label map has values that are not from 0 to 255")
+    return np.ascontiguousarray(pixels != 0 if pixels.dtype == bool else pixels, np.uint8)
+
+
+def _by_color(pixels: Array, colors: Array) -> Array:
+    packed, known = (
+        own[..., :3].astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32) for own in (pixels, colors)
+    )
+    order = known.argsort(kind="stable")
+    labels = order[known[order].searchsorted(packed).clip(max=len(known) - 1)]
+    for color in pixels[known[labels] != packed][:1, :3].tolist():
+        raise ValueError(f"the label map has the colour {color}, which `colors` lacks")
+    return labels.astype(np.uint8)
