@@ -15,6 +15,7 @@ from PIL import Image, ImageFilter
 import daliload
 from daliload.base.arrays import leaves
 from daliload.cli.overrides import as_override
+from daliload.loader.gathering import map_tensors
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ROOT = Path(__file__).parent.parent
@@ -127,10 +128,18 @@ def with_stand_ins(source, recipe=None, **options):
     return read(source, recipe, **{"batch_size": size, "drop_last": True, **options})
 
 
+def listed(values):
+    return map_tensors(torch.Tensor.tolist, values)
+
+
 def assert_same(found, expected, ignore=()):
     assert found.keys() == expected.keys()
     for key in found.keys() - set(ignore):
-        same = found[key] == expected[key] if isinstance(found[key], list) else torch.equal(found[key], expected[key])
+        same = (
+            torch.equal(found[key], expected[key])
+            if torch.is_tensor(found[key])
+            else listed(found[key]) == listed(expected[key])
+        )
         assert same, (
             key,
             [row for row in range(len(found[key])) if not np.array_equal(found[key][row], expected[key][row])],

@@ -9,7 +9,9 @@ import yaml
 
 import daliload
 from daliload.tools.demo import make_demo
-from tests.builders import FIXTURES, ROOT, encoded, labelled, photo, write_tar
+from tests.builders import FIXTURES, ROOT, encoded, labelled, photo, put, write_tar
+from tests.presets.dense_builders import instances, label_map, painted
+from tests.video_builders import video
 
 MODEL = "from tests.training.toy import Toy as Net\n"
 
@@ -21,6 +23,18 @@ def blocks(page, language):
 def furnish(folder, demos, page=""):
     shutil.copytree(make_demo("fourm7", demos, 128, 0).path, folder / "cc12m")
     shutil.copytree(make_demo("layoutlmv3", demos, 4, 0).path, folder / "documents")
+    if page == "docs/video.md":
+        put(folder / "videos", {f"{name}/{n}.mp4": video(seed=n) for name in ("cat", "dog") for n in range(2)})
+    if page == "docs/detection.md":
+        put(folder / "coco", instances(3))
+        put(
+            folder / "scenes",
+            {
+                f"{kind}/{n}.png": make(n)
+                for n in range(3)
+                for kind, make in (("images", lambda n: painted(n)[0]), ("annotations", label_map))
+            },
+        )
     if page == "docs/vlm.md":
         make_demo("vlm", folder / "demo", 64, 0)
     shutil.copytree(FIXTURES / "tfrecord", folder / "wiki")

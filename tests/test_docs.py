@@ -44,7 +44,7 @@ def test_the_docker_entry_point_tests_itself_and_writes_the_benchmarks_results(t
     environment = os.environ | {"RESULTS": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     quick = ["--only", "fourm_tokenizer", "bert_pretraining", "--rounds=1", "--seconds=0.1", "--samples=64"]
     subprocess.run(["bash", ROOT / "benchmarks/entrypoint.sh", *quick], env=environment, cwd=tmp_path, check=True)
-    assert "31 of 31 checks passed" in (tmp_path / "selftest.txt").read_text()
+    assert "40 of 40 checks passed" in (tmp_path / "selftest.txt").read_text()
     works = json.loads((tmp_path / "results.json").read_text())["works"]
     assert all(row["samples_per_second"] > 0 and row["peak_host_bytes"] > 0 for row in works["bert_pretraining"])
     assert works["fourm_tokenizer"][1].keys() & {"not_run", "samples_per_second"}

@@ -22,7 +22,8 @@ def public_things():
             yield from (
                 (f"{name}.{own}", member)
                 for own, member in inspect.getmembers(thing)
-                if own[0] != "_" and own in vars(thing)
+                if own[0] != "_"
+                and any(own in vars(kind) for kind in thing.__mro__ if kind.__module__.startswith("daliload"))
             )
 
 

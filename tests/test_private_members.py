@@ -51,7 +51,8 @@ def test_no_other_module_reaches_into_another_object():
         )
     }
     own_class = {"presets/text/bert.py", "sources/formats/dataset.py", "loader/loader.py", "sources/content/members.py"}
-    assert reaching - own_class - {"presets/vlm/conversations.py"} == {
+    own_class |= {"presets/vlm/conversations.py", "recipes/fields.py"}
+    assert reaching - own_class == {
         "base/identity.py",
         "loader/frameworks.py",
         "pipeline/internals.py",

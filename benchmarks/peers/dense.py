@@ -1,4 +1,4 @@
-"""Buckets, detection and segmentation, in a DataLoader with a worker for each core. Pixels stay uint8 until collated."""
+"""Buckets, detection and segmentation, in a DataLoader with a worker for each core."""
 
 import io
 import json

@@ -94,7 +94,7 @@ class Corpus:
     def make_room_for(self, state: Any) -> bool:
         """Whether the order has changed, to be this state's: by its buckets' groups, or as a cut shard got its rows."""
         changed, parts = False, self.planner.parts
-        unset = parts[0].group and all((part.recipe.group_size or 1) == 1 for part in parts)
+        unset = parts[0].group and all(part.recipe.group_size == 1 for part in parts)
         if unset and (group := self.states.group_of(state)) not in (0, parts[0].group):
             self._check_batch(group)
             changed, self._unset_group = True, group
@@ -133,7 +133,7 @@ class Corpus:
         cells = cells_of(counts, recipe, part.selection, part.weights)
         if not recipe.buckets:
             return CellPasses(cells, **order)
-        group = self._unset_group if recipe.group_size in (None, 1) else recipe.group_size or 1
+        group = self._unset_group if recipe.group_size == 1 else recipe.group_size
         aspects = np.array([width / height for width, height in recipe.buckets])
         return BucketPasses(cells, aspects, group, rigid=not recipe.fits_any_bucket, **order)
 

@@ -41,15 +41,6 @@ class Rendering:
 
     def output(self, image: Any, *, whole: bool) -> Any:
         """`image` is `whole`, or else the view's decoded region. With a `tail`, the output is what that takes."""
-        view, pixels = self._view, self._rendered(image, whole=whole)
-        if not view.padded:
-            return pixels
-        axes = [stored_layout(view).index(axis) for axis in "HW"]
-        return fn.pad(
-            pixels, axes=axes, shape=view.size or (-1, -1), fill_value=view.padding * (view.channels == "index")
-        )
-
-    def _rendered(self, image: Any, *, whole: bool) -> Any:
         view, stages = self._view, self._stages[: len(self._stages) - len(self.tail)]
         dtype = _DTYPES[view.dtype] if not view.finish or view.dtype == "uint8" else dali.FLOAT
         image, given = (image, dali.UINT8) if self._fused else resized(image, *self._place, whole=whole)
@@ -62,17 +53,22 @@ class Rendering:
                 planes = stage_in_graph(pixels.to("CHW").node, *self._place, stage)
                 pixels = _Pixels(fn.reshape(planes, layout="CHW"), dali.FLOAT, "CHW")
             elif rgb and number == len(stages) - 1:
-                done = self._on_cpu(pixels, number, stored_layout(view), cut=bool(view.pieces))
+                done = self._on_cpu(pixels, number, stored_layout(view), cut=True)
                 return done if dtype == dali.FLOAT else fn.cast(done, dtype=dtype)
             else:
                 layout = "HWC" if rgb and not stages[number + 1].compiled else "CHW"
                 node = fn.reshape(self._on_cpu(pixels, number, layout, cut=False), layout=layout)
                 pixels = _Pixels(node, dali.FLOAT, layout)
         if self.tail:
-            return (pixels if not stages and pixels.dtype == dali.UINT8 else pixels.to("CHW")).node
+            given = (pixels if not stages and pixels.dtype == dali.UINT8 else pixels.to("CHW")).node
+            return fn.reshape(given, shape=[-1]) if view.padded else given
         if view.pieces:
             return cut_into_pieces(pixels.to("HWC", dtype).node, *self._place)
-        return pixels.to(stored_layout(view), dtype).node
+        stored = pixels.to(stored_layout(view), dtype)
+        if not view.padded:
+            return stored.node
+        axes, fill = [stored.layout.index(axis) for axis in "HW"], view.padding * (view.channels == "index")
+        return fn.pad(stored.node, axes=axes, shape=view.size or (-1, -1), fill_value=fill)
 
     def _on_cpu(self, pixels: _Pixels, number: int, layout: str, *, cut: bool) -> Any:
         from daliload.pipeline.cpu.fused import compiled_stage  # Its import loads or compiles the operator.

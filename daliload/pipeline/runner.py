@@ -62,7 +62,9 @@ class Runner:
             outputs = define(setup.columns, self._parameters, setup.decoder, readers=readers, **options)
             self._pipeline.set_outputs(*outputs.values())
         self._pipeline.build()
-        ragged = [f"view {number}" for number, view in enumerate(setup.columns.views.values()) if view.pieces]
+        views = list(enumerate(setup.columns.views.values()))
+        ragged = [f"view {number}" for number, view in views if view.pieces]
+        ragged += [f"resized {number}" for number, view in views if view.padded]
         self._iterator = JoiningIterator(self._pipeline, list(outputs), ragged)
         self._stream, self._thread = OwnStream(setup.device), ThreadPoolExecutor(1, "daliload-feeder")
         self._feeder = self._thread.submit(threading.get_ident).result()
@@ -97,7 +99,7 @@ class Runner:
         if self._ended:
             return None
         try:
-            self._held.append((bundle, encoded))
+            self._held.append((table, bundle, encoded))
             self._pipeline.feed_input("bundle", bundle)
             for name, value in self._parameters.values(table).items():
                 self._pipeline.feed_input(name, value)
@@ -112,7 +114,7 @@ class Runner:
         with self._stream.completing():
             outputs: Outputs = next(self._iterator)[0]
             if self._tails:
-                self._tails.run(outputs)
+                self._tails.run(outputs, self._held[-DEPTH - 1][0])
         return {name: output for name, output in outputs.items() if not name.startswith(("resized", "table"))}
 
 

@@ -102,8 +102,7 @@ def settle_labels(parts: Sequence["Opened | OpenPart"]) -> None:
 def _check_recipe(recipe: Recipe) -> None:
     if not recipe.fields:
         raise ValueError(f"{type(recipe).__name__} has no `fields`. Declare what it reads of a sample.")
-    if recipe.buckets is None or recipe.group_size is not None:
-        check_count("group_size", recipe.group_size)
+    check_count("group_size", recipe.group_size)
     if recipe.buckets is not None and recipe.capacity is not None:
         raise ValueError(f"{type(recipe).__name__} has both `buckets` and a `capacity`. A row can have only one.")
     for name, view in recipe.views.items():

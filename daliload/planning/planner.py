@@ -282,14 +282,14 @@ def _shared_group_size(parts: Sequence[OpenPart]) -> int:
         if len({part.group for part in parts}) > 1:
             raise ValueError("A recipe of this mixture has buckets. Give all parts such a recipe, with one group_size.")
         return 1
-    if any(part.recipe.group_size != 1 for part in parts):
+    if any(part.recipe.group_size > 1 for part in parts):
         for part in parts[1:]:
             if part.recipe is not first and signature(part.recipe) != signature(first):
                 raise ValueError(
                     "A recipe of this mixture works on groups of rows, as Mixup does, and a group may span parts. "
                     "Give all parts the same recipe."
                 )
-    return first.group_size or 1
+    return first.group_size
 
 
 def _add_to_template(template: dict[Address, Any], address: Address, value: Any, absent: Any) -> None:

@@ -29,7 +29,7 @@ class Recipe(ABC):
         capacity: To pack several samples into a row: how much a row holds of what `lengths` measures. Several numbers
             limit several things, of which the first is filled.
         buckets: For batches of one shape from samples of many: each shape's width and height. `group_size` rows then
-            share a bucket, and the batch size must divide it. Unless it is set, it is the batch size.
+            share a bucket, and the batch size must divide it. If it is 1, it is the batch size.
         fits_any_bucket: Whether a sample can be cropped to another bucket than its own, to fill a group.
         trimmed: The keys whose last axis `finish` cuts to the shortest row, as a JAX sharding then does over all ranks.
         tiny_model: The import path of the model that `daliload train` takes by default.
@@ -38,7 +38,7 @@ class Recipe(ABC):
     fields: Mapping[str, Field] = {}
     views: Mapping[str, View] = {}
     row_wise: bool = True
-    group_size: Any = 1
+    group_size: int = 1
     buckets: Sequence[Sequence[int]] | None = None
     fits_any_bucket: bool = True
     capacity: int | Sequence[int] | None = None

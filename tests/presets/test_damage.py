@@ -42,7 +42,10 @@ def test_no_damaged_member_ends_an_epoch(demo, tmp_path, name):
             members = [(member.name, tar.extractfile(member).read()) for member in tar]
         for copy in range(4):
             # In about every other sample. Images have tests of their own, unless the recipe reads nothing else.
-            rate, spared = 0.5 * 32 / (len(members) * len(tars)), () if name == "loca" else ("jpg", "png")
+            rate, spared = (
+                0.5 * 32 / (len(members) * len(tars)),
+                () if name in ("loca", "segmentation") else ("jpg", "png"),
+            )
             changed = [
                 (key, damaged(key, content, rng) if rng.random() < rate and not key.endswith(spared) else content)
                 for key, content in members

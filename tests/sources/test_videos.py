@@ -143,8 +143,9 @@ def test_a_video_over_a_limit_is_bad(caplog, monkeypatch):
 
 def test_pack_writes_small_upright_copies_with_the_same_frames(tmp_path):
     content = video(50, format="mov", size=(128, 96), rate=25, turn=90)
-    daliload.pack({"a": [0]}, lambda n: (n, {"mov": content}), tmp_path, max_side=64, num_workers=0)
+    frames = plainly(content)  # which leaves PyAV with threads that the forks lack
+    daliload.pack({"a": [0]}, lambda n: (n, {"mov": content}), tmp_path, max_side=64, num_workers=2)
     batch = read(tmp_path / "a", Clip((64, 48)))
     assert (batch["count"].item(), batch["rate"].item()) == (50, 25)
-    wanted = [Image.fromarray(own).resize((48, 64), Image.BILINEAR) for own in plainly(content)[batch["__frames__"][0]]]
+    wanted = [Image.fromarray(own).resize((48, 64), Image.BILINEAR) for own in frames[batch["__frames__"][0]]]
     assert np.abs(batch["video"][0].numpy() - np.array(wanted, float)).mean() < 7

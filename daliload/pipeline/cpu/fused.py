@@ -49,10 +49,11 @@ def _arguments(outs: int, out_shapes: int, ins: int, in_shapes: int) -> tuple[Ar
 
 
 @subkernel
-def _form(settings: Array, height: int, width: int) -> Any:
+def _form(settings: Array, out_shapes: int) -> Any:
     """As `put_line` takes it."""
-    side = int(settings[_SIDE])
-    return side or height, side or width, int(settings[_MERGE]), int(settings[_FRAMES]), int(settings[_INTERLEAVED])
+    side, interleaved, shape = int(settings[_SIDE]), int(settings[_INTERLEAVED]), _words(_words(out_shapes, 1)[0], 3)
+    tall, wide = side or shape[1 - interleaved], side or shape[2 - interleaved]
+    return tall, wide, int(settings[_MERGE]), int(settings[_FRAMES]), interleaved
 
 
 @subkernel
@@ -66,26 +67,32 @@ def _affine(settings: Array, wanted: bool) -> Array:
 @subkernel
 def _planes(settings: Array, channels: int, height: int, width: int, out: Array) -> Array:
     """Where the steps work: in the output itself, if that has their layout."""
-    if settings[_INTERLEAVED] or settings[_SIDE]:
+    if settings[_INTERLEAVED] or settings[_SIDE] or len(out) != channels * height * width:
         return np.empty((channels, height, width), np.float32)
     return out.reshape(channels, height, width)
 
 
 @subkernel
-def _is_blank(own: Array, settings: Array, out: Array) -> bool:
-    """Whether a line only pads a row of pieces. Also fills that padding."""
+def _is_blank(own: Array, settings: Array, form: Any, out: Array) -> bool:
+    """Whether a line only pads a row of pieces. Also fills that padding, or that of an image."""
+    height, width, (tall, wide, _, _, interleaved) = int(own[SIZE]), int(own[SIZE + 1]), form
+    if not settings[_SIDE] and (height < tall or width < wide):
+        values = 3 if interleaved else 1
+        for line in range(len(out) // (wide * values)):
+            first = line * wide + (width if line % tall < height else 0)
+            out[first * values : (line + 1) * wide * values] = 0
     if settings[_SIDE]:
         out[0 if own[SKIP] else 3 * int(settings[_FRAMES]) * int(own[SIZE]) * int(own[SIZE + 1]) :] = 0
     return bool(settings[_SIDE] and own[SKIP])
 
 
 @subkernel
-def _complete(planes: Array, partner: Array, line: Array, settings: Array, out: Array) -> None:
+def _complete(planes: Array, partner: Array, line: Array, settings: Array, form: Any, out: Array) -> None:
     pending, height, width = run_steps(planes, partner, line, settings[_PROGRAM:]), planes.shape[1], planes.shape[2]
-    if settings[_INTERLEAVED] or settings[_SIDE]:
+    if settings[_INTERLEAVED] or settings[_SIDE] or len(out) != planes.size:
         affine = _affine(settings, pending)
         for y in range(height):
-            put_line(planes, y, affine, y, width, _form(settings, height, width), out)
+            put_line(planes, y, affine, y, width, form, out)
     elif pending:
         normalise(planes, settings[_PROGRAM:])
 
@@ -94,25 +101,27 @@ def _complete(planes: Array, partner: Array, line: Array, settings: Array, out: 
 def _from_decoded(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_shapes: int, _c: int, _d: int) -> None:
     line, settings, out = _arguments(outs, out_shapes, ins, in_shapes)
     own, size = line[int(settings[_START]) :], _words(_words(in_shapes, 1)[_IMAGE], 3)
-    if _is_blank(own, settings, out):
+    stored = _form(settings, out_shapes)
+    if _is_blank(own, settings, stored, out):
         return
     height, width = int(own[SIZE]), int(own[SIZE + 1])
     pixels = numba.carray(pointer(_words(ins, 1)[_IMAGE]), size[0] * size[1] * 3, np.uint8)
     radius = 1 if own[LINEAR] else int(settings[_RADIUS])
     antialias, direct = settings[_ANTIALIAS] > 0, len(settings) == _PROGRAM + STEPS
     planes = out[:0].reshape(0, 0, 0) if direct else _planes(settings, 3, height, width, out)
-    form = _form(settings, height, width) if direct else (height, width, 1, 1, 0)
+    form = stored if direct else (height, width, 1, 1, 0)
     target = out if direct else planes.reshape(planes.size)
     affine = _affine(settings, direct and settings[_PROGRAM + NORMALISES] != 0)
     resample(pixels, size[0], size[1], own, radius, antialias, affine, form, target)
     if not direct:
-        _complete(planes, planes, line, settings, out)
+        _complete(planes, planes, line, settings, stored, out)
 
 
 @_callback(*[_ADDRESS, _ADDRESS, _ADDRESS, _COUNT] * 2)
 def _from_planes(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_shapes: int, _c: int, _d: int) -> None:
     line, settings, out = _arguments(outs, out_shapes, ins, in_shapes)
-    if _is_blank(line[int(settings[_START]) :], settings, out):
+    stored = _form(settings, out_shapes)
+    if _is_blank(line[int(settings[_START]) :], settings, stored, out):
         return
     size = _words(_words(in_shapes, 1)[_IMAGE], 3)
     planes = _planes(settings, size[0], size[1], size[2], out)
@@ -120,7 +129,7 @@ def _from_planes(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_shap
     for i in range(len(flat)):
         flat[i] = source[i]
     partner = numba.carray(pointer(_words(ins, 4)[_PARTNER]), planes.shape, np.float32)
-    _complete(planes, partner, line, settings, out)
+    _complete(planes, partner, line, settings, stored, out)
 
 
 @_callback(*[_ADDRESS, _ADDRESS, _COUNT] * 2, _COUNT)
@@ -142,7 +151,7 @@ def compiled_stage(
     layout: str,
     cut: bool,
 ) -> Any:
-    """float32 in this `layout`, and `cut` into the view's pieces. Only RGB can be either interleaved or cut.
+    """float32 in this `layout`, and `cut` into the view's pieces or padded. Only RGB can be interleaved or `cut`.
 
     `image` is float32 planes, or the `decoded` region, which is resized as DALI's operators would, within rounding.
     """
@@ -172,8 +181,10 @@ def _output_shape(parameters: Parameters, columns: Columns, name: str, *, layout
 
     def shapes(table: Array) -> Array:
         own = table[:, start:].astype(int)
-        if cut:
+        if cut and view.pieces:
             return np.column_stack([own[:, LENGTH], np.tile([values, 1], (len(own), 1))])
+        if cut and view.padded:
+            own[:, SIZE : SIZE + 2] = view.size or own[:, SIZE : SIZE + 2].max(axis=0)
         return np.insert(own[:, SIZE : SIZE + 2], place, view.channel_count, axis=1)
 
     return parameters.shapes(shapes, 3)

@@ -56,10 +56,10 @@ def put_line(planes: Array, line: int, affine: Array, y: int, width: int, form: 
     """Write level * affine[c] + affine[3 + c] of a line of `planes` [3, lines, >= width] as line y of the flat `out`.
 
     `form` is a piece's height and width, `merge`, `frames`, and whether the channels come last. A plain image is one
-    piece.
+    piece, and a padded one the corner of one.
     """
     tall, wide, merge, frames, interleaved = form
-    area, across, down = tall * wide, width // wide, y // tall
+    area, across, down = tall * wide, max(width // wide, 1), y // tall
     first, within = (down // merge * across + down % merge) * merge, y % tall * wide
     a, b, c, d, e, f = affine[0], affine[1], affine[2], affine[3], affine[4], affine[5]
     # Unsigned indices spare Numba the test for negative ones, which keeps it from using vectors.
@@ -69,7 +69,7 @@ def put_line(planes: Array, line: int, affine: Array, y: int, width: int, form: 
         red, plane = u(line * planes.shape[2] + column * wide), u(planes.shape[1] * planes.shape[2])
         if interleaved:
             to = u(piece + 3 * within)
-            for x in range(u(wide)):
+            for x in range(u(min(wide, width))):
                 out[to + u(3) * x] = source[red + x] * a + d
                 out[to + u(3) * x + u(1)] = source[red + plane + x] * b + e
                 out[to + u(3) * x + u(2)] = source[red + u(2) * plane + x] * c + f
@@ -78,7 +78,7 @@ def put_line(planes: Array, line: int, affine: Array, y: int, width: int, form: 
                 at, scale, shift = red + u(k) * plane, affine[k], affine[3 + k]
                 for frame in range(frames):
                     to = u(piece + (k * frames + frame) * area + within)
-                    for x in range(u(wide)):
+                    for x in range(u(min(wide, width))):
                         out[to + x] = source[at + x] * scale + shift
 
 

@@ -2,16 +2,18 @@
 
 import torch
 
+from daliload.base.arrays import Array
 from daliload.pipeline.cuda.kernels import Launcher
 from daliload.pipeline.cuda.streams import cupy_on_torchs_stream
 from daliload.pipeline.stages import Stage, stages_of
-from daliload.pixels.table import Columns
+from daliload.pixels.table import SIZE, Columns
+from daliload.pixels.views import View
 
 
 def tail_of(columns: Columns, name: str) -> list[Stage]:
-    """The compiled stages after the last of a user's. Pieces are cut and views padded within the graph."""
+    """The compiled stages after the last of a user's. Pieces are cut within the graph, and so have none."""
     stages, tail = stages_of(columns, name, fused=False), list[Stage]()
-    while stages and stages[-1].compiled and not (columns.views[name].pieces or columns.views[name].padded):
+    while stages and stages[-1].compiled and not columns.views[name].pieces:
         tail.insert(0, stages.pop())
     return tail
 
@@ -23,8 +25,11 @@ class Tails:
         stages = [stage for own in self._stages.values() for stage in own]
         self._launcher = Launcher(columns, stages) if stages else None
 
-    def run(self, outputs: dict[str, torch.Tensor]) -> None:
-        """Adds "planes N", float32 [lines, channels, height, width], for each output "resized N"."""
+    def run(self, outputs: dict[str, torch.Tensor], lines: Array) -> None:
+        """Adds "planes N", float32 [lines, channels, height, width], for each output "resized N".
+
+        `lines` is the table on the host. The images of a padded view lie end to end.
+        """
         if not self._launcher:
             return
         names, device = list(self._columns.views), outputs["table"].device
@@ -32,10 +37,21 @@ class Tails:
             table = cupy.from_dlpack(outputs["table"])
             for number, stages in self._stages.items():
                 view, pixels = self._columns.views[names[number]], outputs[f"resized {number}"]
-                shape = pixels.shape[1:3] if pixels.dtype == torch.uint8 else pixels.shape[2:]
+                sizes = lines[:, self._columns.starts[names[number]] + SIZE :][:, :2].astype(int)
                 for stage in stages:
-                    out = torch.empty((len(table), view.channel_count, *shape), dtype=torch.float32, device=device)
+                    out = torch.empty(pixels.numel(), dtype=torch.float32, device=device)
                     source, target = cupy.from_dlpack(pixels), cupy.from_dlpack(out)
-                    self._launcher.run(names[number], stage, source, target, table, max(shape))
+                    self._launcher.run(names[number], stage, source, target, table, int(sizes.max()))
                     pixels = out
-                outputs[f"planes {number}"] = pixels
+                outputs[f"planes {number}"] = _stacked(pixels, sizes, view)
+
+
+def _stacked(flat: torch.Tensor, sizes: Array, view: View) -> torch.Tensor:
+    shape = len(sizes), view.channel_count, *(view.shape if view.size else sizes.max(axis=0).tolist())
+    if (sizes == shape[2:]).all():
+        return flat.view(shape)
+    planes = flat.new_full(shape, view.padding * (view.channels == "index"))
+    images = flat.split((view.channel_count * sizes.prod(axis=1)).tolist())
+    for row, image, (height, width) in zip(planes, images, sizes.tolist(), strict=True):
+        row[:, :height, :width] = image.view(-1, height, width)
+    return planes

@@ -41,7 +41,7 @@ class Diffusion(ImagePreset):
     min_side: int | None = PRESET
     max_side: int | None = PRESET
     buckets: Sequence[Sequence[int]] | None = PRESET
-    group_size: int | None = PRESET
+    group_size: int = PRESET
     distance: str = PRESET
     max_aspect_error: float | None = PRESET
     min_size: int = PRESET
@@ -66,7 +66,7 @@ class Diffusion(ImagePreset):
             check_fraction(name, getattr(self, name))
         for name, least in {"size": 1, "step": 1, "keep_tags": 0, "min_size": 0}.items():
             check_count(name, getattr(self, name), least)
-        self._settle(buckets=self._table())
+        self._settle(buckets=self._table(), group_size=1 if self.group_size is None else self.group_size)
         self._targets = np.array(self.buckets)[:, ::-1]  # height first
         self._tokens, self._raw_captions = self._tokenizers(), False
         self.text_tokenizer = self._tokens[0].tokenizer if self._tokens else None
@@ -133,9 +133,8 @@ class Diffusion(ImagePreset):
             raise ValueError(
                 f"Latents are made of photos, with one crop each. Give {spelt('crop', 'center')} and no `latents`."
             )
-        plain = replace(self, flip=0.0, group_size=None)
-        plain.fits_any_bucket = False
-        vars(plain).update(_raw_captions=True)
+        plain = replace(self, flip=0.0, group_size=1)
+        vars(plain).update(fits_any_bucket=False, _raw_captions=True)
         return plain
 
     def precomputed(self, batch: dict[str, Any], model: Any) -> list[dict[str, Any]]:

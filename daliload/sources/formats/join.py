@@ -15,8 +15,8 @@ from daliload.sources.content.extensions import (
     is_paperwork,
     natural,
 )
+from daliload.sources.content.naming import Member, Sample, split_name
 from daliload.sources.formats import companions
-from daliload.sources.formats.naming import Member, Sample, split_name
 from daliload.sources.inventory import UNREAD, LeftOut
 from daliload.sources.request import Request
 

@@ -16,6 +16,7 @@ _BT601, _LIMITED = 6, 1
 def encode_video(frames: Iterable[Array], rate: float, crf: int = 20) -> bytes:
     """An MP4 of H.264. The frames are RGB, with even sides."""
     av, out = pyav(), io.BytesIO()
+    converter = av.video.reformatter.VideoReformatter()  # PyAV's shared one may have threads from before a fork.
     with av.open(out, "w", format="mp4") as container:
         options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "g": str(_BETWEEN_KEYS)}
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
@@ -25,7 +26,9 @@ def encode_video(frames: Iterable[Array], rate: float, crf: int = 20) -> bytes:
             if not number:
                 context.height, context.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
-            frame = frame.reformat(format="yuv420p", dst_colorspace="ITU601", dst_color_range=_LIMITED, threads=1)
+            frame = converter.reformat(
+                frame, format="yuv420p", dst_colorspace="ITU601", dst_color_range=_LIMITED, threads=1
+            )
             frame.pts = number
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
