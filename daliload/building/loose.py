@@ -17,11 +17,11 @@ from daliload.recipes.fields import CAPTION, CONVENTIONS, LABEL, Field
 from daliload.recipes.samples import Samples
 from daliload.sources.content.extensions import is_hidden, is_image, is_video
 from daliload.sources.content.members import GZIPPED
-from daliload.sources.content.naming import Member, Name, split_name
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.join import Join
 from daliload.sources.inventory import LeftOut
 from daliload.sources.locating.described import tables_of
+from daliload.sources.locating.naming import Member, Name, split_name
 from daliload.sources.locating.splits import UNNAMED, in_paths, is_plain_split, is_training
 from daliload.sources.locating.tree import Tree
 from daliload.sources.locating.walk import files_under, folders_in

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from daliload.base.errors import DataError, spelt
-from daliload.sources.content.naming import Member, Sample
+from daliload.sources.locating.naming import Member, Sample
 from daliload.sources.request import Request
 
 _CUT = re.compile(r"[._-](?=[^/]*$)")

@@ -12,12 +12,12 @@ from daliload.base.draws import fold_each, key_of
 from daliload.base.errors import DataError, spelt
 from daliload.sources.content.extensions import FRAMES, is_hidden, is_image, is_video
 from daliload.sources.content.members import IN_FILE
-from daliload.sources.content.naming import Member
 from daliload.sources.formats.index import Cell, Index
 from daliload.sources.formats.join import Join
 from daliload.sources.formats.named_files import Keyed, NamedFiles
 from daliload.sources.inventory import LeftOut
 from daliload.sources.layout import Layout, Shard
+from daliload.sources.locating.naming import Member
 from daliload.sources.locating.splits import is_plain_split
 from daliload.sources.locating.walk import files_under, folders_in
 from daliload.sources.request import Request

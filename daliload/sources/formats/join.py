@@ -15,9 +15,9 @@ from daliload.sources.content.extensions import (
     is_paperwork,
     natural,
 )
-from daliload.sources.content.naming import Member, Sample, split_name
 from daliload.sources.formats import companions
 from daliload.sources.inventory import UNREAD, LeftOut
+from daliload.sources.locating.naming import Member, Sample, split_name
 from daliload.sources.request import Request
 
 _BY_NAME, _BY_FOLDER, _BY_EXTENSION, _BORROWED, _BORROWED_MAP = range(0, 5000, 1000)

@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 
 from daliload.sources.content.members import GZIPPED, Encoding
-from daliload.sources.content.naming import Member, Sample
 from daliload.sources.content.sums import mixed
 from daliload.sources.content.values import as_plain, gunzip
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import NO_CELL, Cell, Index
 from daliload.sources.formats.join import Join
 from daliload.sources.locating import splits
+from daliload.sources.locating.naming import Member, Sample
 
 Keyed = list[tuple[str, Sample]]
 Reader = Callable[[Member], bytes]  # It may raise OSError or ValueError.

@@ -16,7 +16,6 @@ from daliload.base.arrays import Array, Ragged
 from daliload.base.draws import key_of
 from daliload.base.errors import BadSample, DataError
 from daliload.sources.content.members import Encoding, Files, Members, find_file
-from daliload.sources.content.naming import split_name
 from daliload.sources.content.python_values import as_header, as_image, as_pages, as_value, first_filled, plain
 from daliload.sources.content.sums import Sums
 from daliload.sources.formats.dataset import Dataset
@@ -25,6 +24,7 @@ from daliload.sources.formats.rows import Rows
 from daliload.sources.formats.tables import hub_split
 from daliload.sources.labels import label_text
 from daliload.sources.layout import Layout, Shard
+from daliload.sources.locating.naming import split_name
 from daliload.sources.request import Request
 from daliload.sources.wanted import KEY
 

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from functools import cache, partial
 
 from daliload.base.errors import DamageError, spelt
-from daliload.sources.content.naming import Member, split_name
 from daliload.sources.content.tar import Listing, NotTarError, list_tar
 from daliload.sources.formats.index import Cell, Index, descriptor
 from daliload.sources.formats.join import Join
 from daliload.sources.formats.named_files import NamedFiles
 from daliload.sources.layout import Shard
+from daliload.sources.locating.naming import Member, split_name
 from daliload.sources.storage.storage import File
 from daliload.sources.storage.urls import base_name, parent, shown
 
