@@ -65,7 +65,7 @@ def run(options: argparse.Namespace, root: Path) -> int:
     works = {}
     for name in options.only:
         isolated(data.prepare, bench, WORKS[name].data)
-        works[name] = _measure(bench, name, options.rounds, options.seconds)
+        works[name] = _measure(bench, name, options.rounds, options.seconds * WORKS[name].patience)
     setting = {
         "hardware": machine,
         "device": bench.device,

@@ -20,6 +20,7 @@ class Contender(NamedTuple):
 class Work(NamedTuple):
     data: str
     contenders: list[Contender]  # daliload with its defaults comes first
+    patience: int = 1  # times the seconds of a measurement, for batches that take long
 
 
 def _preset(name: str, data: str, **overrides: object) -> Contender:
@@ -82,6 +83,7 @@ def _videos(data: str) -> Work:
                 ("torchcodec.decoders", *_VISION),
             ),
         ],
+        patience=3,
     )
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from daliload.sources.source import Source
     from daliload.tools.precomputing import precompute
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Crops",
     "DataError",

@@ -22,6 +22,7 @@ from daliload.sources.formats.join import Join
 from daliload.sources.inventory import LeftOut
 from daliload.sources.locating.described import tables_of
 from daliload.sources.locating.naming import Member, Name, split_name
+from daliload.sources.locating.pairs import map_pairing
 from daliload.sources.locating.splits import UNNAMED, in_paths, is_plain_split, is_training
 from daliload.sources.locating.tree import Tree
 from daliload.sources.locating.walk import files_under, folders_in
@@ -81,6 +82,10 @@ def find_samples(given: Source, layout: str, split: str) -> Loose:
 
 class _Finder:
     def __init__(self, source: Source, layout: str) -> None:
+        if layout == "videos" and not any(is_video(path) for _, path in files_under(source.path, LeftOut())):
+            raise DataError(
+                f"{source.path} holds no video files. Folders of frames cannot be packed; load them in place."
+            )
         videos = layout == "videos" or _holds_videos(source.path)
         self._source, self._layout = source, "auto" if layout == "videos" else layout
         self._main = Field.video() if videos else Field.image()
@@ -91,6 +96,10 @@ class _Finder:
         root, folders = self._source.path, self._split_folders()
         first = self._tree.listing(f"{root}/{folders[0]}" if folders else root)
         if self._layout == "auto" and (_are_modalities(list(first.folders)) or self._tree.modalities_among(first)[1:]):
+            self._layout = "modalities"
+        if self._layout == "auto" and (pairing := map_pairing(self._tree, first.path)):
+            if pairing.images != "images":
+                raise DataError(f"{root} has label maps in a layout that only a loader reads. Pack it with a function.")
             self._layout = "modalities"
         find = self._by_modality if self._layout == "modalities" else self._by_image
         found = {name: find(f"{root}/{name}") for name in folders} or self._by_split(find(root))

@@ -15,6 +15,7 @@ from daliload.recipes.samples import Samples
 from daliload.sources.content.values import as_number
 from daliload.sources.filters import column_of
 from daliload.sources.formats.dataset import Dataset
+from daliload.sources.locating.walk import files_version
 from daliload.sources.selection import Selection, Table
 
 _MOST_USES = 2**50
@@ -119,8 +120,9 @@ class Weights:
         return self._values(name, partial(_measured, measuring))
 
     def _values(self, name: object, read: Any) -> Selection:
-        dataset = self._dataset
-        settings = digest("weights", name, list(dataset.fields.values()), dataset.source.modality_name_map)
+        dataset, roots = self._dataset, [path for root in self._dataset.layout.roots for path in root.paths]
+        edits = roots and files_version(dataset.storage, roots)
+        settings = digest("weights", name, list(dataset.fields.values()), dataset.source.modality_name_map, edits)
         return Selection(dataset, settings, partial(_with_values, dataset, read), "Weighing")
 
     def _of_classes(self, given: Any) -> dict[float, float]:

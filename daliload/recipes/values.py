@@ -150,8 +150,9 @@ class Values:
     def optional(self, field: str) -> list[Any]:
         """As `values`, with None where a sample lacks the field, or it is no JSON, number or text."""
         members, found = self._members(field, None), list[Any]([None] * len(self))
-        for row in ((members.encoding % GZIPPED > 0) & (members.size <= self._source.max_member_bytes)).nonzero()[0]:
-            content, encoding = members.take([row]).read().values, int(members.encoding[row])
+        rows = ((members.encoding % GZIPPED > 0) & (members.size <= self._source.max_member_bytes)).nonzero()[0]
+        contents, encodings = members.take(rows).read().rows(), members.encoding[rows].tolist()
+        for row, content, encoding in zip(rows.tolist(), contents, encodings, strict=True):
             with suppress(ValueError):
                 if encoding >= GZIPPED:
                     content = np.frombuffer(stored.gunzip(content.tobytes(), self._source.max_member_bytes), np.uint8)
@@ -166,6 +167,9 @@ class Values:
         found = np.zeros((len(self), len(names)), np.int64)
         for place, name in enumerate(names):
             is_column = name in self._rows.dataset.fields and self.is_stored(name)
+            if is_column and (numbers := self._whole_numbers(name)) is not None:
+                found[:, place] = numbers.clip(0)
+                continue
             values = self.optional(name) if is_column else [isinstance(own, dict) and own.get(name) for own in records]
             for row, value in enumerate(values):
                 with suppress(ValueError, TypeError, OverflowError):
@@ -248,6 +252,12 @@ class Values:
         if doubtful.any():
             self._reading.doubts[cause] += int(doubtful.sum())
             self._reading.remarks.append(self._rows.bad(int(doubtful.argmax()), field, cause))
+
+    def _whole_numbers(self, field: str) -> Array | None:
+        """If every sample has one, as a typed column stores it."""
+        members = self._members(field, None)
+        typed = (members.encoding == Encoding.INT64).all() and (members.size == 8).all()
+        return members.read().values.view(np.int64) if typed else None
 
     def _labels(self, field: str) -> list[str]:
         (members, contents), dataset = self._read(field, None), self._rows.dataset

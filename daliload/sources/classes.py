@@ -108,6 +108,8 @@ def share_classes(datasets: Sequence[Dataset]) -> None:
             f"Give each Source the same {spelt('storage.classes', [...])}, or one of them a label_offset."
         )
     parts = [own for own in named or free if not own.labels.offset]
+    if len({own.labels.classes for own in parts}) < 2:
+        return  # Two ids may have one name, and keep their numbers.
     classes = joined_classes([own.labels.classes for own in sorted(parts, key=lambda own: not own.source.classes)])
     for part in (part for part in parts if part.labels.classes != classes):
         if (given := part.source.classes) and tuple(given) != classes[: len(given)]:

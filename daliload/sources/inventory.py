@@ -13,6 +13,7 @@ from daliload.sources.content.extensions import (
     is_description,
     is_hidden,
     is_image,
+    is_video,
 )
 
 FOLDER = "/"  # in place of an extension
@@ -74,6 +75,8 @@ class LeftOut:
             self.add(path, f"{UNREADABLE_IMAGES[extension]} cannot be read", "Convert them to JPEG or PNG.", lost=lost)
         elif extension in UNREADABLE_VIDEOS:
             self.add(path, "a kind of video that cannot be read", "Convert them to MP4.", lost=lost)
+        elif is_video(path):
+            self.add(path, cause, fix or "A recipe for video reads those, such as video_classification.", data=data)
         elif not extension:
             self.add(path, "no extension", "Name each file after its type, as in KEY.jpg.", lost=lost)
         else:

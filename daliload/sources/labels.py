@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 from unicodedata import normalize
 
-from daliload.base.errors import listed
+from daliload.base.errors import listed, spelt
 from daliload.sources.content.values import as_whole, is_numeric
 
 IGNORED = -100
@@ -106,9 +106,19 @@ class Labels:
             raise ValueError(f"label_offset={self.offset} takes it below 0")
         return number + self.offset
 
+    def stored_number(self, number: int) -> int:
+        """Of one of the `classes`; -1 for one that the data does not declare."""
+        if not self._renumbers:
+            return number
+        return next((own for own, name in enumerate(self.stored) if self._numbers.get(name) == number), -1)
+
     def of_object(self, stored: Any) -> int:
         """The number of an object's class. A stored one stays, unless the classes are listed in another order."""
         if isinstance(stored, str) and (stored in self._numbers or not is_numeric(stored)):
+            if not self.classes:
+                raise ValueError(
+                    f"an object's class is the name {stored[:40]!r}; list all as {spelt('storage.classes', [...])}"
+                )
             return self._named(stored)
         number, names = as_whole(stored), self.stored if self._renumbers else self.classes
         if not 0 <= number < (len(names) or 2**31) or (names and names[number].startswith(UNUSED)):

@@ -43,6 +43,11 @@ class Pairing(NamedTuple):
     annotations: str  # by this one
     ending: str = ""  # of an image's name before its extension, which is replaced
     endings: tuple[str, ...] = (".png",)  # by the first of these that exists
+    keypoints: bool = False  # whether a line of YOLO's has those after its box
+
+    @property
+    def is_yolo(self) -> bool:
+        return self.endings == (".txt",)
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,14 @@ def examine(dataset: Dataset, shard: int = 0) -> None:
                 f"{spelt('storage.modality_name_map', {list(stored)[-1]: field.spellings[0]})}, or choose the recipe "
                 f"that fits the data. {hint or ''} {dataset.left_out_data()}".strip()
             )
+    if any(dataset.fields[name].required for name in dataset.request.videos):
+        unread = [name for name in stored if name not in fields.values()]
+        if parts := [name for name in unread if dataset.names.resolve(name) in dataset.request.conventions.segments]:
+            raise DataError(
+                f"{dataset.label(0)} has {listed(parts)}, and this recipe takes clips from whole videos. Cut the "
+                "videos; or if "
+                f"they are cut, pass {spelt('storage.modality_name_map', dict.fromkeys(parts, 'unused'))}."
+            )
     dataset.settled, dataset.examined = replace(dataset.settled, fields=fields), True
 
 

@@ -61,6 +61,7 @@ class Conventions:
     maps: str = "(?!)"  # a pattern of the words that mark an image as a depth map, a mask or the like
     photos: str = "(?!)"  # and of those that mark the photo among them
     scores: tuple[str, ...] = ()  # columns whose labels are never lists
+    segments: tuple[str, ...] = ()  # columns that name a part of a video
     counted_from_one: tuple[str, ...] = ()  # labels that some of their writers count from 1
 
 

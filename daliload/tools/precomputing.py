@@ -78,8 +78,8 @@ def precompute(
     """
     check_modality_name("name", name)
     if recipe is not None:
-        if view or crops is not None or pages:
-            raise ValueError("With a recipe, it decides the crops and the view. Set them there.")
+        for setting in [*view, *["crops"] * (crops is not None), *["pages"] * pages]:
+            raise ValueError(f"{setting} cannot act with a recipe, which decides the crops and the view. Leave it out.")
         return precompute_set(
             source, model, name, out, recipe, overwrite=overwrite, batch_size=batch_size, device=device
         )

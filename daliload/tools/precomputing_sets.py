@@ -13,6 +13,9 @@ from daliload.loader import Loader
 from daliload.loader.gathering import rows_of
 from daliload.loader.placement import find_rank
 from daliload.recipes.signature import signature
+from daliload.sources.locating.walk import files_version
+from daliload.sources.source import Source
+from daliload.sources.storage.storage import Storage
 
 
 def precompute_set(
@@ -39,7 +42,10 @@ class _Examples:
 
     def __init__(self, loader: Loader, recipe: Any, model: Any) -> None:
         self._loader, self._recipe, self._model, self._start = loader, recipe, model, loader.state_dict()
-        self._job = digest(self._start, signature(recipe), identity(model))
+        layout = loader.layout
+        roots = [path for root in layout.roots for path in root.paths]
+        edits = roots and files_version(Storage(Source(roots)), roots, images=True)
+        self._job = digest(self._start, layout.shards, edits, signature(recipe), identity(model))
         self._step, self._found = -2, dict[int, tuple[str, Any]]()
 
     def __reduce__(self) -> Any:

@@ -103,3 +103,10 @@ def test_check_gives_each_classs_share(by_class, cli):
     )
     with open("a.json") as file:
         assert json.load(file)["sources"][0]["shares"] == pytest.approx(dict.fromkeys("012", 1 / 3))
+
+
+def test_weights_that_are_edited_in_place_hold(tmp_path):
+    put(tmp_path, {"0.cls": 0, "1.cls": 1})
+    for heavy in range(2):
+        put(tmp_path, {f"{n}.json": {"w": 2 * (n == heavy)} for n in range(2)})
+        assert read(Source(tmp_path, weights="w"), Numbers())["label"].tolist() == [heavy] * 2

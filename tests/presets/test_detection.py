@@ -217,3 +217,34 @@ def test_the_models_take_the_batches_also_with_an_empty_image_and_a_crowd():
         batch["images"], batch["targets"]
     )
     assert sum(losses.values()).isfinite() and "loss_mask" in losses
+
+
+@pytest.mark.parametrize("classes", [None, ["blue", "red"]])
+def test_the_map_back_holds_for_a_repeated_name_and_for_a_given_list(tmp_path, classes):
+    coco = (files := instances(2))["annotations/instances_train2017.json"]
+    coco["categories"] = [{"id": n, "name": name} for n, name in ((0, "red"), (1, "red"), (7, "blue"))][bool(classes) :]
+    coco["annotations"] = [
+        own | {"image_id": f"x{own['image_id']}"} for own in coco["annotations"] if own["category_id"] != 3
+    ]
+    coco["images"] = [own | {"id": f"x{own['id']}"} for own in coco["images"]]
+    loader = load(
+        daliload.Source(put(tmp_path, files), classes=classes), daliload.preset("detr", size=16), evaluation=True
+    )
+    found = [
+        (own["image_id"].item(), [loader.recipe.category_ids[n] for n in own["class_labels"]])
+        for own in next(iter(loader))["labels"]
+    ]
+    assert found == [(0, [1, 7]), (1, [1, 7])]
+
+
+def test_yolos_keypoints_are_no_polygon_and_a_set_without_any_label_is_refused(tmp_path):
+    files = {
+        "images/a.png": painted(0)[0],
+        "labels/a.xml": "",
+        "data.yaml": "train: images\nnames: [x]\nkpt_shape: [2, 2]",
+    }
+    with pytest.raises(daliload.DataError, match=r"would be .*labels/a\.txt"):
+        targets(put(tmp_path, files))
+    assert targets(put(tmp_path, {"labels/a.txt": "0 .5 .5 .1 .2 .75 .75 .85 .85"}))[0]["boxes"].tolist() == [
+        [54, 36, 66, 54]
+    ]

@@ -122,3 +122,17 @@ def test_segformer_takes_the_batch():
     batch = next(iter(load(ITEMS, small(), batch_size=3)))
     assert batch["labels"].dtype == torch.int64
     assert transformers.SegformerForSemanticSegmentation(config)(**inputs(batch)).loss.isfinite()
+
+
+def test_a_mask_of_0_and_255_goes_by_colors():
+    mask = np.uint8(np.asarray(label_map(0)) > 0)
+    assert np.array_equal(stored_labels([ITEMS[0] | {"annotation": 255 * mask}], colors=[[0] * 3, [255] * 3])[0], mask)
+
+
+def test_pack_keeps_the_pairs_and_lists_that_overlap_repeat_nothing(cli, tmp_path):
+    for images, maps in (("a/images", "a/masks"), ("voc/JPEGImages", "voc/SegmentationClass")):
+        put(tmp_path, {f"{images}/0.jpg": encoded(painted(0)[0]), f"{maps}/0.png": label_map(0)})
+    put(tmp_path, {f"voc/ImageSets/Segmentation/{name}.txt": "0" for name in ("train", "trainval")})
+    assert [cli("pack", f"source={name}", f"out={name}-packed", "num_workers=0")[0] for name in ("a", "voc")] == [0, 2]
+    for source in (tmp_path / "a-packed", daliload.Source(tmp_path / "voc", split="all")):
+        assert np.array_equal(stored_labels(source), [label_map(0)])

@@ -9,7 +9,7 @@ import transformers
 from transformers.video_utils import VideoMetadata
 
 import daliload
-from tests.builders import put, write_samples
+from tests.builders import encoded, photo, put, write_samples
 from tests.presets import vlm_builders as built
 from tests.presets.vlm_builders import RECORDS, batches, inputs, model, spans, tokens, vlm
 from tests.video_builders import plainly, video
@@ -100,3 +100,24 @@ def test_every_layout_gives_the_same_ids(tmp_path):
 def test_a_video_is_bad_for_a_family_that_takes_none():
     with pytest.raises(daliload.DataError, match="only Qwen2-VL"):
         tokens([RECORD], vlm("llava"), on_error="raise")
+
+
+def test_a_caption_is_that_of_its_rows_video():
+    found = tokens(
+        [{"id": "v", "video": CLIP, "image": photo(0), "caption": "A fox."}],
+        vlm(processor=processor("qwen2"), prompt="What?"),
+    )
+    assert found["v"] == theirs("qwen2")["input_ids"][0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"start": 2}, "shown whole"),
+        ({"video": encoded(photo(0), "GIF")}, "names 1 videos, and has 0"),
+        ({"video": "a.mp4", "videos": ["b.mp4"]}, "in another"),
+    ],
+)
+def test_a_video_that_would_not_be_the_records_is_bad(change, cause):
+    with pytest.raises(daliload.DataError, match=cause):
+        tokens([RECORD | change], vlm(processor=processor("qwen2")), on_error="raise")

@@ -78,6 +78,8 @@ def test_every_layout_gives_the_same_clips_and_labels(tmp_path):
         "list.csv": "".join(f"{row['path']} {row['label']}\r\n\r\n" for row in rows),
         "commas.csv": "".join(f"{row['path']},{row['label']}\n" for row in rows),
         "header.csv": "video_path,label\n" + "".join(f"{row['path']},{row['label']}\n" for row in rows),
+        "list.txt": "path label\n" + "".join(f'"{row["path"]}" "{row["label"]}"\n' for row in rows),
+        "title.csv": "Kinetics 400\npath,label\n" + "".join(f"{row['path']},{row['label']}\n" for row in rows),
         "rows.jsonl": "\n".join(map(json.dumps, rows)),
         "frames.csv": "frames/0/v 40 0\nframes/1/v 40 1\n",
     }
@@ -102,6 +104,16 @@ def test_every_layout_gives_the_same_clips_and_labels(tmp_path):
         )
 
 
+@pytest.mark.parametrize("table", ["a.mp4 3 5", "a.mp4 3,4", "a 1 7", "video,start,end,label\na.mp4,0,1,0"])
+def test_a_line_that_says_more_than_a_path_and_a_label_is_not_read_as_that(tmp_path, table):
+    with pytest.raises(daliload.DataError, match=r"is missing|whole videos"):
+        read(
+            put(tmp_path, {"a.mp4": video(), "a.csv": table}) / "a.csv",
+            daliload.preset("video_classification"),
+            on_error="raise",
+        )
+
+
 def sound():
     with av.open(out := io.BytesIO(), "w", format="mp4") as container:
         stream, frame = (
@@ -113,12 +125,23 @@ def sound():
     return out.getvalue()
 
 
+def holed(content):
+    with av.open(io.BytesIO(content)) as container:
+        start = list(container.demux())[20].pos - 8
+    return content[:start] + bytes(200) + content[start + 200 :]
+
+
 BAD = {
     "empty": (lambda: b"", "empty"),
     "a photo": (lambda: encoded(photo(0)), "no MP4"),
     "a playlist": (lambda: b"ffconcat version 1.0\nfile good.mp4\n", "no MP4"),
     "sound alone": (sound, "no picture"),
     **{f"a cut {own}": (lambda own=own: video(format=own)[:-900], "cut off") for own in ("mp4", "matroska", "avi")},
+    **{
+        f"a hole in {own}": (lambda own=own: holed(video(format=own)), "damaged|cannot be")
+        for own in ("matroska", "avi")
+    },
+    "mirrored": (lambda: video(turn=180).replace(b"\xff\xff\0\0", b"\0\1\0\0", 1), "mirrored"),
     "zeros": (lambda: video()[:1500] + bytes(1500) + video()[3000:], "damaged|cannot be decoded"),
 }
 

@@ -80,10 +80,9 @@ class Detection(ImagePreset, Labelled):
             samples.reject(
                 "image", (crops.size > np.array(canvas)).max(axis=1), "once it is resized, it is larger than pad_to"
             )
-        transform, ids = (
-            Transform(crops),
-            samples.stated(["image_id"])[:, 0] if samples.is_stored("image_id") else samples.numbers,
-        )
+        transform, ids = Transform(crops), samples.numbers
+        for row, value in enumerate(samples.optional("image_id") if samples.is_stored("image_id") else ()):
+            ids[row] = int(value) if str(value).isdecimal() and len(str(value)) < 19 else ids[row]
         rows = [
             self._moved(own, transform, row)
             | {
@@ -109,9 +108,10 @@ class Detection(ImagePreset, Labelled):
 
     def take_labels(self, labels: Labels) -> None:
         numbers = _numbers(labels.classes, self._numbering).tolist()
-        ids = {number: stored for stored, number in enumerate(numbers) if number >= 0}
-        self.category_ids = [ids.get(label, -1) for label in range(max(ids, default=-1) + 1)]
-        self.class_names = [labels.classes[stored] if stored >= 0 else "background" for stored in self.category_ids]
+        places = {number: place for place, number in enumerate(numbers) if number >= 0}
+        listed = [places.get(label, -1) for label in range(max(places, default=-1) + 1)]
+        self.category_ids = [labels.stored_number(place) if place >= 0 else -1 for place in listed]
+        self.class_names = [labels.classes[place] if place >= 0 else "background" for place in listed]
 
     def check_samples(self, samples: Samples) -> dict[str, Any]:
         names = dict(enumerate(samples.classes))

@@ -81,7 +81,8 @@ class IJepa(OneCrop):
         }
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        for key, shortest in zip(self.trimmed, np.min(batch.pop(_COUNTS), axis=0).tolist(), strict=True):
+        counts = list(filter(None, batch.pop(_COUNTS))) or [[0, 0]]  # A mixture's other rows have none.
+        for key, shortest in zip(self.trimmed, np.min(counts, axis=0).tolist(), strict=True):
             batch[key] = batch[key][:, :, :shortest].transpose(0, 1).contiguous()
         return batch
 

@@ -116,7 +116,10 @@ class VJepa2(_Tubes):
         }
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        for key, shortest in zip(self.trimmed, np.min(batch.pop(_COUNTS), axis=0).tolist(), strict=True):
+        counts = list(filter(None, batch.pop(_COUNTS))) or np.zeros(
+            (1, 2, len(self.masks)), int
+        )  # A mixture's other rows have none.
+        for key, shortest in zip(self.trimmed, np.min(counts, axis=0).tolist(), strict=True):
             batch[key] = [batch[key][:, number, :count].contiguous() for number, count in enumerate(shortest)]
         return batch
 

@@ -102,9 +102,12 @@ class ChatPreset(Preset):
         self._image_ids: dict[tuple[Size, ...], Array] = {}
         self._most_images = self.max_images or _UNLIMITED
         self.capacity = _Limits(self.max_length, self._most_images, _UNLIMITED if self.packing else 1)
-        self.fields = {"images": Field.images(videos=True), "conversation": CAPTION, "id": Field.key("id")}
+        media = Field.images(videos=True)
         if self.prompt is None:
-            self.fields = {**self.fields, "conversation": RECORD, "recording": RECORDING}
+            self.fields = {"images": media, "conversation": RECORD, "id": Field.key("id"), "recording": RECORDING}
+        else:  # A caption in a row with a video is that video's.
+            media = Field("videos", "video", *media.names, extensions=media.extensions, required=False, parts="all")
+            self.fields = {"images": media, "conversation": CAPTION, "id": Field.key("id")}
         shared = {"dtype": self.dtype, "exif_transpose": self.exif_transpose, **pixel_settings(processor)}
         self.views = {"pixel_values": View("images", on_white=True, pieces=self.family.pieces, **shared)}
         probe = self._tokens(self._chat.text(PROBE), [Picture(0, self.family.outputs(*agreement.SIZE))])[0]

@@ -51,9 +51,14 @@ class Conversation(msgspec.Struct, array_like=True):
     marked: bool = False  # whether its layout always marks the places of images
     chosen: list[Turn] = []  # of a pair: the two ways in which `turns` go on
     rejected: list[Turn] = []
+    videos: int | None = None  # how many of its row's files are said to be videos
 
     def with_places(self, images: int, videos: int = 0) -> "Conversation":
         """With a place for each of its sample's images and videos."""
+        if self.videos not in (None, videos):
+            raise ValueError(
+                f"it names {self.videos} videos, and has {videos}; a video is one such file, or a folder of frames"
+            )
         turns = list(self.turns)
         if videos and not images and not any(VIDEO in turn.pieces for turn in turns):  # LLaVA-Video writes <image>.
             turns = [
@@ -204,7 +209,9 @@ class Parser:
         if kind == "text":
             return _text(_either(_known(piece, {"type", "text", "value"}, "piece"), "text", "value"))
         if kind == "video":
-            video = _either(_known(piece, {"type", "value", "video", "path"}, "piece"), "value", "video", "path")
+            video = _either(
+                _known(piece, {"type", "value", "video", "url", "path"}, "piece"), "value", "video", "url", "path"
+            )
             self.videos += (
                 [] if is_empty(video) else [video.removeprefix("file://") if isinstance(video, str) else video]
             )

@@ -8,15 +8,15 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from daliload.base.errors import printable
+from daliload.base.errors import listed, printable
 from daliload.presets.vlm.conversations import COLUMNS, OTHER_COLUMNS, Conversation, Parser
-from daliload.recipes.fields import Field
+from daliload.recipes.fields import CONVENTIONS, Field
 from daliload.sources.content.extensions import UNREADABLE_VIDEOS, is_image, is_video
 from daliload.sources.content.python_values import as_pages, is_empty, plain
 
 _VIDEOS, _RECORDINGS = ("video", "videos"), ("audio", "audios")
 _ENDINGS = ("wav", "mp3", "flac", "ogg", "m4a", *(ending for ending in UNREADABLE_VIDEOS if ending != "ts"))
-RECORDING = Field(extensions=_ENDINGS, required=False)
+RECORDING = Field(extensions=(*_ENDINGS, "ts"), required=False)
 # Columns that would change what is learnt, each with the value that changes nothing
 _NEUTRAL = {"weight": 1, "loss": 1, "train": 1, "kto_tag": 1, "chat_template_kwargs": None, "objects": None}
 _PARSED, _FAULT = "__conversation__", "__fault__"
@@ -31,13 +31,15 @@ class Record(Field):
 
     def of_row(self, columns: dict[str, Any], images: Any, *, padded: bool) -> tuple[bytes, Any]:
         try:
-            videos = [own for name in _VIDEOS for own in as_pages(columns.get(name)).values()]
+            videos = _agreed(*(list(as_pages(columns.get(name)).values()) for name in _VIDEOS))
             parser = Parser(padded=padded, has_videos=bool(videos))
             conversation = parser.conversation(columns)
-            images = parser.pictures if is_empty(plain(images)) else images
-            if videos := videos or parser.videos:
-                images = [*as_pages(images).values(), *videos]
-            _check_rest(columns, list(as_pages(images).values()))
+            videos, images = _agreed(videos, parser.videos), _agreed(list(as_pages(images).values()), parser.pictures)
+            if any(isinstance(own, list) for own in videos):
+                raise ValueError("its video is a list of frames; name their folder in its place")
+            conversation.videos, images = len(videos), images + videos
+            _check_whole(columns, len(videos))
+            _check_rest(columns, images)
             return msgspec.json.encode({_PARSED: conversation}), images
         except (ValueError, TypeError, RecursionError) as error:
             return msgspec.json.encode({_FAULT: printable(str(error))}), None
@@ -55,11 +57,28 @@ def conversation_of(record: Any, images: int, videos: int) -> Conversation:
     by_column = isinstance(record, dict) and record.keys() & {"from", "role", "user"} and not record.keys() & COLUMNS
     columns = record if isinstance(record, dict) and not by_column else {COLUMNS[0]: record}
     conversation = Parser(has_videos=bool(videos)).conversation(columns)
+    _check_whole(columns, videos)
     _check_rest(columns, [b""] * (images + videos))
     for count, names in ((images, Field.images().names), (videos, _VIDEOS)):
         if not count and (named := [name for name in names if not is_empty(columns.get(name))]):
             raise ValueError(f"its {named[0]!r} names a file, and the sample has no such member")
     return conversation.with_places(images, videos)
+
+
+def _agreed(first: list[Any], second: list[Any]) -> list[Any]:
+    """The files that a record may name in two places."""
+    if first and second and all(isinstance(own, str) for own in (*first, *second)):
+        names = [list(map(os.path.basename, own)) for own in (first, second)]
+        if names[0] != names[1]:
+            raise ValueError(f"it names {listed(names[0], 3)} in one place, and {listed(names[1], 3)} in another")
+    return first or second
+
+
+def _check_whole(columns: Mapping[str, Any], videos: int) -> None:
+    for name in (name for name in CONVENTIONS.segments if videos and not is_empty(plain(columns.get(name)))):
+        raise ValueError(
+            f"it has the column {name!r}, and videos are shown whole; if they are cut, rename it to 'unused'"
+        )
 
 
 def _check_rest(columns: Mapping[str, Any], images: list[Any]) -> None:

@@ -20,12 +20,16 @@ def read_label_maps(
 ) -> list[Array]:
     """uint8 [height, width] for each sample, from a `Field.label_map()`. Call it before `samples.sizes(image)`.
 
-    A palette image gives its indices. One in colours needs `colors`, which has each label's red, green and blue.
+    A palette image gives its indices. Any other goes by `colors`, if they are given: each label's red, green and blue.
     """
     samples.reject(field, samples.are_one(field, image), "it has no label map beside its image")
     maps = samples.map(field, _opened, samples.bytes(field))
     samples.agreed_sizes(image, np.array([own.size[::-1] for own in maps]), field)
-    return samples.map(field, partial(_labels, colors=colors), maps)
+    labels = samples.map(field, partial(_labels, colors=colors), maps)
+    binary = np.array([own.max() == IGNORE and own.min() == 0 and not (own % IGNORE).any() for own in labels])
+    fix = spelt("colors", [[0, 0, 0], [255, 255, 255]])
+    samples.warn(field, binary, f"it has only 0 and 255, and 255 is ignored; if that is a class, give {fix}")
+    return labels
 
 
 def _opened(content: bytes) -> Image.Image:
@@ -41,8 +45,8 @@ def _labels(image: Image.Image, colors: Sequence[Sequence[int]] | None) -> Array
         pixels = np.asarray(image)
     except Exception as error:
         raise ValueError(f"the label map cannot be decoded ({error})") from None
-    if pixels.ndim == 3 and pixels.shape[2] > 2 and colors is not None:
-        return _by_color(pixels, np.array(colors))
+    if colors is not None and image.mode != "P":
+        return _by_color(np.asarray(image.convert("RGB")), np.array(colors))
     if pixels.ndim == 3 and pixels.shape[2] > 2 and (pixels[..., 1:3] != pixels[..., :1]).any():
         raise ValueError(f"the label map is in colours; give each label's as {spelt('colors', [[0, 0, 0], ...])}")
     pixels = pixels[..., 0] if pixels.ndim == 3 else pixels

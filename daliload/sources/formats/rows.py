@@ -78,7 +78,9 @@ class Rows:
         keys = [os.fsdecode(key) or self._unnamed(row) for row, key in enumerate(held.read().as_bytes())]
         for row in (held.encoding & IN_FILE).nonzero()[0].tolist():  # the path of the row's image
             has_ending = self.dataset.request.is_picture(keys[row].strip())
-            keys[row] = (os.path.splitext(keys[row])[0] if has_ending else keys[row]).removeprefix("./")
+            keys[row] = (
+                (os.path.splitext(keys[row])[0] if has_ending else keys[row]).removeprefix("./").removesuffix("/")
+            )
         return keys
 
     def shard(self, row: int) -> str:

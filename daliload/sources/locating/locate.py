@@ -102,10 +102,12 @@ class _Locator:
         classes = {tuple(manifest.classes) for manifest in manifests if manifest and manifest.classes}
         if len(classes) > 1:
             raise DataError(f"The manifests of {shown(first)} and others have different classes. Use a Mixture.")
+        is_list = self._request.videos and self._source.format == "auto" and first.lower().endswith(".txt")
+        asked_format = "table" if is_list else self._source.format
         own, beside = (None, {}) if self._splits else splits_beside(self._request, self._tree)
         return Layout(
             shown(parent(first) if len(shards) > 1 else first),
-            "folders" if self._roots else format_among(self._source.format, [place.paths[0] for place in self._files]),
+            "folders" if self._roots else format_among(asked_format, [place.paths[0] for place in self._files]),
             own or self._split,
             {name: tuple(paths) for name, paths in (self._splits or beside).items()},
             classes=next(iter(classes), ()),

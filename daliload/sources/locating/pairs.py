@@ -43,7 +43,8 @@ def paired_layout(request: Request) -> Layout | None:
         return None
     if objects and (declared := _declaration(tree, root)):
         content, root = read_yaml(declared), os.path.dirname(declared)
-        return _layout(request, root, YOLO, _declared_places(content, declared), _classes(content, declared))
+        pairing = YOLO._replace(keypoints="kpt_shape" in content)
+        return _layout(request, root, pairing, _declared_places(content, declared), _classes(content, declared))
     if objects and instances_in(request, tree.listing(root)):
         return None
     found = [(own, places) for own in ([YOLO] if objects else _MAPS) if (places := _places(tree, root, own))]
@@ -52,6 +53,12 @@ def paired_layout(request: Request) -> Layout | None:
             f"{root} has label maps in {listed(own.annotations for own, _ in found)}. Move all but one away."
         )
     return _layout(request, root, *found[0], ()) if found else None
+
+
+def map_pairing(tree: Tree, root: str) -> Pairing | None:
+    """If a folder has one of images beside one of label maps."""
+    folders = tree.listing(root).folders
+    return next((own for own in _MAPS if own.images in folders and _places(tree, root, own)), None)
 
 
 def _layout(request: Request, root: str, pairing: Pairing, places: _Places, classes: tuple[str, ...]) -> Layout:
@@ -64,7 +71,7 @@ def _layout(request: Request, root: str, pairing: Pairing, places: _Places, clas
         raise DataError(
             f"{listed(folders)} must lie in a folder `{pairing.images}`, with a twin in `{pairing.annotations}`."
         )
-    if lists and pairing == YOLO:
+    if lists and pairing.is_yolo:
         twins += sorted(
             {
                 os.path.dirname(twin_of(path, pairing) or path)
@@ -101,7 +108,7 @@ def _places(tree: Tree, root: str, pairing: Pairing) -> _Places:
 
     def annotated(path: str) -> bool:
         twin = twin_of(path, pairing) or ""
-        has_files = os.path.isdir(twin) and (pairing == YOLO or tree.has_images(twin))
+        has_files = os.path.isdir(twin) and (pairing.is_yolo or tree.has_images(twin))
         return has_files and os.path.isdir(path) and tree.has_images(path)
 
     images = f"{root}/{pairing.images}"

@@ -64,6 +64,27 @@ def as_faults() -> Iterator[None]:
 
 
 @contextmanager
+def without_gaps(format: str | None) -> Iterator[None]:
+    """Matroska's demuxer passes over damage, and says so only in FFmpeg's log."""
+    if format != "matroska":
+        yield
+        return
+    logs = pyav().logging
+    level, skips = logs.get_level(), logs.get_skip_repeated()
+    logs.set_level(logs.ERROR)
+    logs.set_skip_repeated(False)
+    try:
+        with logs.Capture() as lines:
+            yield
+    finally:
+        logs.set_level(level)
+        logs.set_skip_repeated(skips)
+    for severity, name, line in lines:
+        if severity <= logs.ERROR and name.startswith(format):
+            raise ValueError(f"the video is damaged ({line.strip()})")
+
+
+@contextmanager
 def opened(stored: Stored, max_pixels: int) -> Iterator[tuple[Any, Any]]:
     """The container, and the largest of its video streams that is no cover picture."""
     start, av = stored.at(0, START), pyav()
@@ -87,7 +108,7 @@ def declared_size(stored: Stored) -> int:
     """The bytes that a container says it has. FFmpeg would take a cut file for a shorter video."""
     start = stored.at(0, 256)
     if format_of(start) == "avi":
-        return 8 + int.from_bytes(start[4:8], "little")
+        return 8 + int.from_bytes(start[4:8], "little") % 0xFFFFFFFF  # which stands there if it was written to a pipe
     if format_of(start) == "matroska":
         place = start.find(b"\x18S\x80g") + 4  # of the segment's length, whose first set bit says how long it is
         width = 9 - int.from_bytes(start[place : place + 1]).bit_length()

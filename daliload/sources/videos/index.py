@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.sources.videos.containers import START, Stored, as_faults, declared_size, format_of, opened
+from daliload.sources.videos.containers import START, Stored, as_faults, declared_size, format_of, opened, without_gaps
 
 VERSION = 1
 MOST_FRAMES, MOST_PIXELS = 2_000_000, 8192 * 4352
@@ -46,16 +46,18 @@ def index_of(stored: Stored, max_pixels: int) -> VideoIndex:
     if (declared := declared_size(stored)) > stored.size:
         raise ValueError(f"the video is cut off: it has {stored.size:,} of {declared:,} bytes")
     limit, format = min(max_pixels, MOST_PIXELS), format_of(stored.at(0, START))
-    with as_faults(), opened(stored, limit) as (container, stream):
+    with as_faults(), without_gaps(format), opened(stored, limit) as (container, stream):
         context = stream.codec_context
         if context.width * context.height > limit:
             raise ValueError(f"its frames of {context.width}x{context.height} pixels are over the limit of {limit:,}")
         _check_count(stream.frames)
+        listed = len(stream.index_entries)
         packets, first, plain = _packets(container, stream)
         if first is None:
             raise ValueError("the video has no frame that can be decoded")
-        if first.rotation % 90:
-            raise ValueError(f"it is to be turned by {first.rotation} degrees, which is no multiple of 90")
+        if format == "avi" and packets.shape[1] < listed:
+            raise ValueError(f"the video is damaged: it has {packets.shape[1]} of the {listed} frames in its index")
+        _check_turn(first)
         # A decoder gives nothing before its first frame, as where a stream begins within a group of pictures.
         shown = ((packets[FLAGS] & HIDDEN == 0) & (packets[TIME] >= (first.pts or 0))).nonzero()[0]
         order = shown[packets[TIME, shown].argsort(kind="stable")]
@@ -107,6 +109,12 @@ def _packets(container: Any, stream: Any) -> tuple[Array, Any, bool]:
         rows.extend((packet.pts or 0, packet.pos or 0, packet.size, KEY * packet.is_keyframe + HIDDEN * hidden))
         _check_count(len(rows) // 4)
     return np.array(rows, np.int64).reshape(-1, 4).T, first, plain
+
+
+def _check_turn(frame: Any) -> None:
+    matrix = np.frombuffer(bytes(frame.side_data.get("DISPLAYMATRIX") or bytes(36)), np.int32).reshape(3, 3)
+    if frame.rotation % 90 or np.linalg.det(matrix[:2, :2]) < 0:
+        raise ValueError("it is to be shown mirrored, or turned by no multiple of 90 degrees; encode it anew")
 
 
 def _check_count(frames: int) -> None:
