@@ -93,11 +93,12 @@ def write_coco(path: Path, photo: Path) -> None:
 def main(root: Path) -> None:
     os.environ["DALILOAD_CACHE"] = str(root / "cache")
     generated_photos(root / "photos")
+    (root / "videos").mkdir()
     photo = photos_in(root / "photos")[0]
-    (root / "short.mp4").write_bytes(short := filmed(photo, (340, 256), {}))
-    (root / "long.mp4").write_bytes(repeated(short, 360))
+    (root / "videos/short.mp4").write_bytes(short := filmed(photo, (340, 256), {}))
+    (root / "videos/long.mp4").write_bytes(repeated(short, 360))
     for name in ("short", "long"):
-        print(f"A clip of the {name} video: {isolated(clip_milliseconds, root / f'{name}.mp4'):.0f} ms")
+        print(f"A clip of the {name} video: {isolated(clip_milliseconds, root / f'videos/{name}.mp4'):.0f} ms")
     daliload.pack({"packed": [0]}, lambda n: (n, {"mp4": short}), root, max_side=340, num_workers=0)
     print("MiB after 1,000 and after 10,000 clips:", isolated(memory_over_clips, root / "packed"))
     isolated(write_table, root / "table", photo, 10**7)

@@ -172,3 +172,8 @@ def test_pack_writes_small_upright_copies_with_the_same_frames(tmp_path):
     assert (batch["count"].item(), batch["rate"].item()) == (50, 25)
     wanted = [Image.fromarray(own).resize((48, 64), Image.BILINEAR) for own in frames[batch["__frames__"][0]]]
     assert np.abs(batch["video"][0].numpy() - np.array(wanted, float)).mean() < 7
+
+
+def test_what_lies_beside_a_named_file_is_no_loss(tmp_path):
+    put(tmp_path, {"a.mp4": video(), "b.mp4": b"", "c": b"", "d.zip": b"", "e.flv": b""})
+    assert read(tmp_path / "a.mp4", Clip())["__key__"] == ["a"]

@@ -51,12 +51,17 @@ class Folders(NamedFiles):
 
     def _files(self, root: str, left_out: LeftOut) -> Iterator[tuple[str, str, str]]:
         files = list(files_under(root, left_out))
-        if any(self.fields[name].required for name in self.request.videos):
+        named = set(map(_before_dots, self.layout.only))
+        if not named and any(self.fields[name].required for name in self.request.videos):
             files = _with_frames_joined(files, left_out)
         for inside, path in files:
             if path.endswith(".parquet") and os.path.isdir(path.removesuffix(".parquet")):  # as img2dataset has it
                 left_out.add(path, "describes a folder", data=False)
-            elif self.layout.only and self.request.is_picture(path) and path not in self.layout.only:
+            elif (
+                named
+                and path not in self.layout.only
+                and (self.request.is_picture(path) or _before_dots(path) not in named)
+            ):
                 left_out.add(path, "not named by the source", data=False)
             else:
                 yield inside, path, path
@@ -97,3 +102,8 @@ def _with_frames_joined(files: list[tuple[str, str]], left_out: LeftOut) -> list
         else:
             joined[f"{os.path.dirname(inside)}.{FRAMES}"] = os.path.dirname(path)
     return list(joined.items())
+
+
+def _before_dots(path: str) -> tuple[str, str]:
+    """What a picture has in common with its caption or label."""
+    return os.path.dirname(path), os.path.basename(path).partition(".")[0]
