@@ -82,7 +82,7 @@ def examine(dataset: Dataset, shard: int = 0) -> None:
                 f"{spelt('storage.modality_name_map', {list(stored)[-1]: field.spellings[0]})}, or choose the recipe "
                 f"that fits the data. {hint or ''} {dataset.left_out_data()}".strip()
             )
-    if any(dataset.fields[name].required for name in dataset.request.videos):
+    if dataset.request.needs_video:
         unread = [name for name in stored if name not in fields.values()]
         if parts := [name for name in unread if dataset.names.resolve(name) in dataset.request.conventions.segments]:
             raise DataError(

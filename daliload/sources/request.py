@@ -31,6 +31,7 @@ class Request:
         self.names = Names(fields, source.modality_name_map, conventions)
         self.images = [name for name, field in fields.items() if field.role in ("image", "map") or name in shown]
         self.videos = [name for name, field in fields.items() if VIDEO_EXTENSIONS[0] in field.extensions]
+        self.needs_video = any(fields[name].required for name in self.videos)
         self.pictures = {*IMAGE_EXTENSIONS, *((*VIDEO_EXTENSIONS, FRAMES) if self.videos else ())}
         self.storage, self.labelling = Storage(source), labelling
         self.header = self.names  # A table's header is the row that has these names.

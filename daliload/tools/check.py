@@ -164,7 +164,7 @@ def _key_lines(dataset: Dataset, bad: list[BadSample], *, alone: bool) -> list[s
 
 def _jobs(dataset: Dataset, selection: Selection | None) -> Iterator[tuple[int, Array]]:
     size = _ROWS if any(field.extensions for field in dataset.fields.values()) else 16 * _ROWS
-    size = 4 if any(dataset.fields[name].required for name in dataset.request.videos) else size
+    size = 4 if dataset.request.needs_video else size
     for shard, count in enumerate(dataset.counts.tolist()):
         numbers = np.sort(selection.table(shard).values) if selection else np.arange(count)
         for start in range(0, len(numbers), size):

@@ -1,6 +1,7 @@
 """Boxes and masks stay on their objects, beside pycocotools, transformers and torchvision."""
 
 import json
+import re
 
 import datasets
 import numpy as np
@@ -248,3 +249,12 @@ def test_yolos_keypoints_are_no_polygon_and_a_set_without_any_label_is_refused(t
     assert targets(put(tmp_path, {"labels/a.txt": "0 .5 .5 .1 .2 .75 .75 .85 .85"}))[0]["boxes"].tolist() == [
         [54, 36, 66, 54]
     ]
+
+
+def test_ids_may_have_a_point_and_a_file_that_is_no_json_is_refused_with_the_cause(tmp_path):
+    name = "annotations/instances_train2017.json"
+    text = json.dumps((files := instances(1))[name], default=int)
+    found = targets(put(tmp_path, files | {name: re.sub(r'(id": \d+)', r"\1.0", text)}))
+    assert (found[0]["image_id"].item(), found[0]["labels"].tolist()) == (10, [1, 3, 7])
+    with pytest.raises(daliload.DataError, match="as COCO's instances: JSON is malformed"):
+        targets(put(tmp_path, {name: text.replace('"iscrowd": 0', '"iscrowd": NaN')}))

@@ -177,3 +177,9 @@ def test_pack_writes_small_upright_copies_with_the_same_frames(tmp_path):
 def test_what_lies_beside_a_named_file_is_no_loss(tmp_path):
     put(tmp_path, {"a.mp4": video(), "b.mp4": b"", "c": b"", "d.zip": b"", "e.flv": b""})
     assert read(tmp_path / "a.mp4", Clip())["__key__"] == ["a"]
+
+
+@pytest.mark.parametrize("header", ["", "video,label\n"])
+def test_a_table_of_videos_can_be_filtered(tmp_path, header):
+    table = put(tmp_path, {"a.mp4": video(), "b.mp4": video(), "a.csv": f"{header}a.mp4,0\nb.mp4,1"}) / "a.csv"
+    assert read(daliload.Source(table, where=[("label", ">", 0)]), Clip())["__key__"] == ["b"]

@@ -52,7 +52,7 @@ class Folders(NamedFiles):
     def _files(self, root: str, left_out: LeftOut) -> Iterator[tuple[str, str, str]]:
         files = list(files_under(root, left_out))
         named = set(map(_before_dots, self.layout.only))
-        if not named and any(self.fields[name].required for name in self.request.videos):
+        if not named and self.request.needs_video:
             files = _with_frames_joined(files, left_out)
         for inside, path in files:
             if path.endswith(".parquet") and os.path.isdir(path.removesuffix(".parquet")):  # as img2dataset has it

@@ -147,7 +147,7 @@ class Objects(Dataset):
             self._items = given.astype(object).where(given.notna(), None).to_dict("records")
         self._columns: dict[tuple[str, ...], dict[str, list[str]]] = {}
         self._notes: Notes | None = None
-        self._main = "video" if any(self.fields[name].required for name in request.videos) else "image"
+        self._main = "video" if request.needs_video else "image"
 
     def root(self, number: int) -> str:
         return os.path.abspath(os.path.expanduser(self.source.image_root or "."))

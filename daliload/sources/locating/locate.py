@@ -102,7 +102,7 @@ class _Locator:
         classes = {tuple(manifest.classes) for manifest in manifests if manifest and manifest.classes}
         if len(classes) > 1:
             raise DataError(f"The manifests of {shown(first)} and others have different classes. Use a Mixture.")
-        is_list = self._request.videos and self._source.format == "auto" and first.lower().endswith(".txt")
+        is_list = self._request.needs_video and self._source.format == "auto" and first.lower().endswith(".txt")
         asked_format = "table" if is_list else self._source.format
         own, beside = (None, {}) if self._splits else splits_beside(self._request, self._tree)
         return Layout(

@@ -1,6 +1,7 @@
 """COCO's files: its instances, its captions, and Karpathy's split of those. Each is one JSON object."""
 
 import mmap
+import os
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -67,7 +68,7 @@ class _Instances(msgspec.Struct):
 
 def coco_pieces(path: str, reading: Reading) -> Iterator[Piece] | None:
     """None for any other file."""
-    if reading.request.names.with_role("objects") and (instances := _as_whole(path, _Instances)):
+    if reading.request.names.with_role("objects") and (instances := _instances(path, reading)):
         return _instance_pieces(instances, reading)
     if karpathy := _as_whole(path, _Karpathy):
         rows = list(map(_karpathy_row, karpathy.images))
@@ -83,7 +84,11 @@ def _instance_pieces(coco: _Instances, reading: Reading) -> Iterator[Piece]:
     if len(names) < len(coco.categories) or not all(0 <= number < _MOST_IDS for number in names):
         raise DataError(f"The ids of the categories of {reading.label} must differ, and be from 0 to {_MOST_IDS:,}.")
     classes = [names.get(number, f"{UNUSED}{number}") for number in range(max(names, default=-1) + 1)]
-    found, owner, uses = defaultdict(list), msgspec.json.Decoder(_Owned), Counter(own.id for own in coco.images)
+    found, owner, uses = (
+        defaultdict(list),
+        msgspec.json.Decoder(_Owned, strict=False),
+        Counter(own.id for own in coco.images),
+    )
     for place, annotation in enumerate(coco.annotations):
         try:
             found[owner.decode(annotation).image_id].append(annotation)
@@ -121,10 +126,29 @@ def _karpathy_row(image: _Captioned) -> dict[str, Any]:
 
 
 def _as_whole(path: str, kind: type[_Whole]) -> _Whole | None:
-    with suppress(ValueError, RecursionError), open(path, "rb") as file:
-        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return msgspec.json.decode(memoryview(content)[max(content.find(b"{", 0, 4), 0) :], type=kind)
+    with suppress(ValueError, RecursionError):
+        return _decoded(path, kind)
     return None
+
+
+def _instances(path: str, reading: Reading) -> _Instances | None:
+    try:
+        return _decoded(path, _Instances)
+    except (ValueError, RecursionError) as error:
+        is_object = os.path.getsize(path) and reading.label.lower().endswith(".json") and _mapped(path)[:1] != b"["
+        if is_object and all(_mapped(path).find(key) >= 0 for key in (b'"images"', b'"annotations"')):
+            raise DataError(f"{reading.label} cannot be read as COCO's instances: {error}. Correct that.") from None
+        return None
+
+
+def _decoded(path: str, kind: type[_Whole]) -> _Whole:
+    content = _mapped(path)
+    return msgspec.json.decode(memoryview(content)[max(content.find(b"{", 0, 4), 0) :], type=kind, strict=False)
+
+
+def _mapped(path: str) -> mmap.mmap:
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _coco_pieces(coco: _Coco, reading: Reading) -> Iterator[Piece]:

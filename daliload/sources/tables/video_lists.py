@@ -20,12 +20,12 @@ _HEADER = re.compile(r"\w*(path|video|file|name)\w* +(label|class)", re.IGNORECA
 def is_video_list(path: str, reading: Reading) -> bool:
     """Unless any of its first lines is a table's header."""
     request = reading.request
-    if not any(request.fields[name].required for name in request.videos):
+    if not request.needs_video:
         return False
     with reading.text(path) as text:
         lines = [line.strip() for line in islice(filter(str.strip, text), _ABOVE)]
     cells = [cell.strip('" ') for line in lines for cell in re.split("[\t,;|]", line)]
-    return any(map(_parsed, lines[:2])) and not any(request.names.columns(cells))
+    return any(map(_parsed, lines[:2])) and not any(request.header.columns(cells))
 
 
 def read_video_list(path: str, reading: Reading) -> Iterator[Piece]:
