@@ -18,13 +18,13 @@ from daliload.order.buckets import BucketPasses
 from daliload.order.cells import CellPasses
 from daliload.order.passes import Passes
 from daliload.order.schedule import BucketSchedule, Schedule, Step
-from daliload.planning.buckets import cells_of
-from daliload.planning.exclusion import check_excluded
 from daliload.planning.losses import Ledger
 from daliload.planning.mixture import Mixture, Part
 from daliload.planning.parts import Opened, OpenPart, open_part, settle_labels
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
+from daliload.planning.scans.buckets import cells_of
+from daliload.planning.scans.exclusion import check_excluded
 from daliload.recipes.base import Recipe
 from daliload.sources.key_lists import KeyList
 from daliload.sources.layout import Layout

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from daliload.base.errors import BadSample, DataError, printable, spelt
-from daliload.planning.packing import TOO_LONG, shown_limits
 from daliload.planning.plans import Plan
+from daliload.planning.scans.packing import TOO_LONG, shown_limits
 from daliload.recipes.base import Recipe
 from daliload.sources.filters import UNJUDGED
 from daliload.sources.formats.dataset import Dataset

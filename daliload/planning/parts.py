@@ -13,13 +13,13 @@ from daliload.base.errors import BadSample, DataError, RejectedError, check_coun
 from daliload.order.buckets import BucketPasses
 from daliload.order.passes import WINDOW_ATTEMPTS, Passes
 from daliload.pixels.views import Input
-from daliload.planning.buckets import buckets_of
 from daliload.planning.drafts import Draft, Seats, draft_rows
 from daliload.planning.losses import Losses
 from daliload.planning.mixture import Part
-from daliload.planning.packing import packing_of
-from daliload.planning.survey import survey
-from daliload.planning.weights import Weights
+from daliload.planning.scans.buckets import buckets_of
+from daliload.planning.scans.packing import packing_of
+from daliload.planning.scans.survey import survey
+from daliload.planning.scans.weights import Weights
 from daliload.recipes.base import Adaptive, Labelled, Recipe
 from daliload.recipes.fields import CONVENTIONS
 from daliload.sources.classes import share_classes

@@ -19,11 +19,11 @@ from daliload.pipeline.probe import undecodable
 from daliload.pipeline.runner import Setup
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Input, View
-from daliload.planning.buckets import marks_of
 from daliload.planning.drafts import draft_rows
 from daliload.planning.mixture import Part
-from daliload.planning.packing import packing_report
 from daliload.planning.parts import open_part
+from daliload.planning.scans.buckets import marks_of
+from daliload.planning.scans.packing import packing_report
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import whole_image
 from daliload.recipes.samples import Samples

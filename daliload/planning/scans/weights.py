@@ -9,7 +9,7 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import DataError, listed, spelt
 from daliload.base.identity import digest, identity
-from daliload.planning.measuring import Measuring
+from daliload.planning.scans.measuring import Measuring
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Samples
 from daliload.sources.content.values import as_number

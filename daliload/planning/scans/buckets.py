@@ -8,8 +8,8 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import DataError, check_count
 from daliload.order.cells import Cells
-from daliload.planning.measuring import BAD, Measuring
-from daliload.planning.weights import Weights
+from daliload.planning.scans.measuring import BAD, Measuring
+from daliload.planning.scans.weights import Weights
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Samples
 from daliload.sources.formats.dataset import Dataset

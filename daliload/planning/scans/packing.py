@@ -8,7 +8,7 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import DataError, check_count
 from daliload.order.bins import pack_rows
-from daliload.planning.measuring import BAD, WARNED, Measuring
+from daliload.planning.scans.measuring import BAD, WARNED, Measuring
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Samples
 from daliload.sources.formats.dataset import Dataset

@@ -1,0 +1,1 @@
+"""What is worked out over a whole source, before the first step."""
