@@ -12,6 +12,8 @@ from tests.builders import write_shards
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
+# Tiny models on busy cores spend their time waiting for one another's threads.
+torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):

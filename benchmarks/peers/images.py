@@ -169,7 +169,9 @@ def energon(bench: Bench) -> Iterator[int]:
             (folder / tar.name).hardlink_to(tar)
         options = ["--non-interactive", "--force-overwrite", "--split-ratio=1,0,0", "--sample-type=CrudeWebdataset"]
         subprocess.run(
-            [Path(sys.executable).with_name("energon"), "prepare", *options, folder], check=True, capture_output=True
+            [sys.executable, "-m", "megatron.energon.cli.main", "prepare", *options, folder],
+            check=True,
+            capture_output=True,
         )
     transform = _crop_and_flip()
 

@@ -13,15 +13,6 @@ from tests.trainers.runs import Features, Net, Sentences, language_model, traine
 EVALUATED = [n for n in range(45) if n != 7]
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    """Tiny models on busy cores spend their time waiting for one another's threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture(scope="module")
 def two_ranks(shards, tmp_path_factory):
     run_python("-m", "tests.trainers.runs", shards, out := tmp_path_factory.mktemp("ranks"))
