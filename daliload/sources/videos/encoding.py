@@ -9,7 +9,8 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.sources.videos.containers import pyav
 
-_BETWEEN_KEYS = 16
+# No frame depends on three frames of four, so a clip skips those that it does not show.
+_FRAMES = "keyint=16:bframes=3:b-adapt=0:b-pyramid=none"
 _BT601, _LIMITED = 6, 1
 
 
@@ -18,7 +19,7 @@ def encode_video(frames: Iterable[Array], rate: float, crf: int = 20) -> bytes:
     av, out = pyav(), io.BytesIO()
     converter = av.video.reformatter.VideoReformatter()  # PyAV's shared one may have threads from before a fork.
     with av.open(out, "w", format="mp4") as container:
-        options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "g": str(_BETWEEN_KEYS)}
+        options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "x264-params": _FRAMES}
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
         context = stream.codec_context
         context.thread_count, context.colorspace, context.color_range = 1, _BT601, _LIMITED
