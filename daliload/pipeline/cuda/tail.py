@@ -1,5 +1,7 @@
 """The stages that end a view, which run on what DALI's graph has given."""
 
+from typing import Any
+
 import torch
 
 from daliload.base.arrays import Array
@@ -43,15 +45,17 @@ class Tails:
                     source, target = cupy.from_dlpack(pixels), cupy.from_dlpack(out)
                     self._launcher.run(names[number], stage, source, target, table, int(sizes.max()))
                     pixels = out
-                outputs[f"planes {number}"] = _stacked(pixels, sizes, view)
+                outputs[f"planes {number}"] = _stacked(pixels, sizes, view, cupy)
 
 
-def _stacked(flat: torch.Tensor, sizes: Array, view: View) -> torch.Tensor:
+def _stacked(flat: torch.Tensor, sizes: Array, view: View, cupy: Any) -> torch.Tensor:
     shape = len(sizes), view.channel_count, *(view.shape if view.size else sizes.max(axis=0).tolist())
     if (sizes == shape[2:]).all():
         return flat.view(shape)
-    planes = flat.new_full(shape, view.padding * (view.channels == "index"))
-    images = flat.split((view.channel_count * sizes.prod(axis=1)).tolist())
-    for row, image, (height, width) in zip(planes, images, sizes.tolist(), strict=True):
-        row[:, :height, :width] = image.view(-1, height, width)
+    planes = flat.new_empty(shape)
+    rows = cupy.from_dlpack(planes)
+    rows.fill(view.padding * (view.channels == "index"))
+    images = cupy.split(cupy.from_dlpack(flat), (view.channel_count * sizes.prod(axis=1)).cumsum()[:-1].tolist())
+    for row, image, (height, width) in zip(rows, images, sizes.tolist(), strict=True):
+        row[:, :height, :width] = image.reshape(-1, height, width)
     return planes

@@ -16,7 +16,7 @@ from daliload.base.config import names_in, read_config
 from daliload.recipes.crops import whole_image
 from daliload.sources.content.images import inspect_images, stored_sizes
 from daliload.sources.content.members import Members
-from tests.builders import encoded, load, photo, read, small, write_samples
+from tests.builders import encoded, load, photo, read, small, with_stand_ins, write_samples
 from tests.pipeline.back_ends import BACK_ENDS, Given
 
 BASE = photo(0)
@@ -239,7 +239,7 @@ def test_a_png_of_4_bits_is_a_bad_sample_if_damaged_and_refused_by_dalis_reader(
     sound = encoded(BASE.quantize(16), "PNG")
     samples = [{"png": content, "cls": 0} for content in (sound, sound[:150] + bytes(200) + sound[350:], sound)]
     path = write_samples(tmp_path / "a.tar", samples)
-    assert read(path, device="cuda")["__filler__"].tolist() == [False, True, False]
+    assert with_stand_ins(path, device="cuda")["__filler__"].tolist() == [False, True, False]
     with pytest.raises(daliload.DataError, match="2 or 4 bits"):
         next(iter(load(path, device="cuda", reader="dali", batch_size=1)))
 
