@@ -89,6 +89,8 @@ class ChunkWriter:
                 f"The input {given!r:.200} has boxes or crops in pixels, in its member {error.args[0]!r}. They "
                 "would not fit its shrunk image. Pack without max_side, or store them as fractions from 0 to 1."
             ) from None
+        except ImportError:  # No input is at fault, and so none is skipped.
+            raise
         except Exception as error:  # the user's own code
             name, cause = f"{given!r:.200}", f"{type(error).__name__}: {error}".encode(errors="replace").decode()
             if self.skip:

@@ -171,6 +171,15 @@ def test_a_failing_input_stops_the_run_or_is_listed_and_finished_chunks_are_kept
     assert calls == [*range(10), *range(8, 12)]
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_missing_library_skips_no_input(tmp_path, workers):
+    def process(number):
+        return number, {"cls": __import__("not_installed").label if number else 0}
+
+    with pytest.raises(ImportError, match="not_installed"):
+        daliload.pack({"train": range(4)}, process, tmp_path, num_workers=workers, on_error="skip")
+
+
 def test_a_worker_that_dies_is_an_error(tmp_path):
     with pytest.raises(DataError, match="A worker died"):
         daliload.pack({"train": range(4)}, lambda _: os.kill(os.getpid(), signal.SIGKILL), tmp_path, num_workers=2)
