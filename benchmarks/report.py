@@ -62,21 +62,29 @@ def _figures(row: dict[str, Any], first: dict[str, Any]) -> list[str]:
 
 
 def chart(works: Rows, path: Path) -> None:
+    """In columns of eleven works."""
     from matplotlib.figure import Figure
 
-    heights = [len(rows) + 1 for rows in works.values()]
-    figure = Figure((9, 0.3 * sum(heights) + 0.25 * len(works) + 0.4), layout="constrained")
-    for axes, (work, rows) in zip(
-        figure.subplots(len(works), squeeze=False, height_ratios=heights)[:, 0], works.items(), strict=True
-    ):
-        rates = [row.get("samples_per_second", 0) for row in rows]
-        colors = ["#1f77b4" if row["name"].startswith("daliload") else "#aaaaaa" for row in rows]
-        bars = axes.barh([row["name"] for row in rows], rates, color=colors)
-        axes.bar_label(bars, [f"{rate:,.0f}" if rate else "not run" for rate in rates], padding=3)
-        axes.set_title(f"{work}: samples a second", loc="left", fontsize=10)
-        axes.set(xticks=[], xlim=(0, 1.15 * max(*rates, 1)), frame_on=False)
-        axes.invert_yaxis()
+    names = list(works)
+    columns = [names[start : start + 11] for start in range(0, len(names), 11)]
+    heights = [[len(works[name]) + 0.5 for name in column] for column in columns]
+    tall = max(0.25 * sum(own) + 0.25 * len(own) for own in heights) + 0.4
+    figure = Figure((6 * len(columns), tall), layout="constrained")
+    figure.suptitle("Samples a second")
+    for part, column, own in zip(figure.subfigures(1, len(columns), squeeze=False)[0], columns, heights, strict=True):
+        for axes, name in zip(part.subplots(len(column), squeeze=False, height_ratios=own)[:, 0], column, strict=True):
+            _bars(axes, name, works[name])
     figure.savefig(path)
+
+
+def _bars(axes: Any, work: str, rows: list[dict[str, Any]]) -> None:
+    rates = [row.get("samples_per_second", 0) for row in rows]
+    colors = ["#1f77b4" if row["name"].startswith("daliload") else "#aaaaaa" for row in rows]
+    bars = axes.barh([row["name"] for row in rows], rates, color=colors)
+    axes.bar_label(bars, [f"{rate:,.0f}" if rate else "not run" for rate in rates], padding=3)
+    axes.set_title(work, loc="right", fontsize=10, fontweight="bold")
+    axes.set(xticks=[], xlim=(0, 1.2 * max(*rates, 1)), frame_on=False)
+    axes.invert_yaxis()
 
 
 def write(works: Rows, setting: dict[str, Any], folder: Path) -> str:
