@@ -31,7 +31,7 @@ lint: .venv/.installed-dev
 # The package's names load on first use, and pdoc sees only those that have been.
 docs: .venv/.installed-dev
 	$(BIN)/python -c 'from daliload import *; from pdoc.__main__ import cli; cli()' --docformat google --no-show-source \
-		--output-directory build/docs daliload daliload.steps daliload.timm daliload.transformers daliload.jax
+		--output-directory build/docs daliload daliload.steps daliload.timm daliload.transformers daliload.jax daliload.recipes.values
 	@echo "The API reference is in build/docs/index.html"
 
 bench: .venv/.installed-dev

@@ -116,7 +116,7 @@ class Loader:
         evaluation: bool = False,
         as_tuple: Sequence[str] | None = None,
     ) -> None:
-        given = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
+        given = {name: value for name, value in dict(locals()).items() if name in Settings.__dataclass_fields__}
         if process_group is not None:
             given["rank"], given["world_size"] = rank_in_group(process_group, rank, world_size)
         self._settings = settings = Settings(**given, whole_batches=self._needs_whole_batches())

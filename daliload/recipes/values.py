@@ -26,6 +26,8 @@ from daliload.sources.labels import label_text
 from daliload.sources.videos.video import Video
 from daliload.sources.wanted import Wanted, WholeRow
 
+__all__ = ["Values"]  # for the API reference
+
 _Result = TypeVar("_Result")
 Parts = Sequence[str] | None
 _OVERFLOW = (

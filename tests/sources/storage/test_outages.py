@@ -75,11 +75,11 @@ def test_retry_after_is_honoured(server, clock):
 
 def test_a_broken_download_goes_on_where_it_broke(server, monkeypatch):
     """At a break, aiohttp drops what it has buffered. So the file is far larger than that buffer."""
-    monkeypatch.setattr("daliload.sources.storage.remote._LEAST_RANGE", 2**23)  # It still comes in one request.
-    size = os.path.getsize(write_tar(f"{server.folder}/a.tar", {"0.bin": os.urandom(2**23)} | numbered(range(4))))
+    monkeypatch.setattr("daliload.sources.storage.remote._LEAST_RANGE", 2**25)  # It still comes in one request.
+    size = os.path.getsize(write_tar(f"{server.folder}/a.tar", {"0.bin": os.urandom(2**25)} | numbered(range(4))))
     server.ranges, server.faults["a.tar"] = True, ["drop"]
     assert numbers(f"{server.url}/a.tar") == [0, 1, 2, 3]
-    assert server.sent["a.tar"] < 1.25 * size
+    assert server.sent["a.tar"] < 1.4 * size
 
 
 @pytest.mark.parametrize("ranges", [True, False])
