@@ -124,6 +124,15 @@ def test_segformer_takes_the_batch():
     assert transformers.SegformerForSemanticSegmentation(config)(**inputs(batch)).loss.isfinite()
 
 
+def test_a_mask_of_0_and_255_is_refused_unless_more_classes_are_known():
+    mask = 255 * (np.asarray(ITEMS[0]["annotation"]) > 0).astype(np.uint8)
+    items = [ITEMS[0] | {"annotation": mask}]
+    for num_classes in (None, 2):
+        with pytest.raises(daliload.DataError, match="only 0 and 255"):
+            stored_labels(items, num_classes=num_classes)
+    assert np.array_equal(stored_labels(items, num_classes=3)[0], mask)
+
+
 def test_a_mask_of_0_and_255_goes_by_colors():
     mask = np.uint8(np.asarray(label_map(0)) > 0)
     assert np.array_equal(stored_labels([ITEMS[0] | {"annotation": 255 * mask}], colors=[[0] * 3, [255] * 3])[0], mask)

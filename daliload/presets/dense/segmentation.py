@@ -127,7 +127,8 @@ class Segmentation(ImagePreset):
         return Demo(demo.with_label_map, {"size": 64, "num_classes": 5})
 
     def _read(self, samples: Samples) -> list[Array]:
-        maps, count = read_label_maps(samples, colors=self.colors), self.num_classes or len(samples.classes)
+        count = self.num_classes or len(samples.classes)
+        maps = read_label_maps(samples, colors=self.colors, num_classes=count)
         ids = samples.stated(["cityscapes_ids"])[:, 0] > 0
 
         def mapped(labels: Array, has_ids: bool) -> Array:

@@ -16,11 +16,17 @@ IGNORE = 255
 
 
 def read_label_maps(
-    samples: Samples, field: str = "label_map", image: str = "image", *, colors: Sequence[Sequence[int]] | None = None
+    samples: Samples,
+    field: str = "label_map",
+    image: str = "image",
+    *,
+    colors: Sequence[Sequence[int]] | None = None,
+    num_classes: int | None = None,
 ) -> list[Array]:
     """uint8 [height, width] for each sample, from a `Field.label_map()`. Call it before `samples.sizes(image)`.
 
     A palette image gives its indices. Any other goes by `colors`, if they are given: each label's red, green and blue.
+    A map of only 0 and 255 may be a mask of two classes. It is bad, unless more classes are known.
     """
     samples.reject(field, samples.are_one(field, image), "it has no label map beside its image")
     maps = samples.map(field, _opened, samples.bytes(field))
@@ -28,7 +34,8 @@ def read_label_maps(
     labels = samples.map(field, partial(_labels, colors=colors), maps)
     binary = np.array([own.max() == IGNORE and own.min() == 0 and not (own % IGNORE).any() for own in labels])
     fix = spelt("colors", [[0, 0, 0], [255, 255, 255]])
-    samples.warn(field, binary, f"it has only 0 and 255, and 255 is ignored; if that is a class, give {fix}")
+    cause = f"it has only 0 and 255; if 255 is a class, give {fix}, and if it is ignored, a num_classes above 2"
+    samples.reject(field, binary & ((num_classes or len(samples.classes)) <= 2), cause)
     return labels
 
 
