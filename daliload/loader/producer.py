@@ -16,7 +16,7 @@ from daliload.loader.states.saved import States
 from daliload.loader.stream import PLANS_HELD, Stream
 from daliload.loader.supply import Supply
 from daliload.order.schedule import Schedule, Step
-from daliload.pipeline.runner import Setup
+from daliload.pipeline.setup import Setup
 from daliload.planning.plans import Plan
 from daliload.planning.workers.actors import RayWorkers
 from daliload.planning.workers.base import NoWorkers, Workers

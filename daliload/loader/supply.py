@@ -14,7 +14,8 @@ from daliload.pipeline.cpu.reduction import read_reduced
 from daliload.pipeline.cuda.widening import read_widened
 from daliload.pipeline.culprits import Culprits
 from daliload.pipeline.probe import Failures
-from daliload.pipeline.runner import Runner, Setup
+from daliload.pipeline.runner import Runner
+from daliload.pipeline.setup import Setup
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Input
 from daliload.planning.planner import Planner

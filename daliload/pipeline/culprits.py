@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from daliload.base.arrays import Array
 from daliload.pipeline.probe import CAUSE, Failures, judged_on_cpu, undecodable
-from daliload.pipeline.runner import Setup
+from daliload.pipeline.setup import Setup
 from daliload.pixels.table import PER_INPUT
 from daliload.pixels.views import Input
 from daliload.sources.content.soundness import fails_in_pillow, has_unusable_tables, has_wrong_checksum, is_jpeg

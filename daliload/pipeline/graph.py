@@ -7,12 +7,12 @@ from typing import Any
 from nvidia.dali import fn
 from nvidia.dali import types as dali
 
-from daliload.pipeline.decoder import CPU_SETTINGS, Decoder
+from daliload.pipeline.decoder import CPU_SETTINGS
 from daliload.pipeline.operators import turned
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.rendering import Rendering
-from daliload.pixels.table import Columns
-from daliload.pixels.views import Input, View
+from daliload.pipeline.setup import Setup
+from daliload.pixels.views import Input
 from daliload.planning.plans import READER_EXTENSION
 
 # For DALI's own reader: each input's tars, and the index files that steer it through them.
@@ -20,35 +20,17 @@ Readers = Mapping[Input, tuple[Sequence[str], Sequence[str]]]
 _COLORS = {"rgb": dali.RGB, "index": dali.RGB, "gray": dali.GRAY, "depth": dali.GRAY}
 
 
-def uses_fused_kernel(view: View, decoder: Decoder, *, gpu: bool) -> bool:
-    suited = view.channels == "rgb" and view.interpolation != "nearest" and not view.padding
-    return suited and _decodes_regions(decoder, gpu=gpu)
-
-
-def _decodes_regions(decoder: Decoder, *, gpu: bool) -> bool:
-    """A GPU decodes whole images: nvImageCodec 0.9 hands a cropped decode with fancy upsampling to the CPU, and is
-    reported to crash on cropped decodes on Hopper (NVIDIA/nvImageCodec#55).
-    """
-    return not gpu and decoder.cpu_resize == "fused"
-
-
-def define(
-    columns: Columns,
-    parameters: Parameters,
-    decoder: Decoder,
-    *,
-    gpu: bool,
-    turns: bool,
-    readers: Readers | None = None,
-) -> dict[str, Any]:
+def define(setup: Setup, parameters: Parameters, readers: Readers | None = None) -> dict[str, Any]:
     """The outputs by name: "bundle", "view N" for each view and, with `readers`, "origin N" for each input.
 
     A view whose last steps run after the graph has "resized N" instead, and "table" has their parameters.
     """
+    columns = setup.columns
     bundle = fn.external_source(name="bundle", dtype=dali.UINT8, ndim=1, no_copy=True)
     # The output must own its memory, which the fed array does not.
-    outputs = {"bundle": bundle.gpu() if gpu else fn.copy(bundle)}
-    images, whole = {}, not _decodes_regions(decoder, gpu=gpu)
+    outputs = {"bundle": bundle.gpu() if setup.gpu else fn.copy(bundle)}
+    whole = not setup.decodes_regions
+    images = {}
     for number, wanted in enumerate(columns.regions):
         if readers:
             tars, indexes = readers[wanted]
@@ -57,11 +39,11 @@ def define(
             outputs[f"origin {number}"] = fn.pad(fn.get_property(encoded, key="source_info"))
         else:
             encoded = fn.external_source(name=f"encoded {number}", dtype=dali.UINT8, ndim=1, no_copy=True)
-        images[wanted] = decode(encoded, parameters, columns, wanted, decoder, gpu=gpu)
-        if turns and wanted.exif_transpose:
+        images[wanted] = decode(encoded, parameters, setup, wanted)
+        if setup.turns and wanted.exif_transpose:
             images[wanted] = turned(images[wanted], parameters, columns, wanted, whole=whole)
     for number, (name, view) in enumerate(columns.views.items()):
-        rendering = Rendering(parameters, columns, name, gpu=gpu, fused=uses_fused_kernel(view, decoder, gpu=gpu))
+        rendering = Rendering(parameters, columns, name, gpu=setup.gpu, fused=setup.fuses(view))
         output = rendering.output(images[Input.of(view)], whole=whole)
         outputs[f"resized {number}" if rendering.tail else f"view {number}"] = output
         if rendering.tail:
@@ -69,18 +51,17 @@ def define(
     return outputs
 
 
-def decode(
-    encoded: Any, parameters: Parameters, columns: Columns, wanted: Input, decoder: Decoder, *, gpu: bool
-) -> Any:
+def decode(encoded: Any, parameters: Parameters, setup: Setup, wanted: Input) -> Any:
     """As it is stored: the input's region, or the whole image."""
     settings = {
         "output_type": _COLORS[wanted.channels],
         "dtype": dali.UINT16 if wanted.channels == "depth" else dali.UINT8,
         "adjust_orientation": False,  # DALI's parser need not agree with the one that gave the sizes.
     }
-    if _decodes_regions(decoder, gpu=gpu):
-        region = parameters.box(lambda table: columns.stored_regions(table, wanted))
+    if setup.decodes_regions:
+        region = parameters.box(lambda table: setup.columns.stored_regions(table, wanted))
         return fn.decoders.image_slice(encoded, **region, **settings)
-    if gpu:
-        settings |= {name: value for name, value in asdict(decoder).items() if name not in CPU_SETTINGS}
-    return fn.decoders.image(encoded, device="mixed" if gpu else "cpu", **settings)
+    if not setup.gpu:
+        return fn.decoders.image(encoded, **settings)
+    settings |= {name: value for name, value in asdict(setup.decoder).items() if name not in CPU_SETTINGS}
+    return fn.decoders.image(encoded, device="mixed", **settings)

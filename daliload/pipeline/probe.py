@@ -12,7 +12,7 @@ from nvidia.dali import types as dali
 from daliload.base.arrays import Array
 from daliload.pipeline.graph import decode
 from daliload.pipeline.parameters import Parameters
-from daliload.pipeline.runner import Setup
+from daliload.pipeline.setup import Setup
 from daliload.pixels.views import Input
 
 Failures = dict[int, tuple[str, str]]  # a line of the table: field, cause
@@ -63,6 +63,6 @@ def _probe(setup: Setup, wanted: Input) -> tuple[Any, Parameters]:
     parameters = Parameters()
     with setup.pipeline(depth=1) as probe:
         encoded = fn.external_source(name="encoded", dtype=dali.UINT8, ndim=1)
-        probe.set_outputs(decode(encoded, parameters, setup.columns, wanted, setup.decoder, gpu=setup.gpu))
+        probe.set_outputs(decode(encoded, parameters, setup, wanted))
     probe.build()
     return probe, parameters

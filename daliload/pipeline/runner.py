@@ -5,46 +5,24 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from nvidia.dali import Pipeline, backend
+from nvidia.dali import backend
 
 from daliload.base.arrays import Array
 from daliload.pipeline.cuda.streams import OwnStream
 from daliload.pipeline.cuda.tail import Tails
-from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.graph import Readers, define
 from daliload.pipeline.internals import JoiningIterator, shut_down
 from daliload.pipeline.parameters import Parameters
-from daliload.pixels.table import Columns
+from daliload.pipeline.setup import DEPTH, Setup
 
-DEPTH = 2  # the batches that DALI works on ahead
 FED = DEPTH + 2  # Beside those, one is asked for, and the next is completed while the model trains.
 Outputs = dict[str, torch.Tensor]
 # By itself DALI pools only buffers of 32 MiB and more. The system then has to clear a batch's decoded images anew.
 os.environ.setdefault("DALI_MALLOC_POOL_THRESHOLD", "1M")
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a pipeline is built from."""
-
-    columns: Columns
-    batch_size: int  # DALI's, which counts the lines of the table
-    device: torch.device
-    num_threads: int
-    decoder: Decoder
-    turns: bool = False  # whether the graph turns images upright, which costs the host something for every image
-
-    @property
-    def gpu(self) -> bool:
-        return self.device.type == "cuda"
-
-    def pipeline(self, depth: int = DEPTH) -> Pipeline:
-        return Pipeline(self.batch_size, self.num_threads, self.device.index, seed=0, prefetch_queue_depth=depth)
 
 
 class Runner:
@@ -58,8 +36,7 @@ class Runner:
         self._pipeline, self._reads = setup.pipeline(), bool(readers)
         self._parameters = Parameters()
         with self._pipeline:
-            options = {"gpu": setup.gpu, "turns": setup.turns}
-            outputs = define(setup.columns, self._parameters, setup.decoder, readers=readers, **options)
+            outputs = define(setup, self._parameters, readers)
             self._pipeline.set_outputs(*outputs.values())
         self._pipeline.build()
         views = list(enumerate(setup.columns.views.values()))

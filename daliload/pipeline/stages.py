@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daliload.base.arrays import Array, subkernel
-from daliload.pipeline.cpu.kernels import call_kernel, call_paired_kernel
+from daliload.pixels.calls import call_kernel, call_paired_kernel
 from daliload.pixels.step import KernelStep, PixelStep
 from daliload.pixels.steps.enhance import clipped
 from daliload.pixels.table import Columns, StepColumns

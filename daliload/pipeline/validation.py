@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+import torch
 from nvidia.dali import Pipeline, __version__, backend
 
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.graph import Readers, define
 from daliload.pipeline.internals import operators_of
 from daliload.pipeline.parameters import Parameters
+from daliload.pipeline.setup import Setup
 from daliload.pixels.table import Columns
 from daliload.pixels.views import View
 
@@ -18,8 +20,9 @@ def dali_version() -> str:
 
 def gpu_operators(views: Mapping[str, View], readers: Readers | None = None) -> list[tuple[str, str]]:
     """Define and serialise the GPU graph, and list each operator with its device. Raises if one cannot run there."""
-    with Pipeline(2, 1, None) as pipeline:
-        outputs = define(Columns(views), Parameters(), Decoder(), gpu=True, turns=True, readers=readers)
+    setup = Setup(Columns(views), 2, torch.device("cuda"), 1, Decoder(), turns=True)
+    with Pipeline(setup.batch_size, setup.num_threads, device_id=None) as pipeline:
+        outputs = define(setup, Parameters(), readers)
         pipeline.set_outputs(*outputs.values())
     pipeline.serialize()
     for name, output in outputs.items():

@@ -16,7 +16,7 @@ from daliload.base.errors import BadSample, RejectedError, listed, printable
 from daliload.base.processes import parallel_map
 from daliload.pipeline.decoder import Decoder
 from daliload.pipeline.probe import undecodable
-from daliload.pipeline.runner import Setup
+from daliload.pipeline.setup import Setup
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Input, View
 from daliload.planning.drafts import draft_rows

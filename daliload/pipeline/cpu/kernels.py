@@ -1,18 +1,16 @@
-"""Compiles a step's kernel, and calls it by its address from other compiled code."""
+"""Compiles a step's kernel, so that other compiled code can call it by its address."""
 
 from functools import cache, partial
 from typing import Any
 
 import numba
-from llvmlite import ir
 from numba import types
 from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 
 from daliload.base.arrays import cached
+from daliload.pixels.calls import PLANES, VALUES
 from daliload.pixels.step import PixelStep
-
-_PLANES, _VALUES = types.float32[:, :, ::1], types.float32[::1]
 
 
 def address_of(step: PixelStep) -> int:
@@ -27,24 +25,8 @@ def address_of(step: PixelStep) -> int:
 
 @cache  # which also keeps the code in memory
 def _compiled(kernel: Any, paired: bool) -> Any:
-    signature = types.void(_PLANES, _VALUES, _PLANES) if paired else types.void(_PLANES, _VALUES)
+    signature = types.void(PLANES, VALUES, PLANES) if paired else types.void(PLANES, VALUES)
     return cached(partial(numba.cfunc, signature), kernel)
-
-
-def _call(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    address, *arrays = arguments
-    kind = ir.FunctionType(context.get_value_type(types.void), [array.type for array in arrays])
-    builder.call(builder.inttoptr(address, kind.as_pointer()), arrays)
-
-
-@intrinsic
-def call_kernel(_: Any, address: Any, planes: Any, values: Any) -> Any:
-    return types.void(types.int64, _PLANES, _VALUES), _call
-
-
-@intrinsic
-def call_paired_kernel(_: Any, address: Any, planes: Any, values: Any, partner: Any) -> Any:
-    return types.void(types.int64, _PLANES, _VALUES, _PLANES), _call
 
 
 @intrinsic

@@ -11,8 +11,7 @@ import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.pipeline.cpu.bands import band_of
-from daliload.pipeline.graph import uses_fused_kernel
-from daliload.pipeline.runner import Setup
+from daliload.pipeline.setup import Setup
 from daliload.pixels.orientation import is_sideways, mirrors
 from daliload.pixels.table import BOX, ORIENTATION, SIZE, WINDOW
 from daliload.pixels.views import Input
@@ -57,7 +56,7 @@ def _factors(setup: Setup, wanted: Input, table: Array) -> Array:
     """For each row, the largest of 1, 2, 4 and 8 that all views of the image allow."""
     shrinks, region = np.full(len(table), 8.0), setup.columns.regions[wanted]
     for name, view in setup.columns.of(wanted).items():
-        if not (setup.decoder.cpu_reduce and view.antialias and uses_fused_kernel(view, setup.decoder, gpu=setup.gpu)):
+        if not (setup.decoder.cpu_reduce and view.antialias and setup.fuses(view)):
             return np.ones(len(table), int)
         own = table[:, setup.columns.starts[name] :]
         shrinks = np.minimum(shrinks, (own[:, BOX + 2 : BOX + 4] / own[:, SIZE : SIZE + 2]).min(axis=1) / _LEAST_RESIZE)

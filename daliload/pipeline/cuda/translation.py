@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from daliload.pipeline.cpu.kernels import call_kernel, call_paired_kernel
 from daliload.pixels import team
+from daliload.pixels.calls import call_kernel, call_paired_kernel
 
 _TYPES = {
     bool: "bool",

@@ -1,0 +1,43 @@
+"""What a pipeline is built from."""
+
+from dataclasses import dataclass
+
+import torch
+from nvidia.dali import Pipeline
+
+from daliload.pipeline.decoder import Decoder
+from daliload.pixels.table import Columns
+from daliload.pixels.views import View
+
+DEPTH = 2  # the batches that DALI works on ahead
+
+
+@dataclass(frozen=True)
+class Setup:
+    columns: Columns
+    batch_size: int  # DALI's, which counts the lines of the table
+    device: torch.device
+    num_threads: int
+    decoder: Decoder
+    turns: bool = False  # whether the graph turns images upright, which costs the host something for every image
+
+    @property
+    def gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def decodes_regions(self) -> bool:
+        """Whether only the part of an image is decoded that its views show.
+
+        A GPU decodes whole images: nvImageCodec 0.9 hands a cropped decode with fancy upsampling to the CPU, and is
+        reported to crash on cropped decodes on Hopper (NVIDIA/nvImageCodec#55).
+        """
+        return not self.gpu and self.decoder.cpu_resize == "fused"
+
+    def fuses(self, view: View) -> bool:
+        """Whether the CPU's one compiled operator resizes this view."""
+        suited = view.channels == "rgb" and view.interpolation != "nearest" and not view.padding
+        return suited and self.decodes_regions
+
+    def pipeline(self, depth: int = DEPTH) -> Pipeline:
+        return Pipeline(self.batch_size, self.num_threads, self.device.index, seed=0, prefetch_queue_depth=depth)
