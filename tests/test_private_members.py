@@ -4,6 +4,7 @@ import inspect
 import re
 
 import datasets
+import torch
 from nvidia.dali import Pipeline, fn
 from nvidia.dali.plugin.numba import NumbaFunction
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
@@ -24,6 +25,12 @@ def test_dali_splits_and_merges_in_fn_conditional_and_its_iterator_gathers_in_ge
     assert callable(fn._conditional.split)
     assert callable(fn._conditional.merge)
     assert "self._get_outputs()" in inspect.getsource(DALIGenericIterator.__next__)
+    assert "self._schedule_runs()" in inspect.getsource(DALIGenericIterator.__next__)
+
+
+def test_torch_copies_many_tensors_in_foreach_copy():
+    torch._foreach_copy_(copies := [torch.zeros(1), torch.zeros(2)], [torch.ones(1), torch.ones(2)])
+    assert [copy.tolist() for copy in copies] == [[1], [1, 1]]
 
 
 def test_dalis_numba_operator_compiles_in_get_run_fn_cpu_and_get_setup_fn_cpu():
@@ -56,6 +63,7 @@ def test_no_other_module_reaches_into_another_object():
         "base/identity.py",
         "loader/frameworks.py",
         "pipeline/internals.py",
+        "pipeline/tensors.py",
         "sources/formats/tables.py",
         "sources/locating/locate.py",
     }

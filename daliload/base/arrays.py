@@ -105,9 +105,9 @@ class Ragged(NamedTuple):
 
 
 def leaves(tree: Mapping[str, Any], address: Address = ()) -> Iterator[tuple[Address, Any]]:
-    """The values of a nested dict, each with the keys that lead to it."""
+    """The values of nested mappings, each with the keys that lead to it."""
     for key, value in tree.items():
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             yield from leaves(value, (*address, key))
         else:
             yield (*address, key), value

@@ -1,5 +1,7 @@
 """Takes rows out of a batch, and joins the ranks' results of one."""
 
+import copy
+from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -23,8 +25,12 @@ def map_tensors(function: Callable[[torch.Tensor], Any], values: Any) -> Any:
 
 def rows_of(value: Any, kept: Sequence[bool]) -> Any:
     """The `kept` rows of all that has one for each. If none is kept, every tensor and list is empty."""
-    if isinstance(value, dict):
-        return {name: rows_of(own, kept) for name, own in value.items()}
+    if isinstance(value, Mapping):
+        # A copy keeps the class, such as transformers' BatchFeature.
+        cut = copy.copy(value) if isinstance(value, dict | UserDict) else {}
+        for name, member in value.items():
+            cut[name] = rows_of(member, kept)
+        return cut
     if not isinstance(value, list) and not getattr(value, "ndim", 0):
         return value
     if not any(kept):

@@ -350,7 +350,7 @@ class _Epoch:
 
 def _shapes(batch: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        key: _shapes(value) if isinstance(value, dict) else (tuple(value.shape), value.dtype)
+        key: _shapes(value) if isinstance(value, Mapping) else (tuple(value.shape), value.dtype)
         for key, value in batch.items()
-        if isinstance(value, dict) or hasattr(value, "shape")
+        if isinstance(value, Mapping) or hasattr(value, "shape")
     }

@@ -1,5 +1,6 @@
 """Keeps DALI's queue full, and hands out its batches."""
 
+import logging
 import os
 from collections import deque
 from collections.abc import Callable
@@ -12,16 +13,23 @@ from daliload.loader.read_ahead import AHEAD, ReadAhead
 from daliload.loader.stats import Waits
 from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
-from daliload.pipeline.cuda.streams import OwnStream
-from daliload.pipeline.runner import FED, Runner, release_memory
+from daliload.pipeline.cuda import memory
+from daliload.pipeline.cuda.streams import own_stream
+from daliload.pipeline.runner import FED, Runner
 from daliload.pipeline.tensors import assemble
 from daliload.planning.plans import Plan
 from daliload.planning.workers.base import Workers
 from daliload.planning.workers.prefetch import Prefetcher
 
+_log = logging.getLogger("daliload")
+Finish = Callable[[dict[str, Any]], Any]
 # The plans whose arrays may be in use at once: those that have been fed, those that are read ahead, and the last one
 # that was handed out.
 PLANS_HELD = FED + AHEAD + 1
+
+
+class _PipelineError(RuntimeError):
+    """DALI has failed on a batch, and none of its images is to blame."""
 
 
 class Stream:
@@ -35,13 +43,37 @@ class Stream:
         self._last: Work | None = None  # A GPU may still be copying from its arrays.
         self._runner: Runner | None = None
         self._next: Step | None = None
-        self._process, self._own_stream = os.getpid(), OwnStream(supply.setup.device)
+        self._process = os.getpid()
+        self._own_stream = own_stream(supply.setup.device, "finishing")
+        self._warned = False
         # An epoch's last batches must not wait for the next one's downloads, which go on in the background.
         self._cross_epochs = supply.seeks and not supply.planner.remote
 
-    def get(self, step: Step, finish: Callable[[dict[str, Any]], Any]) -> tuple[Plan, dict[str, Any]]:
+    def get(self, step: Step, finish: Finish) -> tuple[Plan, dict[str, Any]]:
         """The batch is complete, with all that `finish` has queued on a GPU."""
         self.waits.reset()
+        try:
+            return self._produce(step, finish)
+        except (RuntimeError, MemoryError) as error:
+            # DALI does not always say that it lacked memory, so its other failures get a second try too.
+            if not self._supply.setup.gpu or not (memory.is_shortage(error) or isinstance(error, _PipelineError)):
+                raise
+        # Outside the handler, whose error keeps the first try's memory in use.
+        return self._produce_with_all_memory(step, finish)
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return  # In a fork, the threads and workers are not ours to wait for.
+        if self._prefetcher:
+            self._prefetcher.close()
+        self._stop_runner()
+        self._works.close()
+        self._fed.clear()
+        self._last = None
+        if self._supply.setup.gpu:
+            memory.release_dalis_pool()
+
+    def _produce(self, step: Step, finish: Finish) -> tuple[Plan, dict[str, Any]]:
         if step != self._next:
             self._seek(step)
         while (outputs := self._advance(step)) is None:
@@ -58,16 +90,26 @@ class Stream:
         self._own_stream.hand_over(batch)
         return self._last.plan, batch
 
-    def close(self) -> None:
-        if os.getpid() != self._process:
-            return  # In a fork, the threads and workers are not ours to wait for.
-        if self._prefetcher:
-            self._prefetcher.close()
+    def _produce_with_all_memory(self, step: Step, finish: Finish) -> tuple[Plan, dict[str, Any]]:
+        """On a GPU, with a new pipeline that can also have what lay idle in torch's cache."""
+        device = self._supply.setup.device
         self._stop_runner()
-        self._works.close()
         self._fed.clear()
-        self._last = None
-        release_memory(self._supply.setup)
+        self._next = None
+        memory.release_all_pools(device)
+        try:
+            produced = self._produce(step, finish)
+        except (RuntimeError, MemoryError) as error:
+            if memory.is_shortage(error):
+                raise memory.shortage_error(device) from error
+            if isinstance(error, _PipelineError):
+                error.add_note(memory.failure_note(device))
+            raise
+        memory.release_dalis_pool()  # The model's next step needs its memory back.
+        if not self._warned:
+            self._warned = True
+            _log.warning("A batch needed a second try on %s, with torch's cache freed. That costs time.", device)
+        return produced
 
     def _seek(self, step: Step) -> None:
         if not self._supply.seeks:
@@ -86,27 +128,33 @@ class Stream:
         stale = self._works.is_stale(work)
         if work.error and not stale:
             raise work.error
-        if not self._runner:
-            for waiting in self._fed:
-                self._supply.fit(waiting.table)
-            self._runner = self._supply.start_pipeline(step)
-            for waiting in self._fed:
-                self._feed(waiting)
+        runner = self._runner or self._start_runner(step)
         try:
             with self.waits.of("decoding"):
-                outputs = self._runner.run()
-        except RuntimeError:
+                outputs = runner.run()
+        except RuntimeError as error:
             self._stop_runner()
+            if self._supply.setup.gpu and memory.is_shortage(error):
+                raise
             if stale:
                 self._fed.popleft()
             elif repaired := self._supply.repaired(work):
                 self._fed[0] = repaired
             else:
-                raise
+                raise _PipelineError(*error.args) from error
             self._screen_waiting()
             return None
         self._last = self._fed.popleft()
         return None if stale else outputs
+
+    def _start_runner(self, step: Step) -> Runner:
+        for waiting in self._fed:
+            self._supply.fit(waiting.table)
+            self._supply.reserve_for(waiting)
+        self._runner = runner = self._supply.start_pipeline(step)
+        for waiting in self._fed:
+            self._feed(waiting)
+        return runner
 
     def _screen_waiting(self) -> None:
         """Those behind a batch that has failed were read before anything was suspected."""

@@ -21,6 +21,7 @@ from daliload.pixels.views import Input
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
 from daliload.planning.workers.base import Ticket
+from daliload.sources.content.soundness import is_jpeg
 
 
 @dataclass
@@ -59,6 +60,12 @@ class Supply:
         if not before.turns and before.columns.turns(table):
             self.setup = replace(self.setup, turns=True)
         return self.setup is not before
+
+    def reserve_for(self, work: Work) -> None:
+        """Have the next pipeline on a GPU reserve its decoder's memory for the inputs that have JPEGs in this batch."""
+        if self.setup.gpu and work.plan:
+            with_jpegs = {wanted for wanted, images in self._images(work).items() if any(map(is_jpeg, images))}
+            self.setup = replace(self.setup, with_jpegs=self.setup.with_jpegs | with_jpegs)
 
     def work_for(self, ticket: Ticket, plan: Plan) -> Work:
         """Read a plan's images."""

@@ -7,9 +7,10 @@ has met before.
 import hashlib
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 
 from daliload.base.arrays import Array
-from daliload.pipeline.probe import CAUSE, Failures, judged_on_cpu, undecodable
+from daliload.pipeline.probe import CAUSE, Failures, undecodable
 from daliload.pipeline.setup import Setup
 from daliload.pixels.table import PER_INPUT
 from daliload.pixels.views import Input
@@ -68,7 +69,8 @@ class Culprits:
     def _fails(self, parameters: Array, wanted: Input, image: Array, *, anywhere: bool) -> bool:
         name = self._name(parameters, wanted, image, anywhere=anywhere and is_jpeg(image))
         if name not in self._verdicts:
-            self._remember(image, name, fails=bool(judged_on_cpu(self._setup, parameters[None], {wanted: [image]})))
+            failures = undecodable(replace(self._setup, num_threads=1), parameters[None], {wanted: [image]})
+            self._remember(image, name, fails=bool(failures))
         return self._verdicts[name]
 
     def _name(self, parameters: Array, wanted: Input, image: Array, *, anywhere: bool) -> bytes:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from daliload.base.errors import check_choice, check_count, check_flags, check_fraction
 
 CPU_SETTINGS = ("cpu_resize", "cpu_reduce")
+# The memory that these ask for serves only the decoding of JPEGs. It is no limit: more is taken when it is needed.
+RESERVATIONS = ("preallocate_height_hint", "preallocate_width_hint", "device_memory_padding", "host_memory_padding")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +17,7 @@ class Decoder:
         hw_decoder_load: The share of JPEGs that go to the hardware decoder. `daliload bench sweep=true` tunes it.
         jpeg_fancy_upsampling: Upsample colour as libjpeg does, which keeps GPU pixels close to the CPU's.
         preallocate_height_hint, preallocate_width_hint: The largest image to expect. Saves stalls; 0 grows as needed.
-        device_memory_padding, host_memory_padding: The bytes that each thread reserves for decoding.
+        device_memory_padding, host_memory_padding: The bytes that each thread reserves for each field that has JPEGs.
         affine: Pin the decoder's threads to cores. Ranks that share a node would pin theirs to the same ones.
         cpu_resize: On the CPU, "fused" is one compiled kernel, and "dali" resizes with the operators that a GPU runs.
         cpu_reduce: With "fused", decode a JPEG of over 2 megapixels at a reduced scale where its crops allow.
@@ -35,10 +37,5 @@ class Decoder:
         check_fraction("hw_decoder_load", self.hw_decoder_load)
         check_flags(jpeg_fancy_upsampling=self.jpeg_fancy_upsampling, affine=self.affine, cpu_reduce=self.cpu_reduce)
         check_choice("cpu_resize", self.cpu_resize, ("fused", "dali"))
-        for name in (
-            "preallocate_height_hint",
-            "preallocate_width_hint",
-            "device_memory_padding",
-            "host_memory_padding",
-        ):
+        for name in RESERVATIONS:
             check_count(name, getattr(self, name), 0)

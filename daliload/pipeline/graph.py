@@ -7,7 +7,7 @@ from typing import Any
 from nvidia.dali import fn
 from nvidia.dali import types as dali
 
-from daliload.pipeline.decoder import CPU_SETTINGS
+from daliload.pipeline.decoder import CPU_SETTINGS, RESERVATIONS
 from daliload.pipeline.operators import turned
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.rendering import Rendering
@@ -64,4 +64,6 @@ def decode(encoded: Any, parameters: Parameters, setup: Setup, wanted: Input) ->
     if not setup.gpu:
         return fn.decoders.image(encoded, **settings)
     settings |= {name: value for name, value in asdict(setup.decoder).items() if name not in CPU_SETTINGS}
+    if wanted not in setup.with_jpegs:
+        settings |= dict.fromkeys(RESERVATIONS, 0)
     return fn.decoders.image(encoded, device="mixed", **settings)

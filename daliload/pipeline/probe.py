@@ -20,23 +20,13 @@ CAUSE = "the image data is damaged: the decoder fails on it"
 
 
 def undecodable(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
-    if not setup.gpu:
-        return _halve(setup, table, encoded)
-    # A GPU's decoder reports its own faults as it does damage. So the CPU judges first, and what fails only on the
-    # GPU is blamed on the data only if most of the batch decodes there.
-    if found := judged_on_cpu(setup, table, encoded):
-        return found
-    found = _halve(setup, table, encoded)
-    return found if 2 * len(found) < len(table) else {}
+    """The CPU alone judges, by halving the batch.
 
-
-def judged_on_cpu(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
-    if setup.gpu:
+    A GPU's decoder reports its own faults and a lack of memory as it does damage. It also falls back on the CPU's, so
+    an image that fails only there is not the cause.
+    """
+    if setup.gpu:  # Whole images are decoded, as they are there.
         setup = replace(setup, device=torch.device("cpu"), decoder=replace(setup.decoder, cpu_resize="dali"))
-    return _halve(replace(setup, num_threads=1), table, encoded)
-
-
-def _halve(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
     found: Failures = {}
     setup = replace(setup, batch_size=len(table))
     for wanted, images in encoded.items():
@@ -49,7 +39,7 @@ def _halve(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> 
             try:
                 probe.run()
             except RuntimeError as error:
-                if "bad_alloc" in str(error) or "allocate" in str(error):
+                if "alloc" in str(error):  # The host lacks memory.
                     raise
                 built = None
                 if len(rows) > 1:

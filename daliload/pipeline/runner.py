@@ -9,13 +9,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from nvidia.dali import backend
 
 from daliload.base.arrays import Array
-from daliload.pipeline.cuda.streams import OwnStream
+from daliload.pipeline.cuda.streams import own_stream
 from daliload.pipeline.cuda.tail import Tails
 from daliload.pipeline.graph import Readers, define
-from daliload.pipeline.internals import JoiningIterator, shut_down
+from daliload.pipeline.internals import OutputIterator, shut_down
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.setup import DEPTH, Setup
 
@@ -42,8 +41,9 @@ class Runner:
         views = list(enumerate(setup.columns.views.values()))
         ragged = [f"view {number}" for number, view in views if view.pieces]
         ragged += [f"resized {number}" for number, view in views if view.padded]
-        self._iterator = JoiningIterator(self._pipeline, list(outputs), ragged)
-        self._stream, self._thread = OwnStream(setup.device), ThreadPoolExecutor(1, "daliload-feeder")
+        self._iterator = OutputIterator(self._pipeline, list(outputs), ragged)
+        self._stream = own_stream(setup.device, "feeding")
+        self._thread = ThreadPoolExecutor(1, "daliload-feeder")
         self._feeder = self._thread.submit(threading.get_ident).result()
         self._jobs: deque[Callable[[], Outputs | None]] = deque()
         self._inline = not setup.columns.views  # Without pixels, a thread costs more than the work that it would take.
@@ -92,10 +92,5 @@ class Runner:
             outputs: Outputs = next(self._iterator)[0]
             if self._tails:
                 self._tails.run(outputs, self._held[-DEPTH - 1][0])
+        self._iterator.release()
         return {name: output for name, output in outputs.items() if not name.startswith(("resized", "table"))}
-
-
-def release_memory(setup: Setup) -> None:
-    """DALI's pool keeps its peak on a GPU, which the model could use."""
-    if setup.gpu:
-        backend.ReleaseUnusedMemory()

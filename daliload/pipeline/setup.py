@@ -7,7 +7,7 @@ from nvidia.dali import Pipeline
 
 from daliload.pipeline.decoder import Decoder
 from daliload.pixels.table import Columns
-from daliload.pixels.views import View
+from daliload.pixels.views import Input, View
 
 DEPTH = 2  # the batches that DALI works on ahead
 
@@ -20,6 +20,7 @@ class Setup:
     num_threads: int
     decoder: Decoder
     turns: bool = False  # whether the graph turns images upright, which costs the host something for every image
+    with_jpegs: frozenset[Input] = frozenset()  # the inputs for which a GPU's decoder reserves memory
 
     @property
     def gpu(self) -> bool:

@@ -13,17 +13,11 @@ from daliload.pipeline.cuda.streams import cupy_on_torchs_stream
 from daliload.pipeline.operators import stored_layout
 from daliload.pixels.table import Columns
 from daliload.pixels.views import View
-from daliload.planning.plans import ABSENT, Plan
+from daliload.planning.plans import ABSENT, Plan, Slot
 
 
 def assemble(plan: Plan, outputs: Mapping[str, torch.Tensor], columns: Columns) -> dict[str, Any]:
-    flat = outputs["bundle"].view(-1)
-    found: dict[Address, Any] = dict(plan.lists)
-    for address, slot in plan.slots.items():
-        # DLPack gives each slice a storage of its own: `torch.save` refuses views of one storage that differ in dtype.
-        found[address] = from_dlpack(
-            to_dlpack(flat[slot.start : slot.end].view(getattr(torch, slot.dtype)).view(slot.shape))
-        )
+    found: dict[Address, Any] = plan.lists | _unbundled(outputs["bundle"].view(-1), plan.slots)
     for number, (name, view) in enumerate(columns.views.items()):
         planes = outputs.get(f"planes {number}")
         stored = outputs[f"view {number}"] if planes is None else _stored(planes, view)
@@ -32,6 +26,22 @@ def assemble(plan: Plan, outputs: Mapping[str, torch.Tensor], columns: Columns) 
             pixels.masked_fill_(absent.view(-1, *[1] * (pixels.ndim - 1)), 0)
         found[tuple(name.split("/"))] = pixels.unflatten(0, plan.leading[name]) if view.frames else pixels
     return nested({address: found[address] for address in plan.order})
+
+
+def _unbundled(bundle: torch.Tensor, slots: Mapping[Address, Slot]) -> dict[Address, torch.Tensor]:
+    """Each has a storage of its own, since `torch.save` refuses views of one storage that differ in dtype."""
+    slices = [bundle[slot.start : slot.end] for slot in slots.values()]
+    if bundle.is_cuda:
+        # torch cannot record a stream for a storage that DLPack has made. So these are copied, in one launch.
+        apart = [torch.empty_like(piece) for piece in slices]
+        if slices:
+            torch._foreach_copy_(apart, slices)
+    else:
+        apart = [from_dlpack(to_dlpack(piece)) for piece in slices]
+    return {
+        address: piece.view(getattr(torch, slot.dtype)).view(slot.shape)
+        for (address, slot), piece in zip(slots.items(), apart, strict=True)
+    }
 
 
 def _stored(planes: torch.Tensor, view: View) -> torch.Tensor:

@@ -1,7 +1,10 @@
 """The loader's own CUDA streams. The host waits for those, and never for the stream on which the model trains."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -56,10 +59,31 @@ class OwnStream:
         """torch would reuse a freed tensor's memory on its own stream, while the caller's may still be reading it."""
         if self._stream is None:
             return
-        pending, callers = [batch], torch.cuda.current_stream(self._stream.device)
-        while pending:
-            value = pending.pop()
-            if isinstance(value, torch.Tensor) and value.is_cuda:
-                value.record_stream(callers)
-            elif isinstance(value, dict | list | tuple):
-                pending += value.values() if isinstance(value, dict) else value
+        callers = torch.cuda.current_stream(self._stream.device)
+        for tensor in tensors_in(batch):
+            if tensor.is_cuda:
+                tensor.record_stream(callers)
+
+
+@cache
+def own_stream(device: torch.device, purpose: str) -> OwnStream:
+    """All loaders of a process share it.
+
+    torch hands out 32 streams of high priority in turn. A new one for each start would soon be FSDP's or NCCL's.
+    """
+    return OwnStream(device)
+
+
+def tensors_in(batch: Any) -> Iterator[torch.Tensor]:
+    """All that it holds, in containers of any kind: a recipe's `finish` may return mappings and classes of its own."""
+    seen: set[int] = set()
+    pending = [batch]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str | int | float) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif not callable(value) and not isinstance(value, ModuleType):  # Code leads to all that the program has.
+            pending += gc.get_referents(value)
