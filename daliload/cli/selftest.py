@@ -13,11 +13,12 @@ from omegaconf import DictConfig
 from daliload.base.config import names_in
 from daliload.cli.overrides import launch
 from daliload.tools.demo import make_demo
-from daliload.tools.selftest import images, runs
+from daliload.tools.selftest import images, kernels, runs
 from daliload.tools.selftest.environment import check_driver, environment
 from daliload.tools.selftest.presets import compare_array_function, compare_preset
 
 _BESIDE_PRESETS: dict[str, Callable[[Path, str], str | None]] = {
+    "each kernel alone": kernels.check_kernels,
     "a corrupt JPEG": images.check_corrupt_jpeg,
     "EXIF orientations": images.check_exif,
     "CMYK, grey and progressive JPEGs": images.check_jpeg_kinds,

@@ -105,7 +105,9 @@ class Stream:
             if isinstance(error, _PipelineError):
                 error.add_note(memory.failure_note(device))
             raise
-        memory.release_dalis_pool()  # The model's next step needs its memory back.
+        # The model's next step needs its memory back, and a running pipeline would keep its largest buffers.
+        self._stop_runner()
+        memory.release_dalis_pool()
         if not self._warned:
             self._warned = True
             _log.warning("A batch needed a second try on %s, with torch's cache freed. That costs time.", device)
