@@ -1,5 +1,5 @@
-# DALI, torch and CuPy each bring their CUDA 12 libraries as wheels, so the base image needs only the driver hooks.
-FROM nvidia/cuda:12.6.3-base-ubuntu24.04
+# DALI, torch and CuPy bring their CUDA libraries as wheels, so the base image needs only the driver hooks.
+FROM nvidia/cuda:13.0.2-base-ubuntu24.04
 
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 # Ubuntu's archive drops superseded versions, so a pin would break the build.
@@ -10,8 +10,9 @@ RUN apt-get update \
     && python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
 
-# PyPI's newest torch is built for CUDA 13, and would hand its NVRTC to a CuPy that is built for 12.
-RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cu126 torch==2.9.1 torchvision==0.24.1
+# This build is for CUDA 13.0, and has kernels from Turing (sm_75) to Blackwell (sm_100 and sm_120). CuPy compiles with
+# the NVRTC that torch brings, so it must be built for the same CUDA.
+RUN pip install --no-cache-dir torch==2.14.1 torchvision==0.29.1
 
 WORKDIR /opt/daliload
 COPY pyproject.toml README.md ./
@@ -19,7 +20,7 @@ COPY conf conf
 COPY daliload daliload
 # The one unpinned name is this folder.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir ".[gpu,bench]" torch==2.9.1 nvidia-dali-cuda120==2.4.0 cupy-cuda12x==14.3.0 \
+RUN pip install --no-cache-dir ".[gpu-cuda13,bench]" torch==2.14.1 nvidia-dali-cuda120==2.4.0 cupy-cuda13x==14.3.0 \
     && rm -r conf daliload \
     && useradd --create-home --uid 10001 daliload \
     && install -d -m 1777 /results

@@ -33,6 +33,7 @@ class Bench:
     tokenizer: str
     fourm7: str | None  # the user's own 4M-7 shards
     processor: str = SMOLVLM
+    training_batch: int = BATCH
 
     def path(self, name: str) -> str:
         return str(self.folder / name)

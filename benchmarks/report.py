@@ -2,10 +2,16 @@
 
 import json
 import statistics
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-Rows = dict[str, list[dict[str, Any]]]  # for each work, a row for each contender
+from daliload.base.files import atomic
+
+SYNTHETIC = "synthetic batches"  # the contender that makes a work one of training
+Row = dict[str, Any]
+Rows = dict[str, list[Row]]  # for each work, a row for each contender
 
 
 def summarise(name: str, rounds: list[dict[str, Any]]) -> dict[str, Any]:
@@ -17,6 +23,7 @@ def summarise(name: str, rounds: list[dict[str, Any]]) -> dict[str, Any]:
         "samples_per_second": statistics.median(rates),
         "spread": (max(rates) - min(rates)) / statistics.median(rates),
         "rounds": rates,
+        "busy_cores": statistics.median(found["busy_cores"] for found in rounds),
         "first_batch_seconds": statistics.median(found["first_batch_seconds"] for found in rounds),
         "peak_host_bytes": max(found["peak_host_bytes"] for found in rounds),
         "peak_gpu_bytes": rounds[0]["peak_gpu_bytes"] and max(found["peak_gpu_bytes"] for found in rounds),
@@ -27,41 +34,57 @@ def _cell(text: str) -> str:
     return " ".join(text.split())[:120].translate({ord(letter): f"\\{letter}" for letter in "\\|<>`*[]"})
 
 
-def table(works: Rows, gpu: bool) -> str:
-    header = [
-        "Work",
-        "Loader",
-        "Samples/s",
-        "Spread",
-        "First row's lead",
-        "First batch, s",
-        "Host MiB",
-    ]
-    if gpu:
-        header.append("GPU MiB")
-    lines = [header, ["---", "---", *["--:"] * (len(header) - 2)]]
+def _table(works: Rows, titles: list[str], figures: Callable[[Row, list[Row]], list[str]], gpu: bool) -> str:
+    """`figures(row, its work's rows)` gives the cells under `titles`. The rate comes before them, and memory after."""
+    titles = ["Samples/s", "Spread", *titles, "Host MiB", *["GPU MiB"] * gpu]
+    lines = [["Work", "Loader", *titles], ["---", "---", *["--:"] * len(titles)]]
     for work, rows in works.items():
-        for number, row in enumerate(rows):
-            cells = (
-                [f"not run: {_cell(row['not_run'])}"] if "not_run" in row else _figures(row, rows[0] if number else {})
-            )
-            lines.append(["" if number else work, row["name"], *cells, *[""] * (len(header) - 2 - len(cells))])
+        for row in rows:
+            if "not_run" in row:
+                cells = [f"not run: {_cell(row['not_run'])}"]
+            else:
+                cells = [f"{row['samples_per_second']:,.0f}", f"{row['spread']:.0%}", *figures(row, rows)]
+                cells += [f"{size / 2**20:,.0f}" for size in (row["peak_host_bytes"], row["peak_gpu_bytes"]) if size]
+            blanks = [""] * (len(titles) - len(cells))
+            lines.append([work if row is rows[0] else "", row["name"], *cells, *blanks])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _figures(row: dict[str, Any], first: dict[str, Any]) -> list[str]:
-    rate, memory = row["samples_per_second"], filter(None, (row["peak_host_bytes"], row["peak_gpu_bytes"]))
-    lead = f"{first['samples_per_second'] / rate:.2f}x" if "samples_per_second" in first else ""
-    return [
-        f"{rate:,.0f}",
-        f"{row['spread']:.0%}",
-        lead,
-        f"{row['first_batch_seconds']:.1f}",
-        *(f"{size / 2**20:,.0f}" for size in memory),
-    ]
+def _of_loading(row: Row, rows: list[Row]) -> list[str]:
+    first, lead = rows[0], ""
+    if row is not first and "not_run" not in first:
+        lead = f"{first['samples_per_second'] / row['samples_per_second']:.2f}x"
+    return [lead, f"{row['first_batch_seconds']:.1f}"]
 
 
-def chart(works: Rows, path: Path) -> None:
+def _of_training(row: Row, rows: list[Row]) -> list[str]:
+    synthetic, share = _synthetic(rows), ""
+    if "samples_per_second" in synthetic:
+        share = f"{row['samples_per_second'] / synthetic['samples_per_second']:.0%}"
+    return [share, f"{row['busy_cores']:.1f}"]
+
+
+def _synthetic(rows: list[Row]) -> Row:
+    return next((row for row in rows if row["name"] == SYNTHETIC), {})
+
+
+def text(works: Rows, setting: dict[str, Any]) -> str:
+    hardware, gpu = setting["hardware"], setting["device"] != "cpu"
+    card = "{gpu} with {gpu_memory_gib} GiB".format(**hardware) if hardware["gpu"] else "none"
+    host = "{cores} cores of {cpu}, {memory_gib} GiB".format(**hardware)
+    parts = [f"On {setting['device']}. {host}, GPU: {card}."]
+    if setting["selftest_failed"]:
+        parts.append("**The self-test has failed**, so these batches may be wrong. See selftest.txt.")
+    if training := {name: rows for name, rows in works.items() if _synthetic(rows)}:
+        parts.append(f"Training, with batches of {setting['training_batch_size']}:")
+        parts.append(_table(training, ["Of the synthetic rate", "Busy cores"], _of_training, gpu))
+    if loading := {name: rows for name, rows in works.items() if name not in training}:
+        parts.append("Loading alone:")
+        parts.append(_table(loading, ["First row's lead", "First batch, s"], _of_loading, gpu))
+    return "\n\n".join(parts) + "\n"
+
+
+def chart(works: Rows, file: BinaryIO) -> None:
     """In columns of eleven works."""
     from matplotlib.figure import Figure
 
@@ -74,7 +97,7 @@ def chart(works: Rows, path: Path) -> None:
     for part, column, own in zip(figure.subfigures(1, len(columns), squeeze=False)[0], columns, heights, strict=True):
         for axes, name in zip(part.subplots(len(column), squeeze=False, height_ratios=own)[:, 0], column, strict=True):
             _bars(axes, name, works[name])
-    figure.savefig(path)
+    figure.savefig(file, format="png")
 
 
 def _bars(axes: Any, work: str, rows: list[dict[str, Any]]) -> None:
@@ -87,15 +110,11 @@ def _bars(axes: Any, work: str, rows: list[dict[str, Any]]) -> None:
     axes.invert_yaxis()
 
 
-def write(works: Rows, setting: dict[str, Any], folder: Path) -> str:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "results.json").write_text(json.dumps({"version": 1, **setting, "works": works}, indent=1) + "\n")
-    hardware = setting["hardware"]
-    machine = "{cores} cores of {cpu}, {memory_gib} GiB, GPU: ".format(**hardware) + (hardware["gpu"] or "none")
-    text = f"On {setting['device']}. {machine}.\n\n{table(works, setting['device'] != 'cpu')}\n"
-    (folder / "results.md").write_text(text)
-    try:
-        chart(works, folder / "results.png")
-    except ImportError:
-        text += "\nThe chart needs matplotlib: pip install '.[bench]'\n"
-    return text
+def write(works: Rows, setting: dict[str, Any], folder: Path) -> None:
+    """A run that is stopped leaves whole files, with the works that have ended. The chart needs matplotlib."""
+    with atomic(folder / "results.json") as file:
+        file.write(json.dumps({"version": 1, **setting, "works": works}, indent=1).encode() + b"\n")
+    with atomic(folder / "results.md") as file:
+        file.write(text(works, setting).encode())
+    with suppress(ImportError), atomic(folder / "results.png") as file:
+        chart(works, file)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import ours
+from benchmarks import ours, training
 from benchmarks.data import CLIPS, LARGE_BATCH, Bench
 from benchmarks.peers import augmenting, dense, fourm, images, processors, text, video
+from benchmarks.report import SYNTHETIC
 from daliload import Decoder
 
 
@@ -91,7 +92,23 @@ def _large(name: str, data: str, *peers: Contender, **settings: object) -> Work:
     return Work(data, [_preset(name, data, options={"batch_size": LARGE_BATCH}, **settings), *peers])
 
 
+def _training(model_name: str) -> Work:
+    loaders = {
+        "daliload": training.ours,
+        "DataLoader, torchvision v2": training.dataloader,
+        "plain DALI": training.plain_dali,
+        SYNTHETIC: training.synthetic,
+    }
+    contenders = [
+        Contender(name, partial(training.train, model_name=model_name, batches_of=batches_of), ("timm", *_VISION))
+        for name, batches_of in loaders.items()
+    ]
+    return Work("labelled", contenders)
+
+
+DEFAULT_WORKS = ["training ResNet-50", "training ViT-S", "classification", "deit", "fourm7"]
 WORKS = {
+    **{f"training {title}": _training(name) for title, name in training.MODELS.items()},
     "classification": Work(
         "labelled",
         [

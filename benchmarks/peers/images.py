@@ -19,7 +19,7 @@ from daliload.tools.measure import endless
 DALI_CROP = {"random_area": [0.08, 1], "random_aspect_ratio": [3 / 4, 4 / 3], "adjust_orientation": False}
 
 
-def _crop_and_flip(size: int = 224, scale: tuple[float, float] = (0.08, 1)) -> Any:
+def crop_and_flip(size: int = 224, scale: tuple[float, float] = (0.08, 1)) -> Any:
     from torchvision.transforms import v2
 
     return v2.Compose([v2.RandomResizedCrop(size, scale), v2.RandomHorizontalFlip()])
@@ -43,7 +43,7 @@ def pillow(bench: Bench) -> Iterator[int]:
 
 def torchvision(bench: Bench, data: str = "labelled", captions: bool = False) -> Iterator[int]:
     """Workers hand over uint8, as torchvision's performance notes advise."""
-    transform, label = _crop_and_flip(), lambda sample: int(sample.get("cls", 0))
+    transform, label = crop_and_flip(), lambda sample: int(sample.get("cls", 0))
     if captions:
         import tokenizers
 
@@ -60,7 +60,7 @@ def multi_crop(bench: Bench) -> Iterator[int]:
     from torchvision.transforms import v2
 
     color = v2.Compose([v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8), v2.RandomGrayscale(0.2)])
-    crops = [_crop_and_flip(224, (0.3, 1))] * 2 + [_crop_and_flip(96, (0.05, 0.3))] * 9
+    crops = [crop_and_flip(224, (0.3, 1))] * 2 + [crop_and_flip(96, (0.05, 0.3))] * 9
     images = shuffled_tars(bench.tars("labelled")).map(lambda sample: decoded(sample["jpg"]))
     views = images.map(lambda image: [color(crop(image)) for crop in crops])
     return through_workers(bench, views, lambda batch: list(map(normalised, batch)))
@@ -82,15 +82,15 @@ def through_dali(bench: Bench, data: str, graph: Callable[[Any, Any, str], Any],
     return (BATCH for _ in DALIGenericIterator(pipeline(), ["image"]))
 
 
-def dali(bench: Bench) -> Iterator[int]:
+def imagenet_graph(fn: Any, encoded: Any, device: str, layout: str = "CHW") -> Any:
     """NVIDIA's own ImageNet pipeline."""
+    images = fn.resize(fn.decoders.image_random_crop(encoded, device=device, **DALI_CROP), size=[224, 224])
+    mean, std = ([255 * value for value in values] for values in (MEAN, STD))
+    return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=fn.random.coin_flip(), output_layout=layout)
 
-    def graph(fn: Any, encoded: Any, device: str) -> Any:
-        images = fn.resize(fn.decoders.image_random_crop(encoded, device=device, **DALI_CROP), size=[224, 224])
-        mean, std = ([255 * value for value in values] for values in (MEAN, STD))
-        return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=fn.random.coin_flip())
 
-    return through_dali(bench, "labelled", graph)
+def dali(bench: Bench) -> Iterator[int]:
+    return through_dali(bench, "labelled", imagenet_graph)
 
 
 def bare_decoding(bench: Bench, data: str, cropped: bool) -> Iterator[int]:
@@ -173,7 +173,7 @@ def energon(bench: Bench) -> Iterator[int]:
             check=True,
             capture_output=True,
         )
-    transform = _crop_and_flip()
+    transform = crop_and_flip()
 
     @e.stateless
     def cook(sample: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """What the peers share: webdataset under a DataLoader, with a worker for each core."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import torch
@@ -18,18 +19,28 @@ def on_device(batch: Any, bench: Bench) -> Any:
     return batch.to(bench.device, non_blocking=True) if isinstance(batch, torch.Tensor) else batch
 
 
-def normalised(levels: torch.Tensor) -> torch.Tensor:
+def normalised(levels: torch.Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> torch.Tensor:
     """A uint8 batch [B,3,H,W], as ImageNet's float32."""
-    mean, std = (255 * torch.tensor(values, device=levels.device).view(3, 1, 1) for values in (MEAN, STD))
-    return levels.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).div_(std)
+    mean, std = _mean_and_std(levels.device)
+    return levels.to(torch.float32, memory_format=memory_format).sub_(mean).div_(std)
+
+
+@cache  # A copy to a GPU for each batch would wait for the model.
+def _mean_and_std(device: torch.device) -> list[torch.Tensor]:
+    return [255 * torch.tensor(values, device=device).view(3, 1, 1) for values in (MEAN, STD)]
+
+
+def from_workers(bench: Bench, dataset: Any, size: int) -> Iterator[Any]:
+    """The batches, on the device."""
+    loader = torch.utils.data.DataLoader(dataset, size, num_workers=bench.cores, pin_memory=bench.device != "cpu")
+    return (on_device(batch, bench) for batch in loader)
 
 
 def through_workers(
     bench: Bench, dataset: Any, finish: Callable[[Any], Any] = lambda batch: batch, size: int = BATCH
 ) -> Iterator[int]:
-    loader = torch.utils.data.DataLoader(dataset, size, num_workers=bench.cores, pin_memory=bench.device != "cpu")
-    for batch in loader:
-        finish(on_device(batch, bench))
+    for batch in from_workers(bench, dataset, size):
+        finish(batch)
         yield size
 
 

@@ -21,6 +21,7 @@ class Measurement(NamedTuple):
     first_batch_seconds: float
     peak_host_bytes: int
     peak_gpu_bytes: int | None
+    busy_cores: float = 0.0  # the CPU time of all its processes, for each second
 
 
 class PeakMemory:
@@ -74,9 +75,22 @@ def measure(
         first = time.perf_counter() - began
         _rate(sizes, warm_up, gpu)
     # Reading the memory maps takes time and locks, so the rate is taken without it.
+    began = time.perf_counter()
+    spent_before = _cpu_seconds()
     rate = _rate(sizes, seconds, gpu)
+    busy_cores = (_cpu_seconds() - spent_before) / (time.perf_counter() - began)
     memory.sample()
-    return Measurement(rate, first, memory.host, memory.gpu)
+    return Measurement(rate, first, memory.host, memory.gpu, busy_cores)
+
+
+def _cpu_seconds() -> float:
+    """Of this process and its descendants, with those that have ended."""
+    total = 0.0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.Error):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
 
 
 def _rate(sizes: Iterator[int], seconds: float, gpu: bool) -> float:
@@ -90,9 +104,11 @@ def _rate(sizes: Iterator[int], seconds: float, gpu: bool) -> float:
 
 def hardware() -> dict[str, Any]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    gpu = torch.cuda.get_device_properties(torch.cuda.current_device()) if torch.cuda.is_available() else None
     return {
         "cpu": model[1] if model else platform.machine(),
         "cores": usable_cores(),
         "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30),
-        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "gpu": gpu and gpu.name,
+        "gpu_memory_gib": gpu and round(gpu.total_memory / 2**30),
     }
