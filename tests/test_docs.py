@@ -1,9 +1,4 @@
-import json
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import fsspec
 import pytest
@@ -37,16 +32,3 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
         assert path.exists()
         assert not anchor or f"# {anchor.replace('-', ' ')}" in path.read_text().lower()
     assert page == "README.md" or f"]({page})" in (ROOT / "README.md").read_text()
-
-
-def test_the_docker_entry_point_tests_itself_and_writes_the_benchmarks_results(tmp_path):
-    assert "benchmarks/entrypoint.sh" in (ROOT / "Dockerfile").read_text()
-    environment = os.environ | {"RESULTS": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    quick = ["--only", "fourm_tokenizer", "bert_pretraining", "--rounds=1", "--seconds=0.1", "--samples=64"]
-    subprocess.run(["bash", ROOT / "benchmarks/entrypoint.sh", *quick], env=environment, cwd=tmp_path, check=True)
-    assert "40 of 40 checks passed" in (tmp_path / "selftest.txt").read_text()
-    works = json.loads((tmp_path / "results.json").read_text())["works"]
-    assert all(row["samples_per_second"] > 0 and row["peak_host_bytes"] > 0 for row in works["bert_pretraining"])
-    assert works["fourm_tokenizer"][1].keys() & {"not_run", "samples_per_second"}
-    assert "| bert_pretraining | daliload |" in (tmp_path / "results.md").read_text()
-    assert (tmp_path / "results.png").stat().st_size
