@@ -12,6 +12,7 @@ import torch
 from daliload.base.errors import require
 
 _HIGH_PRIORITY = -1
+_PLAIN = (str, int, float)
 
 
 def gpu_extra() -> str:
@@ -48,18 +49,19 @@ class OwnStream:
         if self._stream is None:
             yield
             return
-        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
+        with torch.cuda.device(self._stream.device_index), torch.cuda.stream(self._stream):
             try:
                 yield
             finally:
-                (done := torch.cuda.Event(blocking=True)).record()
+                done = torch.cuda.Event(blocking=True)  # Waiting for the stream itself would keep a core busy.
+                done.record(self._stream)
                 done.synchronize()
 
     def hand_over(self, batch: Any) -> None:
         """torch would reuse a freed tensor's memory on its own stream, while the caller's may still be reading it."""
         if self._stream is None:
             return
-        callers = torch.cuda.current_stream(self._stream.device)
+        callers = torch.cuda.current_stream(self._stream.device_index)
         for tensor in tensors_in(batch):
             if tensor.is_cuda:
                 tensor.record_stream(callers)
@@ -80,7 +82,7 @@ def tensors_in(batch: Any) -> Iterator[torch.Tensor]:
     pending = [batch]
     while pending:
         value = pending.pop()
-        if isinstance(value, str | int | float) or id(value) in seen:
+        if type(value) in _PLAIN or id(value) in seen:
             continue
         seen.add(id(value))
         if isinstance(value, torch.Tensor):
