@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-QUICK := tests/order tests/masking tests/loader/test_drop_in.py tests/loader/test_placement.py tests/test_released_batches.py
+QUICK := tests/order tests/masking tests/loader/test_drop_in.py tests/loader/test_placement.py tests/test_released_batches.py \
+	tests/sources/test_videos.py
 
 .PHONY: demo test test-pythons lint docs bench clean
 
@@ -17,7 +18,7 @@ test-pythons:
 		if ! PYENV_VERSION=$$version python$$version -V 2>/dev/null; then echo "Python $$version is not installed."; continue; fi; \
 		folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
 		PYENV_VERSION=$$version python$$version -m venv "$$folder"; \
-		"$$folder/bin/python" -m pip install -q --no-compile -e . hypothesis pytest pytest-timeout; \
+		"$$folder/bin/python" -m pip install -q --no-compile -e '.[video]' hypothesis pytest pytest-timeout; \
 		"$$folder/bin/pytest" -q $(QUICK); \
 		rm -rf "$$folder"; \
 	done

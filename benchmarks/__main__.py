@@ -31,7 +31,7 @@ def arguments() -> argparse.Namespace:
     works.add_argument("--all", action="store_true", help=f"run every work: {'; '.join(WORKS)}")
     parser.add_argument("--selftest", action="store_true", help="run `daliload selftest` first")
     parser.add_argument("--rounds", type=int, default=2, help="each runs every loader of a work once, in turn")
-    parser.add_argument("--seconds", type=float, default=4, help="of each measurement, after half as long a warm-up")
+    parser.add_argument("--seconds", type=float, default=3, help="of each measurement, after half as long a warm-up")
     parser.add_argument("--samples", type=int, default=1920, help="in the data sets")
     parser.add_argument("--training-batch", type=int, help="for the training works; 256 on a GPU, and 4 on the CPU")
     parser.add_argument("--tokenizer", help="4M's tokenizer.json; without it, the demo's")

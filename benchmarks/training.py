@@ -16,20 +16,30 @@ Batches = Iterator[tuple[torch.Tensor, torch.Tensor]]
 
 
 def train(bench: Bench, model_name: str, batches_of: Callable[[Bench], Batches]) -> Iterator[int]:
-    """One optimizer step for each batch. Nothing is read back, so the host never waits for a GPU."""
+    """One optimizer step for each batch. Nothing is read back, so the host does not wait for a GPU."""
     import timm
 
     gpu = bench.device != "cpu"
     torch.backends.cudnn.benchmark = True
     model = timm.create_model(model_name, num_classes=CLASSES).to(bench.device, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    for pixels, labels in batches_of(bench):
+
+    def step(pixels: torch.Tensor, labels: torch.Tensor) -> int:
         with torch.autocast(bench.device, torch.bfloat16, enabled=gpu):
             loss = torch.nn.functional.cross_entropy(model(pixels), labels)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        yield len(labels)
+        return len(labels)
+
+    # The first step tunes cuDNN for seconds. A loader would build up a backlog meanwhile, which would pass for speed.
+    step(*next(synthetic(bench)))
+    if gpu:
+        torch.cuda.synchronize()
+    batches = batches_of(bench)
+    while True:
+        # A DataLoader's workers deliver in waves, a batch each. So only whole waves are timed.
+        yield sum(step(*next(batches)) for _ in range(bench.cores))
 
 
 def synthetic(bench: Bench) -> Batches:

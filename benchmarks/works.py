@@ -103,7 +103,7 @@ def _training(model_name: str) -> Work:
         Contender(name, partial(training.train, model_name=model_name, batches_of=batches_of), ("timm", *_VISION))
         for name, batches_of in loaders.items()
     ]
-    return Work("labelled", contenders)
+    return Work("labelled", contenders, patience=2)
 
 
 DEFAULT_WORKS = ["training ResNet-50", "training ViT-S", "classification", "deit", "fourm7"]

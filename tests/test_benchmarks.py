@@ -74,13 +74,19 @@ def test_help_and_wrong_arguments_do_not_wait_for_the_self_test(tmp_path, argume
     assert not (tmp_path / "results").exists()
 
 
-def test_a_training_step_changes_the_models_weights(tmp_path, monkeypatch):
+def test_a_model_is_warmed_up_before_its_loader_starts(tmp_path, monkeypatch):
     import timm
 
     model = timm.create_model(training.MODELS["ResNet-50"])
     before = model.fc.weight.detach().clone()
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: model)
     bench = data.Bench(tmp_path, (), 0, "cpu", 1, "", None, training_batch=2)
+    trained_before_the_loader_started = []
+
+    def batches_of(bench):
+        trained_before_the_loader_started.append(not torch.equal(model.fc.weight, before))
+        return training.synthetic(bench)
+
     with torch.backends.cudnn.flags():
-        assert next(training.train(bench, "resnet50", training.synthetic)) == 2
-    assert not torch.equal(model.fc.weight, before)
+        assert next(training.train(bench, "resnet50", batches_of)) == 2
+    assert trained_before_the_loader_started == [True]

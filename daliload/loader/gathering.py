@@ -26,8 +26,8 @@ def map_tensors(function: Callable[[torch.Tensor], Any], values: Any) -> Any:
 def rows_of(value: Any, kept: Sequence[bool]) -> Any:
     """The `kept` rows of all that has one for each. If none is kept, every tensor and list is empty."""
     if isinstance(value, Mapping):
-        # A copy keeps the class, such as transformers' BatchFeature.
-        cut = copy.copy(value) if isinstance(value, dict | UserDict) else {}
+        # A copy keeps the class of transformers' BatchFeature, and its methods.
+        cut = copy.copy(value) if isinstance(value, UserDict) else {}
         for name, member in value.items():
             cut[name] = rows_of(member, kept)
         return cut

@@ -28,12 +28,15 @@ Finish = Callable[[dict[str, Any]], Any]
 PLANS_HELD = FED + AHEAD + 1
 
 
-class _PipelineError(RuntimeError):
-    """DALI has failed on a batch, and none of its images is to blame."""
+class GpuPipelineError(RuntimeError):
+    """DALI has failed on a GPU's batch, and none of its images is to blame."""
 
 
 class Stream:
-    """`get(step)` is quick for the step after the last one, and is a seek for any other. An error ends a stream."""
+    """`get(step)` is quick for the step after the last one, and is a seek for any other.
+
+    An error ends a stream. On a GPU, one that may be a lack of memory first gets a second try.
+    """
 
     def __init__(self, workers: Workers, supply: Supply, prefetcher: Prefetcher | None) -> None:
         self.waits = Waits()  # during the last `get`
@@ -45,7 +48,7 @@ class Stream:
         self._next: Step | None = None
         self._process = os.getpid()
         self._own_stream = own_stream(supply.setup.device, "finishing")
-        self._warned = False
+        self._second_tries = 0
         # An epoch's last batches must not wait for the next one's downloads, which go on in the background.
         self._cross_epochs = supply.seeks and not supply.planner.remote
 
@@ -56,7 +59,7 @@ class Stream:
             return self._produce(step, finish)
         except (RuntimeError, MemoryError) as error:
             # DALI does not always say that it lacked memory, so its other failures get a second try too.
-            if not self._supply.setup.gpu or not (memory.is_shortage(error) or isinstance(error, _PipelineError)):
+            if not self._supply.setup.gpu or not (memory.is_shortage(error) or isinstance(error, GpuPipelineError)):
                 raise
         # Outside the handler, whose error keeps the first try's memory in use.
         return self._produce_with_all_memory(step, finish)
@@ -102,15 +105,20 @@ class Stream:
         except (RuntimeError, MemoryError) as error:
             if memory.is_shortage(error):
                 raise memory.shortage_error(device) from error
-            if isinstance(error, _PipelineError):
-                error.add_note(memory.failure_note(device))
+            if isinstance(error, GpuPipelineError):
+                error.add_note(memory.failure_note(device, self._supply.planner.describe(self._supply.schedule, step)))
             raise
         # The model's next step needs its memory back, and a running pipeline would keep its largest buffers.
         self._stop_runner()
         memory.release_dalis_pool()
-        if not self._warned:
-            self._warned = True
-            _log.warning("A batch needed a second try on %s, with torch's cache freed. That costs time.", device)
+        self._second_tries += 1
+        if self._second_tries.bit_count() == 1:  # ever more seldom
+            _log.warning(
+                "Batches that needed a second try on %s, with torch's cache freed: %d so far. That is slow. "
+                "A lower batch_size or smaller photos would avoid that.",
+                device,
+                self._second_tries,
+            )
         return produced
 
     def _seek(self, step: Step) -> None:
@@ -142,8 +150,10 @@ class Stream:
                 self._fed.popleft()
             elif repaired := self._supply.repaired(work):
                 self._fed[0] = repaired
+            elif self._supply.setup.gpu:
+                raise GpuPipelineError(*error.args) from error
             else:
-                raise _PipelineError(*error.args) from error
+                raise
             self._screen_waiting()
             return None
         self._last = self._fed.popleft()

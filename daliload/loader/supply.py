@@ -63,9 +63,12 @@ class Supply:
 
     def reserve_for(self, work: Work) -> None:
         """Have the next pipeline on a GPU reserve its decoder's memory for the inputs that have JPEGs in this batch."""
-        if self.setup.gpu and work.plan:
-            with_jpegs = {wanted for wanted, images in self._images(work).items() if any(map(is_jpeg, images))}
-            self.setup = replace(self.setup, with_jpegs=self.setup.with_jpegs | with_jpegs)
+        if not self.setup.gpu or not work.plan:
+            return
+        for number, (wanted, members) in enumerate(work.plan.images.items()):
+            starts = work.encoded[number] if work.encoded else members.read_ends(2, 0).rows()
+            if any(map(is_jpeg, starts)):
+                self.setup = replace(self.setup, with_jpegs=self.setup.with_jpegs | {wanted})
 
     def work_for(self, ticket: Ticket, plan: Plan) -> Work:
         """Read a plan's images."""

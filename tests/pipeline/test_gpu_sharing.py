@@ -80,7 +80,7 @@ def test_what_fails_only_on_the_gpu_gets_a_second_try_and_is_never_a_bad_sample(
         failures += ["Failed to decode sample #1"]
         first = next(epoch)
         failures += ["Failed to decode sample #2"] * 2
-        with pytest.raises(RuntimeError, match=r"(?s)sample #2.*the CPU finds no damage"):
+        with pytest.raises(RuntimeError, match=r"(?s)sample #2.*epoch 0 at sample 4.*the CPU finds no damage.*exclude"):
             next(epoch)
         assert keys_of([first, *epoch]) == KEYS[:45]
 
@@ -122,10 +122,15 @@ class Slotted:
     pixels: torch.Tensor
 
 
+class CallableMapping(UserDict):
+    def __call__(self):
+        pass
+
+
 def test_tensors_are_found_in_any_container_and_not_in_code():
     wanted = [torch.tensor(number) for number in range(6)]
     batch = {
-        "mapping": UserDict(a=wanted[0]),
+        "mapping": CallableMapping(a=wanted[0]),
         "frozen": MappingProxyType({"a": [(wanted[1],)]}),
         "slots": Slotted(wanted[2]),
         "plain": SimpleNamespace(a=wanted[3], model=torch.nn.Linear(1, 1), library=torch),

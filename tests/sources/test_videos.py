@@ -45,6 +45,13 @@ def test_frames_are_those_of_a_plain_decode(tmp_path, kind):
         assert_plain(read(source, Clip(frames.shape[1:3], span=span), repeats=12, on_error="raise"), frames)
 
 
+def test_metadata_that_is_not_utf8_does_not_matter(tmp_path):
+    content = video()
+    in_latin_1 = content.replace(b"VideoHandler", "VidéoHandler".encode("latin-1"))
+    assert in_latin_1 != content
+    assert_plain(read(put(tmp_path, {"a.mp4": in_latin_1}), Clip((48, 64)), on_error="raise"), plainly(content))
+
+
 @BACK_ENDS
 def test_each_back_end_crops_and_flips_every_frame_alike(options):
     recipe = daliload.preset("video_classification", size=32, frames=4, stride=2, mean=0, std=1, dtype="uint8")

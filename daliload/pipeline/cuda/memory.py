@@ -44,11 +44,12 @@ def shortage_error(device: torch.device) -> torch.OutOfMemoryError:
     )
 
 
-def failure_note(device: torch.device) -> str:
+def failure_note(device: torch.device, batch: str) -> str:
     """For an error of DALI's that names no cause. Its decoder may report a shortage as it does damage."""
     return (
-        f"This batch has failed twice on {device}, and the CPU finds no damage in its images. {_usage(device)} "
-        "If little is free, lower batch_size. Otherwise run `daliload selftest`."
+        f"The batch of {batch} has failed twice on {device}, and the CPU finds no damage in its images. "
+        f"{_usage(device)} If little is free, lower batch_size. Otherwise run `daliload selftest`. To get past this "
+        'batch, pass the keys that `loader.explain` lists for it as `exclude`, or decode with device="cpu".'
     )
 
 

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from types import ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from daliload.base.errors import require
 
 _HIGH_PRIORITY = -1
 _PLAIN = (str, int, float)
+# These hold no part of a batch, and lead to all that the program has.
+_CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType, torch.nn.Module)
 
 
 def gpu_extra() -> str:
@@ -87,5 +89,5 @@ def tensors_in(batch: Any) -> Iterator[torch.Tensor]:
         seen.add(id(value))
         if isinstance(value, torch.Tensor):
             yield value
-        elif not callable(value) and not isinstance(value, ModuleType):  # Code leads to all that the program has.
+        elif not isinstance(value, _CODE):
             pending += gc.get_referents(value)

@@ -92,7 +92,9 @@ def opened(stored: Stored, max_pixels: int) -> Iterator[tuple[Any, Any]]:
         raise ValueError(f"it is no MP4, MOV, MKV, WebM or AVI video: it starts with {start!r}")
     stored.seek(0)
     options = {"protocol_whitelist": "none", "max_pixels": str(max_pixels), "threads": "1"}
-    with av.open(stored, format=format, options=options, metadata_errors="ignore") as container:
+    # PyAV 18, the last for Python 3.11, raises on a title that is not UTF-8. Later ones do not, and lack the option.
+    lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+    with av.open(stored, format=format, options=options, **lenient) as container:
         streams = [own for own in container.streams.video if not own.disposition & av.stream.Disposition.attached_pic]
         if not streams:
             raise ValueError("it has no picture")
