@@ -88,7 +88,9 @@ def planning(bench: Bench, workers: int) -> Iterator[int]:
     part = OpenPart(*opened, Passes(opened.counts, seed=0, shuffle=True, window=32))
     planner = Planner([part], Blend([1.0], seed=0), seed=0, skip=True, with_info=False, forks=True, leaves_out=False)
     schedule = Schedule(epoch_size=10**9, batch_size=BATCH, drop_last=True)
-    planners = ForkedWorkers(planner, schedule, 60, workers, held=1) if workers else NoWorkers(planner, schedule, 60)
+    planners = NoWorkers(planner, schedule, 60)
+    if workers:
+        planners = ForkedWorkers(planner, schedule, 60, lambda _: workers, held=1)
     planners.tickets.seek(Step(0, 0), cross_epochs=True)
     while True:
         result = planners.next()

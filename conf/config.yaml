@@ -44,6 +44,7 @@ loader:
     affine: false
     cpu_resize: fused
     cpu_reduce: true
+    cache_bytes: 0 # such as 200GB, to decode each image once
 
 # The options of daliload.Source, which the commands apply to every source. null leaves the default.
 storage:

@@ -9,12 +9,14 @@ from daliload.base.errors import DataError
 from daliload.loader.settings import Settings
 from daliload.loader.supply import Supply, Work
 from daliload.order.schedule import Step
-from daliload.pipeline.cuda.widening import are_narrow
+from daliload.pipeline.cuda.widening import is_narrow
 from daliload.pipeline.runner import Runner
 from daliload.planning.parts import OpenPart
 from daliload.planning.plans import Plan
 from daliload.planning.reader_indexes import write_indexes
 from daliload.planning.workers.base import Ticket
+from daliload.sources.content.image_headers import PNG_HEADER
+from daliload.sources.content.members import Members
 from daliload.sources.formats.webdataset import WebDataset
 
 _FIX = 'Use reader="indexed".'
@@ -33,6 +35,7 @@ def check_reader(part: OpenPart, settings: Settings, *, mixture: bool) -> None:
         "read label maps, whose palette has to be rewritten": any(view.channels == "index" for view in views),
         "mix shards, as shuffle_window above 1 asks": settings.shuffle_window > 1,
         "read several shards side by side, as lanes above 1 asks": settings.lanes > 1,
+        "keep decoded images, as cache_bytes asks": bool(settings.decoder.cache_limit()),
         "replace a sample, as exclude asks": bool(part.excluded),
         'replace a bad sample, as on_error="skip" asks': settings.skip,
     }
@@ -42,6 +45,10 @@ def check_reader(part: OpenPart, settings: Settings, *, mixture: bool) -> None:
     for file in (file for shard in dataset.shards for file in shard.files):
         if file.url.lower().endswith("gz"):
             raise ValueError(f'reader="dali" cannot read the compressed shard {file.url}. {_FIX}')
+
+
+def _has_narrow_png(members: Members) -> bool:
+    return any(map(is_narrow, members.read_ends(PNG_HEADER, 0).rows()))
 
 
 class ReaderSupply(Supply):
@@ -57,9 +64,9 @@ class ReaderSupply(Supply):
         if any((members.file < 0).any() for members in plan.images.values()):
             cause = "an image that is gzipped, left out, or of a format that needs Pillow"
             raise DataError(f'reader="dali" cannot serve {cause}. {_FIX}')
-        if self.setup.gpu and any(are_narrow(members).any() for members in plan.images.values()):
+        if self.setup.gpu and any(map(_has_narrow_png, plan.images.values())):
             raise DataError(f'reader="dali" cannot serve a PNG of 2 or 4 bits on a GPU. {_FIX}')
-        return Work(ticket, plan.bundle, plan.table, [], plan)
+        return Work(ticket, plan.bundle, plan.table, {}, plan)
 
     def verify(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
         for number, members in enumerate(plan.images.values()):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from daliload.loader import placement
+from daliload.loader.caching import Caching
 from daliload.loader.corpus import Corpus
 from daliload.loader.dali_reader import ReaderSupply
 from daliload.loader.settings import Settings
@@ -24,10 +25,25 @@ from daliload.planning.workers.forked import ForkedWorkers
 from daliload.planning.workers.prefetch import Prefetcher
 
 _log = logging.getLogger("daliload")
+_MOST_DECODING_WORKERS = 16
+
+
+class _Resources(NamedTuple):
+    workers: int
+    decoding_workers: int  # in their place, if planning turns out to decode the images
+    threads: int
+    cores: int  # that this rank has for them
+
+    def workers_for(self, first: Plan | None) -> int:
+        if not first or not first.comes_decoded or self.decoding_workers == self.workers:
+            return self.workers
+        _log.info("The workers decode the images, so num_workers=%d.", self.decoding_workers)
+        return self.decoding_workers
 
 
 class _Running(NamedTuple):
     stream: Stream
+    workers: Workers
     schedule: Schedule
     device: torch.device
     release: Callable[[], Any]
@@ -40,6 +56,7 @@ class Producer:
         """`devices` is how many of a node's GPUs one rank drives."""
         self._data, self._planner, self._settings, self._devices = data, data.planner, settings, devices
         self._running: _Running | None = None
+        self.caching = Caching(data.planner, data.num_samples, settings.decoder.cache_limit())
 
     def go_to(self, state: Mapping[str, Any], read: Callable[[States], tuple[Step, Phase]]) -> Step:
         """The place that `read` finds in a state. What has been planned in another order is dropped."""
@@ -73,7 +90,9 @@ class Producer:
 
     def advice(self, stage: str) -> str:
         """The setting to change if the caller waits for this stage."""
-        workers, threads, cores = self._resources()
+        workers, _, threads, cores = self._resources()
+        if self._running:
+            workers = self._running.workers.count
         more_workers = f"raise num_workers (now {workers})"
         if stage == "planning":
             return more_workers if workers < cores else f'{more_workers}, or plan on other nodes with engine="ray"'
@@ -81,6 +100,8 @@ class Producer:
             return "raise lanes or cache_size" if self._planner.remote else f"{more_workers}, or use a faster disk"
         if not self._planner.columns.views:
             return "raise batch_size, since handing over a batch has a fixed cost"
+        if self._settings.reader != "dali" and (caching := self.caching.advice()):
+            return caching
         if self.device.type == "cuda":
             return f"tune hw_decoder_load and num_threads (now {threads}) with `daliload bench sweep=true`"
         return f"raise num_threads (now {threads})" if threads < cores else "use a GPU, or more cores and num_threads"
@@ -93,26 +114,28 @@ class Producer:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_running": None}
 
-    def _resources(self) -> tuple[int, int, int]:
-        """Workers, threads, and the cores that this rank has for them."""
+    def _resources(self) -> _Resources:
         settings, cores = self._settings, placement.cores_of_rank(self.schedule.world_size, self._devices)
         workers, threads = placement.default_resources(
             cores, decodes=bool(self._planner.columns.views), gpu=self.device.type == "cuda"
         )
-        if self._planner.decodes_video and workers:  # They do most of the work.
-            workers = min(cores, 16)
+        decoding_workers = min(cores, _MOST_DECODING_WORKERS) if workers else 0
+        if self._planner.decodes_video:
+            workers = decoding_workers
         if settings.num_workers is not None:
-            workers = settings.num_workers
+            workers = decoding_workers = settings.num_workers
         elif settings.engine == "ray":
             workers = max(workers, 1)
-        return workers, settings.num_threads or threads, cores
+        return _Resources(workers, decoding_workers, settings.num_threads or threads, cores)
 
     def _start(self, step: Step) -> _Running:
         settings, planner, schedule, device = self._settings, self._planner, self.schedule, self.device
-        count, threads, _ = self._resources()
+        resources = self._resources()
+        count, threads = resources.workers, resources.threads
         place = f"rank {schedule.rank} of {schedule.world_size}"
         _log.info("Loading on %s with num_workers=%d and num_threads=%d, as %s.", device, count, threads, place)
         nodes = placement.node_count(schedule.world_size, self._devices)
+        self.caching.nodes = nodes
         if planner.remote and nodes > 1 and settings.lanes == 1:
             _log.warning("Every node downloads every shard. With lanes=%d, each would fetch only its own.", nodes)
         # Ray's actors download to their own nodes.
@@ -124,10 +147,10 @@ class Producer:
         if settings.engine == "ray":
             workers = RayWorkers(planner, schedule, settings.timeout, count, settings.ray_options)
         elif count:
-            workers = ForkedWorkers(planner, schedule, settings.timeout, count, PLANS_HELD)
+            workers = ForkedWorkers(planner, schedule, settings.timeout, resources.workers_for, PLANS_HELD)
         else:
             workers = NoWorkers(planner, schedule, settings.timeout)
         setup = Setup(planner.columns, settings.batch_size, device, threads, settings.decoder)
-        supply = (ReaderSupply if settings.reader == "dali" else Supply)(planner, schedule, setup)
+        supply = (ReaderSupply if settings.reader == "dali" else Supply)(planner, schedule, setup, self.caching)
         stream = Stream(workers, supply, prefetcher)
-        return _Running(stream, schedule, device, weakref.finalize(self, stream.close))
+        return _Running(stream, workers, schedule, device, weakref.finalize(self, stream.close))

@@ -32,9 +32,12 @@ class ReadAhead:
             return self._work_for(self._next_result())
         ticket, reading = self._reading or self._start_reading()
         self._reading = self._start_reading()
-        with self._waits.of("reading"):
-            self._workers.wait("Reading the images", ticket, lambda seconds: wait([reading], seconds).done)
-            return reading.result()
+        started = time.perf_counter()
+        self._workers.wait("Reading the images", ticket, lambda seconds: wait([reading], seconds).done)
+        work = reading.result()
+        spent = {"reading": work.tally.reading_seconds, "decoding": work.tally.decoding_seconds}
+        self._waits.add(time.perf_counter() - started, spent)
+        return work
 
     def close(self) -> None:
         self._supply.close()
@@ -48,7 +51,10 @@ class ReadAhead:
     def _next_result(self) -> Result:
         started = time.perf_counter()
         result = self._workers.next()
-        self._waits.add_for_workers(time.perf_counter() - started, result.plan)
+        spent = {"planning": 0.0}
+        if result.plan:
+            spent = {"planning": result.plan.plan_seconds, "reading": result.plan.read_seconds}
+        self._waits.add(time.perf_counter() - started, spent)
         return result
 
     def _work_for(self, result: Result) -> Work:

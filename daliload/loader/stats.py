@@ -26,11 +26,12 @@ class Waits:
         yield
         self.seconds[stage] += time.perf_counter() - started
 
-    def add_for_workers(self, seconds: float, plan: Plan | None) -> None:
-        """That wait is charged to the stages in the proportion in which the worker spent its time."""
-        reading = plan.read_seconds / (plan.read_seconds + plan.plan_seconds) if plan else 0.0
-        self.seconds["reading"] += seconds * reading
-        self.seconds["planning"] += seconds * (1 - reading)
+    def add(self, seconds: float, spent: Mapping[str, float]) -> None:
+        """A wait for some work is charged to the stages as that work `spent` its time, or else to the first."""
+        total = sum(spent.values())
+        shares = {stage: own / total for stage, own in spent.items()} if total else {next(iter(spent)): 1.0}
+        for stage, share in shares.items():
+            self.seconds[stage] += seconds * share
 
 
 class Clock:

@@ -161,7 +161,7 @@ class Stream:
 
     def _start_runner(self, step: Step) -> Runner:
         for waiting in self._fed:
-            self._supply.fit(waiting.table)
+            self._supply.fit(waiting)
             self._supply.reserve_for(waiting)
         self._runner = runner = self._supply.start_pipeline(step)
         for waiting in self._fed:
@@ -178,10 +178,10 @@ class Stream:
                     self._fed[place] = self._supply.blank(work.ticket, error)
 
     def _feed(self, work: Work) -> None:
-        if self._supply.fit(work.table):
+        if self._supply.fit(work):
             self._stop_runner()
         if self._runner:
-            self._runner.feed(work.bundle, work.table, work.encoded)
+            self._runner.feed(work.bundle, work.table, work.images)
 
     def _stop_runner(self) -> None:
         runner, self._runner = self._runner, None

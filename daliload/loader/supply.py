@@ -9,14 +9,13 @@ import torch
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError
+from daliload.loader.caching import Caching
 from daliload.order.schedule import Schedule, Step
-from daliload.pipeline.cpu.reduction import read_reduced
-from daliload.pipeline.cuda.widening import read_widened
 from daliload.pipeline.culprits import Culprits
+from daliload.pipeline.inputs.reader import ImageReader, Tally
 from daliload.pipeline.probe import Failures
 from daliload.pipeline.runner import Runner
-from daliload.pipeline.setup import Setup
-from daliload.pixels.table import BLANK_IMAGE
+from daliload.pipeline.setup import Setup, is_encoded
 from daliload.pixels.views import Input
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
@@ -31,10 +30,11 @@ class Work:
     ticket: Ticket
     bundle: Array
     table: Array
-    encoded: list[list[Array]]  # for each input, each line's image
+    images: dict[Input, list[Array]]  # for each line, its encoded bytes or its region's pixels
     plan: Plan | None = None
     error: Exception | None = None
     banned: dict[tuple[int, int, int], tuple[str, str]] = field(default_factory=dict)
+    tally: Tally = field(default_factory=Tally)
 
 
 class Supply:
@@ -42,32 +42,43 @@ class Supply:
 
     seeks = True  # whether a running pipeline can go on at any step
 
-    def __init__(self, planner: Planner, schedule: Schedule, setup: Setup) -> None:
+    def __init__(self, planner: Planner, schedule: Schedule, setup: Setup, caching: Caching) -> None:
         self.planner, self.schedule, self.setup = planner, schedule, setup
+        self.caching = caching
         self._culprits = Culprits(setup)
-        self._reader = ThreadPoolExecutor(1, "daliload-reader")
-        self._decoders = ThreadPoolExecutor(setup.num_threads, "daliload-decoder")
+        self._thread = ThreadPoolExecutor(1, "daliload-reader")
+        self._cache = caching.open()
+        self._reader = ImageReader(setup, self._cache)
 
     def start_pipeline(self, step: Step) -> Runner:
         """A pipeline whose first batch is that of `step`."""
         return Runner(self.setup)
 
-    def fit(self, table: Array) -> bool:
-        """Whether the pipeline has to be built again: for more images than it takes, or the first to be turned."""
-        before = self.setup
-        if len(table) > before.batch_size:
-            self.setup = replace(self.setup, batch_size=2 * len(table))
-        if not before.turns and before.columns.turns(table):
-            self.setup = replace(self.setup, turns=True)
-        return self.setup is not before
+    def fit(self, work: Work) -> bool:
+        """Whether the pipeline has to be built again.
+
+        That is for more images than it takes, for the first to be turned, and for an input's first in another form.
+        """
+        before = setup = self.setup
+        if len(work.table) > setup.batch_size:
+            setup = replace(setup, batch_size=2 * len(work.table))
+        if not setup.turns and setup.columns.turns(work.table):
+            setup = replace(setup, turns=True)
+        for wanted, images in work.images.items():
+            if wanted not in setup.with_encoded and any(map(is_encoded, images)):
+                setup = replace(setup, with_encoded=setup.with_encoded | {wanted})
+            if wanted not in setup.with_pixels and not all(map(is_encoded, images)):
+                setup = replace(setup, with_pixels=setup.with_pixels | {wanted})
+        self.setup = setup
+        return setup is not before
 
     def reserve_for(self, work: Work) -> None:
         """Have the next pipeline on a GPU reserve its decoder's memory for the inputs that have JPEGs in this batch."""
         if not self.setup.gpu or not work.plan:
             return
-        for number, (wanted, members) in enumerate(work.plan.images.items()):
-            starts = work.encoded[number] if work.encoded else members.read_ends(2, 0).rows()
-            if any(map(is_jpeg, starts)):
+        for wanted, members in work.plan.images.items():
+            starts = work.images.get(wanted) or members.read_ends(2, 0).rows()
+            if any(is_encoded(start) and is_jpeg(start) for start in starts):
                 self.setup = replace(self.setup, with_jpegs=self.setup.with_jpegs | {wanted})
 
     def work_for(self, ticket: Ticket, plan: Plan) -> Work:
@@ -93,25 +104,22 @@ class Supply:
         return self.screened(self._without(work, found)) if found else None
 
     def in_background(self, task: Callable[[], Work]) -> Future[Work]:
-        return self._reader.submit(task)
+        return self._thread.submit(task)
 
     def blank(self, ticket: Ticket, error: Exception | None = None) -> Work:
-        columns, rows = self.setup.columns, 1 if self.seeks else self.setup.batch_size
-        images = [np.frombuffer(bytearray(BLANK_IMAGE), np.uint8)] * rows
-        encoded = [images] * len(columns.regions)
-        return Work(ticket, np.zeros((rows, 1), np.uint8), columns.blank(rows), encoded, error=error)
+        lines = 1 if self.seeks else self.setup.batch_size
+        return Work(ticket, np.zeros((lines, 1), np.uint8), self.setup.columns.blank(lines), {}, error=error)
 
     def verify(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
         """Raise if DALI has not decoded the plan's images."""
 
     def close(self) -> None:
-        for threads in (self._reader, self._decoders):
-            threads.shutdown(wait=False, cancel_futures=True)
+        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._reader.close()
 
     def _images(self, work: Work) -> dict[Input, list[Array]]:
         assert work.plan
-        encoded = work.encoded or [members.read().rows() for members in work.plan.images.values()]
-        return dict(zip(work.plan.images, encoded, strict=True))
+        return work.images or {wanted: members.rows() for wanted, members in work.plan.images.items()}
 
     def _without(self, work: Work, found: Failures) -> Work:
         assert work.plan and work.ticket.step
@@ -124,9 +132,11 @@ class Supply:
         )
 
     def _read(self, ticket: Ticket, plan: Plan) -> Work:
-        if self.setup.gpu:
-            table, encoded = plan.table, [read_widened(members, self._decoders) for members in plan.images.values()]
-        else:
-            table = plan.table.copy()
-            encoded = [read_reduced(self.setup, *images, table, self._decoders) for images in plan.images.items()]
-        return Work(ticket, plan.bundle, table, encoded, plan)
+        assert ticket.step
+        work = Work(ticket, plan.bundle, plan.table.copy(), {}, plan)
+        if self._cache:
+            self._cache.idle_since = self.caching.idle_since(self.schedule, ticket.step)
+        for wanted, members in plan.images.items():
+            work.images[wanted] = self._reader.read(wanted, members, work.table, work.tally)
+        self.caching.add(plan, work.tally, self.setup)
+        return work

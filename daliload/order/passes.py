@@ -52,6 +52,19 @@ class Passes:
         first, last = layout.shard_starts.searchsorted([start, end - 1], "right") - 1
         return layout.shards[first : last + 1].tolist(), position + int(end - slot) * self._lanes
 
+    @property
+    def repeats(self) -> int:
+        return self._repeats
+
+    def windows_at(self, positions: Array) -> set[frozenset[int]]:
+        """The shards of each window that any of these positions lies in."""
+        windows = set()
+        for turn, here in self._turns(positions):
+            numbers = self._slots(self._layout(turn), positions[here] % self.size)[1]
+            examples = positions[here][np.unique(numbers, return_index=True)[1]]
+            windows |= {frozenset(self.window_at(position)[0]) for position in examples.tolist()}
+        return windows
+
     def _turns(self, positions: Array) -> list[tuple[int, Array]]:
         turns = positions // self.size
         return [(turn, turns == turn) for turn in set(turns.tolist())]

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from daliload.base.arrays import Array
 from daliload.pipeline.probe import CAUSE, Failures, undecodable
-from daliload.pipeline.setup import Setup
+from daliload.pipeline.setup import Setup, is_encoded
 from daliload.pixels.table import PER_INPUT
 from daliload.pixels.views import Input
 from daliload.sources.content.soundness import fails_in_pillow, has_unusable_tables, has_wrong_checksum, is_jpeg
@@ -35,8 +35,9 @@ class Culprits:
     def foreseen(self, table: Array, encoded: _Images) -> Failures:
         found: Failures = {}
         for wanted, images in encoded.items():
-            few = sum(not is_jpeg(image) for image in images) <= max(1, _FEW * len(images))
-            for row, image in enumerate(images):
+            rows = {row: image for row, image in enumerate(images) if is_encoded(image)}
+            few = sum(not is_jpeg(image) for image in rows.values()) <= max(1, _FEW * len(images))
+            for row, image in rows.items():
                 suspect = self._is_suspect(image, may_decode=few)
                 known = len(image) in self._checksums and zlib.crc32(image.data) in self._checksums[len(image)]
                 if (suspect or known) and self._fails(table[row], wanted, image, anywhere=suspect):

@@ -4,14 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 from nvidia.dali import fn
 from nvidia.dali import types as dali
 
-from daliload.pipeline.decoder import CPU_SETTINGS, RESERVATIONS
+from daliload.base.arrays import Array
+from daliload.pipeline.decoder import OWN_SETTINGS, RESERVATIONS
+from daliload.pipeline.internals import merge, split
 from daliload.pipeline.operators import turned
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.rendering import Rendering
-from daliload.pipeline.setup import Setup
+from daliload.pipeline.setup import Setup, is_encoded
+from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Input
 from daliload.planning.plans import READER_EXTENSION
 
@@ -37,9 +41,9 @@ def define(setup: Setup, parameters: Parameters, readers: Readers | None = None)
             # Reading a memory map of a shard that shrinks is a bus error.
             encoded = fn.readers.webdataset(paths=tars, index_paths=indexes, ext=[READER_EXTENSION], dont_use_mmap=True)
             outputs[f"origin {number}"] = fn.pad(fn.get_property(encoded, key="source_info"))
+            images[wanted] = decode(encoded, parameters, setup, wanted)
         else:
-            encoded = fn.external_source(name=f"encoded {number}", dtype=dali.UINT8, ndim=1, no_copy=True)
-        images[wanted] = decode(encoded, parameters, setup, wanted)
+            images[wanted] = _fed_images(setup, parameters, wanted, number)
         if setup.turns and wanted.exif_transpose:
             images[wanted] = turned(images[wanted], parameters, columns, wanted, whole=whole)
     for number, (name, view) in enumerate(columns.views.items()):
@@ -51,19 +55,61 @@ def define(setup: Setup, parameters: Parameters, readers: Readers | None = None)
     return outputs
 
 
-def decode(encoded: Any, parameters: Parameters, setup: Setup, wanted: Input) -> Any:
-    """As it is stored: the input's region, or the whole image."""
+def _fed_images(setup: Setup, parameters: Parameters, wanted: Input, number: int) -> Any:
+    """From the external sources whose values `image_feeds` gives."""
+
+    def encoded() -> Any:
+        return fn.external_source(name=f"encoded {number}", dtype=dali.UINT8, ndim=1, no_copy=True)
+
+    def on_device(pixels: Any) -> Any:
+        return pixels.gpu() if setup.gpu else pixels
+
+    if wanted not in setup.with_pixels:
+        return decode(encoded(), parameters, setup, wanted)
+    pixels = fn.external_source(name=f"pixels {number}", dtype=_dtype(wanted), ndim=3, layout="HWC", no_copy=True)
+    if wanted not in setup.with_encoded:
+        return on_device(pixels)
+    chosen = fn.external_source(name=f"is encoded {number}", dtype=dali.INT32, ndim=0)
+    decoded = decode(split(encoded(), chosen)[0], parameters, setup, wanted, chosen)
+    return merge(decoded, on_device(split(pixels, chosen)[1]), chosen)
+
+
+def image_feeds(setup: Setup, wanted: Input, number: int, images: list[Array] | None, lines: int) -> dict[str, Any]:
+    """The values of one input's external sources, by name. Without `images`, every line is a blank."""
+    blank_file = np.frombuffer(bytearray(BLANK_IMAGE), np.uint8)
+    if wanted not in setup.with_pixels:
+        return {f"encoded {number}": images or [blank_file] * lines}
+    channels = 3 if _COLORS[wanted.channels] == dali.RGB else 1
+    blank_pixel = np.zeros((1, 1, channels), dali.to_numpy_type(_dtype(wanted)))
+    images = images or [blank_pixel] * lines
+    if wanted not in setup.with_encoded:
+        return {f"pixels {number}": images}
+    return {
+        f"encoded {number}": [image if is_encoded(image) else blank_file for image in images],
+        f"pixels {number}": [blank_pixel if is_encoded(image) else image for image in images],
+        f"is encoded {number}": np.array(list(map(is_encoded, images)), np.int32),
+    }
+
+
+def _dtype(wanted: Input) -> Any:
+    return dali.UINT16 if wanted.channels == "depth" else dali.UINT8
+
+
+def decode(encoded: Any, parameters: Parameters, setup: Setup, wanted: Input, chosen: Any = None) -> Any:
+    """As it is stored: the input's region, or the whole image. `encoded` has all lines, or else the `chosen` ones."""
     settings = {
         "output_type": _COLORS[wanted.channels],
-        "dtype": dali.UINT16 if wanted.channels == "depth" else dali.UINT8,
+        "dtype": _dtype(wanted),
         "adjust_orientation": False,  # DALI's parser need not agree with the one that gave the sizes.
     }
     if setup.decodes_regions:
         region = parameters.box(lambda table: setup.columns.stored_regions(table, wanted))
+        if chosen is not None:
+            region |= {name: split(region[name], chosen)[0] for name in ("start", "shape")}
         return fn.decoders.image_slice(encoded, **region, **settings)
     if not setup.gpu:
         return fn.decoders.image(encoded, **settings)
-    settings |= {name: value for name, value in asdict(setup.decoder).items() if name not in CPU_SETTINGS}
+    settings |= {name: value for name, value in asdict(setup.decoder).items() if name not in OWN_SETTINGS}
     if wanted not in setup.with_jpegs:
         settings |= dict.fromkeys(RESERVATIONS, 0)
     return fn.decoders.image(encoded, device="mixed", **settings)

@@ -1,52 +1,74 @@
-"""Find the images that fail the decoder. DALI fails a whole batch, and does not always say for which."""
+"""Decodes images apart from the graph, and finds those that fail. DALI fails a whole batch for one of them."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from nvidia.dali import fn
 from nvidia.dali import types as dali
 
 from daliload.base.arrays import Array
 from daliload.pipeline.graph import decode
 from daliload.pipeline.parameters import Parameters
-from daliload.pipeline.setup import Setup
+from daliload.pipeline.setup import Setup, is_encoded
 from daliload.pixels.views import Input
 
 Failures = dict[int, tuple[str, str]]  # a line of the table: field, cause
 CAUSE = "the image data is damaged: the decoder fails on it"
 
 
-def undecodable(setup: Setup, table: Array, encoded: Mapping[Input, list[Array]]) -> Failures:
-    """The CPU alone judges, by halving the batch.
+def undecodable(setup: Setup, table: Array, inputs: Mapping[Input, list[Array]]) -> Failures:
+    """The CPU alone judges.
 
     A GPU's decoder reports its own faults and a lack of memory as it does damage. It also falls back on the CPU's, so
     an image that fails only there is not the cause.
     """
-    if setup.gpu:  # Whole images are decoded, as they are there.
-        setup = replace(setup, device=torch.device("cpu"), decoder=replace(setup.decoder, cpu_resize="dali"))
+    setup = replace(setup.for_whole_images() if setup.gpu else setup, batch_size=len(table))
     found: Failures = {}
-    setup = replace(setup, batch_size=len(table))
-    for wanted, images in encoded.items():
-        pending, built = [np.arange(len(table))], None
-        while pending:
-            rows, built = pending.pop(), built or _probe(setup, wanted)
-            probe, values = built[0], built[1].values(table[rows])
-            for name, value in {"encoded": [images[row] for row in rows], **values}.items():
-                probe.feed_input(name, value)
+    for wanted, images in inputs.items():
+        lines = [line for line, image in enumerate(images) if is_encoded(image)]
+        results = HostDecoder(setup, wanted).decode([images[line] for line in lines], table[lines])
+        for line, pixels in zip(lines, results, strict=True):
+            if pixels is None:
+                found.setdefault(line, (wanted.field, CAUSE))
+    return found
+
+
+class HostDecoder:
+    """The graph's decoder for one input, in a pipeline of its own on the CPU. Any thread may use it."""
+
+    def __init__(self, setup: Setup, wanted: Input) -> None:
+        self._setup, self._wanted = setup, wanted
+        self._built: tuple[Any, Parameters] | None = None
+        self._lock = threading.Lock()
+
+    def decode(self, images: Sequence[Array], table: Array) -> list[Array | None]:
+        """Each image's pixels, or None if it fails. A batch that fails is halved until the cause is alone."""
+        if not images:
+            return []
+        if (decoded := self._attempt(images, table)) is not None:
+            return decoded
+        if len(images) == 1:
+            return [None]
+        half = len(images) // 2
+        return self.decode(images[:half], table[:half]) + self.decode(images[half:], table[half:])
+
+    def _attempt(self, images: Sequence[Array], table: Array) -> list[Array | None] | None:
+        with self._lock:
+            self._built = self._built or _probe(self._setup, self._wanted)
+            pipeline, parameters = self._built
+            for name, value in {"encoded": list(images), **parameters.values(table)}.items():
+                pipeline.feed_input(name, value)
             try:
-                probe.run()
+                (decoded,) = pipeline.run()
             except RuntimeError as error:
+                self._built = None  # An error invalidates a pipeline.
                 if "alloc" in str(error):  # The host lacks memory.
                     raise
-                built = None
-                if len(rows) > 1:
-                    pending += np.array_split(rows, 2)
-                else:
-                    found.setdefault(int(rows[0]), (wanted.field, CAUSE))
-    return found
+                return None
+            return [np.asarray(pixels) for pixels in decoded]
 
 
 def _probe(setup: Setup, wanted: Input) -> tuple[Any, Parameters]:

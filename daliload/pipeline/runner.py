@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -13,10 +13,11 @@ import torch
 from daliload.base.arrays import Array
 from daliload.pipeline.cuda.streams import own_stream
 from daliload.pipeline.cuda.tail import Tails
-from daliload.pipeline.graph import Readers, define
+from daliload.pipeline.graph import Readers, define, image_feeds
 from daliload.pipeline.internals import OutputIterator, shut_down
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.setup import DEPTH, Setup
+from daliload.pixels.views import Input
 
 FED = DEPTH + 2  # Beside those, one is asked for, and the next is completed while the model trains.
 Outputs = dict[str, torch.Tensor]
@@ -31,6 +32,7 @@ class Runner:
     """
 
     def __init__(self, setup: Setup, readers: Readers | None = None) -> None:
+        self._setup = setup
         self._tails = Tails(setup.columns) if setup.gpu else None
         self._pipeline, self._reads = setup.pipeline(), bool(readers)
         self._parameters = Parameters()
@@ -50,8 +52,9 @@ class Runner:
         self._held: deque[Any] = deque(maxlen=DEPTH + 2)  # the arrays that DALI may be reading
         self._ended = False
 
-    def feed(self, bundle: Array, table: Array, encoded: Sequence[list[Array]]) -> None:
-        job = partial(self._feed_and_take, bundle, table, encoded)
+    def feed(self, bundle: Array, table: Array, images: Mapping[Input, list[Array]]) -> None:
+        """An input without images is blank."""
+        job = partial(self._feed_and_take, bundle, table, images)
         self._jobs.append(job if self._inline else self._thread.submit(job).result)
 
     def run(self) -> Outputs:
@@ -71,17 +74,17 @@ class Runner:
             shut_down(self._pipeline)
             self._jobs.clear()
 
-    def _feed_and_take(self, bundle: Array, table: Array, encoded: Sequence[list[Array]]) -> Outputs | None:
+    def _feed_and_take(self, bundle: Array, table: Array, images: Mapping[Input, list[Array]]) -> Outputs | None:
         """None until DALI's queue is full."""
         if self._ended:
             return None
         try:
-            self._held.append((table, bundle, encoded))
-            self._pipeline.feed_input("bundle", bundle)
-            for name, value in self._parameters.values(table).items():
+            feeds = {"bundle": bundle, **self._parameters.values(table)}
+            for number, wanted in enumerate(() if self._reads else self._setup.columns.regions):
+                feeds |= image_feeds(self._setup, wanted, number, images.get(wanted), len(table))
+            self._held.append((table, feeds))
+            for name, value in feeds.items():
                 self._pipeline.feed_input(name, value)
-            for number, images in enumerate(() if self._reads else encoded):
-                self._pipeline.feed_input(f"encoded {number}", images)
             return self._take() if len(self._held) > DEPTH else None
         except BaseException:
             self._ended = True

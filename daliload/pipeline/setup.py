@@ -1,15 +1,21 @@
 """What a pipeline is built from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from nvidia.dali import Pipeline
 
+from daliload.base.arrays import Array
 from daliload.pipeline.decoder import Decoder
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Input, View
 
 DEPTH = 2  # the batches that DALI works on ahead
+
+
+def is_encoded(image: Array) -> bool:
+    """The graph is fed an image's bytes, or else the pixels [height, width, channels] of its region."""
+    return image.ndim == 1
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,9 @@ class Setup:
     num_threads: int
     decoder: Decoder
     turns: bool = False  # whether the graph turns images upright, which costs the host something for every image
+    # An input that is fed both forms costs the host more. One that is in neither set is fed encoded images.
+    with_encoded: frozenset[Input] = frozenset()
+    with_pixels: frozenset[Input] = frozenset()
     with_jpegs: frozenset[Input] = frozenset()  # the inputs for which a GPU's decoder reserves memory
 
     @property
@@ -39,6 +48,10 @@ class Setup:
         """Whether the CPU's one compiled operator resizes this view."""
         suited = view.channels == "rgb" and view.interpolation != "nearest" and not view.padding
         return suited and self.decodes_regions
+
+    def for_whole_images(self) -> "Setup":
+        """For decoding them on the CPU."""
+        return replace(self, device=torch.device("cpu"), decoder=replace(self.decoder, cpu_resize="dali"))
 
     def pipeline(self, depth: int = DEPTH) -> Pipeline:
         return Pipeline(self.batch_size, self.num_threads, self.device.index, seed=0, prefetch_queue_depth=depth)

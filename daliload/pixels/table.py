@@ -11,7 +11,7 @@ from PIL import Image
 from daliload.base.arrays import Array
 from daliload.base.errors import suggestion
 from daliload.pixels.hiding import Hide
-from daliload.pixels.orientation import stored_boxes
+from daliload.pixels.orientation import is_sideways, stored_boxes
 from daliload.pixels.step import PixelStep
 from daliload.pixels.views import Input, View
 
@@ -110,6 +110,18 @@ class Columns:
         """[lines, 4]: the regions in the pixels as they are stored."""
         own = table[:, self.regions[wanted] :]
         return stored_boxes(own[:, REGION:WHOLE], own[:, WHOLE:ORIENTATION], own[:, ORIENTATION])
+
+    def stored_sizes(self, table: Array, wanted: Input) -> Array:
+        """int [lines, 2]: each whole image's height and width, as it is stored."""
+        own = table[:, self.regions[wanted] :].astype(int)
+        upright = own[:, WHOLE:ORIENTATION]
+        return np.where(is_sideways(own[:, ORIENTATION])[:, None], upright[:, ::-1], upright)
+
+    def narrow_to_regions(self, table: Array, wanted: Input, lines: list[int]) -> None:
+        """For lines whose image has been replaced by its region."""
+        own = table[:, self.regions[wanted] :]
+        own[lines, WHOLE:ORIENTATION] = own[lines, REGION + 2 : WHOLE]
+        own[lines, REGION : REGION + 2] = 0
 
     def turns(self, table: Array) -> bool:
         """Whether any of a table's images is not stored upright."""

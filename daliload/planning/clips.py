@@ -10,7 +10,7 @@ from daliload.pixels.cropping import window_of
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Crops, View
 from daliload.sources.content.images import Images
-from daliload.sources.content.members import NO_FILES, Encoding, Members
+from daliload.sources.content.members import Members
 from daliload.sources.videos.decoding import rgb_frames
 from daliload.sources.videos.video import FrameFolder, Video, VideoFile
 
@@ -72,25 +72,16 @@ def _cut(shown: list[tuple[Crops, View]], own: Array, sizes: Array) -> Array:
 
 
 def _decoded(wanted: list[tuple[int, VideoFile, Array]], cuts: Array, faults: dict[int, str]) -> Members:
-    """Each of the wanted frames as a PPM, all in one array."""
-    headers = [np.frombuffer(b"P6 %d %d 255\n" % (cuts[owner, 3], cuts[owner, 2]), np.uint8) for owner, _, _ in wanted]
-    sizes = [
-        len(header) + 3 * int(cuts[owner, 2:].prod()) for header, (owner, _, _) in zip(headers, wanted, strict=True)
-    ]
-    counts = [len(np.unique(numbers)) for _, _, numbers in wanted]
-    data, offsets, start = np.empty(np.dot(sizes, counts), np.uint8), [], 0
-    for (owner, video, numbers), header, size, count in zip(wanted, headers, sizes, counts, strict=True):
+    """Each of the wanted frames, within its video's cut."""
+    frames: list[Array] = []
+    for owner, video, numbers in wanted:
         top, left, height, width = cuts[owner].tolist()
         distinct, which = np.unique(numbers, return_inverse=True)
-        slots = data[start : start + count * size].reshape(count, size)
-        slots[:, : len(header)] = header
+        pixels = np.empty((len(distinct), height, width, 3), np.uint8)
         try:
-            for slot, frame in zip(slots, rgb_frames(video.stored, video.index, distinct), strict=True):
-                slot[len(header) :].reshape(height, width, 3)[...] = frame[top : top + height, left : left + width]
+            for kept, frame in zip(pixels, rgb_frames(video.stored, video.index, distinct), strict=True):
+                kept[...] = frame[top : top + height, left : left + width]
         except ValueError as error:
             faults[owner] = str(error)
-        offsets.append(start + which * size)
-        start += count * size
-    offset = np.concatenate(offsets)
-    lengths = np.repeat(sizes, list(map(len, offsets)))
-    return Members(NO_FILES, np.full(len(offset), -1), offset, lengths, np.full(len(offset), Encoding.RAW), data)
+        frames += [pixels[place] for place in which.tolist()]
+    return Members.of_decoded(frames)

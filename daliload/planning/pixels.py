@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from daliload.pixels.cropping import window_of, write_crops
 from daliload.pixels.table import BLANK_IMAGE, LENGTH, PER_INPUT, SIZE, Columns
 from daliload.pixels.views import Crops, Input, Pieces
 from daliload.planning.drafts import Draft
+from daliload.sources.content.decoded import region_of
 from daliload.sources.content.members import Members
 
 
@@ -144,6 +146,15 @@ def _fill(pixels: Pixels, columns: Columns, wanted: Input, placed: list[tuple[Ar
         for name in present.keys() & found.shown.keys():
             present[name][lines] = found.shown[name][found.needed]
     pixels.absent.update({name: ~present[name] for name in present if not present[name].all()})
-    pixels.images[wanted] = Members.placed(
-        [(lines, found.members.take(found.needed)) for lines, found in placed], size, BLANK_IMAGE
-    )
+    members = Members.placed([(lines, found.members.take(found.needed)) for lines, found in placed], size, BLANK_IMAGE)
+    pixels.images[wanted] = _with_regions_alone(members, pixels.table, columns, wanted)
+
+
+def _with_regions_alone(members: Members, table: Array, columns: Columns, wanted: Input) -> Members:
+    """Of an image that is decoded already, only what its views show goes on to the pipeline."""
+    if not members.decoded:
+        return members
+    boxes = columns.stored_regions(table, wanted).astype(int).tolist()
+    regions = {line: region_of(image, boxes[line], wanted.channels) for line, image in members.decoded.items()}
+    columns.narrow_to_regions(table, wanted, list(regions))
+    return replace(members, decoded=regions)

@@ -19,7 +19,6 @@ from daliload.planning.pixels import describe_pixels
 from daliload.planning.plans import ABSENT, Plan, bundle_arrays
 from daliload.recipes.preset import may_start_threads
 from daliload.recipes.signature import signature
-from daliload.sources.content.members import Members
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.opening import examine
 
@@ -253,10 +252,7 @@ def _build_plan(
 
 def for_another_process(plan: Plan, *, inline: bool) -> Plan:
     """Image bytes travel as (file, offset, size), or `inline` where the receiver may not find that file."""
-    plan.images = {
-        wanted: Members.in_memory(members.read()) if inline else members.portable()
-        for wanted, members in plan.images.items()
-    }
+    plan.images = {wanted: members.held() if inline else members.portable() for wanted, members in plan.images.items()}
     return plan
 
 

@@ -60,7 +60,7 @@ class Plan:
     images: dict[Input, Members]
     seats: dict[str, Array]  # see Pixels
     leading: dict[str, tuple[int, ...]]
-    bundle: Any = None  # see bundle_arrays; on its way from a worker through shared memory, its shape
+    bundle: Any = None  # see bundle_arrays; on its way from a worker, its place in shared memory
     slots: dict[Address, Slot] = field(default_factory=dict)
     lists: dict[Address, list[Any]] = field(default_factory=dict)
     order: list[Address] = field(default_factory=list)  # the batch's keys, as the recipe gave them
@@ -73,3 +73,8 @@ class Plan:
     lost: int = 0  # those of the skipped that a damaged shard no longer has
     read_seconds: float = 0.0
     plan_seconds: float = 0.0
+
+    @property
+    def comes_decoded(self) -> bool:
+        """Whether planning has decoded most images of any input, which is then most of its work."""
+        return any(2 * len(members.decoded) > len(members.size) for members in self.images.values())

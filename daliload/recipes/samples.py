@@ -10,10 +10,11 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import RejectedError
 from daliload.pixels.views import Crops, Input, View
-from daliload.recipes.decoding import as_image, as_pixels
+from daliload.recipes.decoding import as_pixels, checked_copy
 from daliload.recipes.values import Parts, Reading, Values
 from daliload.recipes.videos import Videos, inspect_videos
 from daliload.sources.content import values as stored
+from daliload.sources.content.decoded import Decoded
 from daliload.sources.content.images import Images, inspect_images, stored_sizes
 from daliload.sources.content.members import GZIPPED, Encoding, Members
 from daliload.sources.formats.rows import Rows
@@ -79,9 +80,9 @@ class Samples(Values):
         wanted, limit = self._inputs.get(field), self._source.max_pixels
         if wanted is None or self._reading.measuring:
             upright = wanted.exif_transpose if wanted else exif_transpose
-            images, bounds = self._all(field, partial(stored_sizes, upright=upright, max_pixels=limit), for_sizes=True)
+            images, bounds = self._all(field, partial(stored_sizes, upright=upright, max_pixels=limit))
             return Ragged(images.sizes, bounds)
-        images, bounds = self._all(field, partial(self._inspected, wanted), for_sizes=False)
+        images, bounds = self._all(field, partial(self._inspected, wanted))
         self._reading.images[field], sizes = images, Ragged(images.sizes, bounds)
         self._reading.owners[field] = sizes.owners
         return sizes
@@ -95,21 +96,21 @@ class Samples(Values):
         if self._reading.measuring and not self._decodes:  # Headers alone have been looked at so far.
             self._decodes = True
             self._reading.images.clear()
-        images, decode = self._inspect(field, parts), partial(as_pixels, channels=wanted.channels)
-        pixels = self.map(field, decode, images.members.read().as_bytes(), images.orientations.tolist())
-        return (
-            [own[..., self._channels.get(field, 0)].copy() for own in pixels] if wanted.channels == "index" else pixels
-        )
+        images = self._inspect(field, parts)
+        decode = partial(as_pixels, channels=wanted.channels, channel=self._channels.get(field, 0))
+        return self.map(field, decode, images.members.contents(), images.orientations.tolist())
+
+    def as_given(self, field: str) -> list[bytes | Decoded]:
+        """As `bytes`, but a Python data set's Pillow image stays one, and its array is [height, width, ...]."""
+        return self._located(field, None).contents()
 
     def show(self, field: str, pixels: Sequence[Any]) -> Crops:
         """Have a field's views show these arrays, of any size, in place of the stored images. Returns whole crops."""
         if field not in self._inputs or len(pixels) != len(self):
             raise ValueError(f"`show` takes a field that has a view, and an image for each sample; not {field!r}.")
-        contents = [as_image(np.asarray(own), self._inputs[field].channels) for own in pixels]
-        sizes = np.array([np.shape(own)[:2] for own in pixels], np.int64)
-        self._reading.images[field] = Images(
-            Members.in_memory(Ragged.of_bytes(contents)), sizes, np.ones(len(self), np.int64), {}
-        )
+        arrays = [checked_copy(np.asarray(own), self._inputs[field].channels) for own in pixels]
+        sizes = np.array([own.shape[:2] for own in arrays], np.int64)
+        self._reading.images[field] = Images(Members.of_decoded(arrays), sizes, np.ones(len(self), np.int64), {})
         self._reading.shown.add(field)
         for stored_only in (self._reading.absent, self._reading.owners):
             stored_only.pop(field, None)
@@ -144,9 +145,9 @@ class Samples(Values):
         self._reading.described[field] = Videos.of(self._reading.videos[field], images.sizes)
         return images
 
-    def _all(self, field: str, inspect: Callable[[Members], Images], *, for_sizes: bool) -> tuple[Images, Array]:
+    def _all(self, field: str, inspect: Callable[[Members], Images]) -> tuple[Images, Array]:
         started, limit = time.perf_counter(), self._source.max_member_bytes
-        members, bounds = self._rows.all_pages(self._with_parts(field), for_sizes=for_sizes)
+        members, bounds = self._rows.all_pages(self._with_parts(field))
         owners = np.arange(len(self)).repeat(np.diff(bounds))
         if missing := owners[members.encoding == Encoding.MISSING].tolist():
             raise RejectedError({row: self._rows.missing(row, field) for row in missing})

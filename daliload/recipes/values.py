@@ -18,7 +18,7 @@ from daliload.base.errors import BadSample, RejectedError, suggestion
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.recipes.videos import Videos
 from daliload.sources.content import values as stored
-from daliload.sources.content.images import Images
+from daliload.sources.content.images import Images, load
 from daliload.sources.content.members import GZIPPED, Encoding, Members
 from daliload.sources.content.npy import read_alike, read_archive
 from daliload.sources.formats.rows import Rows
@@ -305,6 +305,8 @@ class Values:
 
     def _read(self, field: str, parts: Parts) -> tuple[Members, Ragged]:
         members = self._located(field, parts)
+        if members.decoded:
+            self.map(field, load, members.contents())
         started, contents = time.perf_counter(), members.read()
         self._reading.seconds += time.perf_counter() - started
         return members, contents

@@ -206,7 +206,7 @@ def _check_rows(
 
 
 def _damaged_media(wanted: Input, images: Images, videos: dict[int, Video]) -> dict[int, str]:
-    stills = np.setdiff1d(np.arange(len(images.sizes)), list(videos))
+    stills = np.setdiff1d(np.arange(len(images.sizes)), [*videos, *images.members.decoded])
     own = Images(images.members.take(stills), images.sizes[stills], images.orientations[stills], {})
     causes = {int(stills[number]): cause for number, cause in _damaged(wanted, own).items()}
     for number, video in videos.items():
@@ -229,7 +229,8 @@ def _damaged(wanted: Input, images: Images) -> dict[int, str]:
     if not len(images.sizes):
         return {}
     view = View(**wanted._asdict(), interpolation="nearest")
-    columns, encoded = Columns({"whole": view}), images.members.read().rows()
+    columns = Columns({"whole": view})
+    encoded = images.members.read().rows()
     table = columns.blank(len(encoded))
     columns.write_regions(table, wanted, whole_image(images.sizes), images.sizes, images.orientations)
     setup = Setup(columns=columns, batch_size=len(table), device=torch.device("cpu"), num_threads=1, decoder=Decoder())

@@ -31,6 +31,7 @@ class RayWorkers(Workers):
     ) -> None:
         super().__init__(planner, schedule, timeout)
         self._ray = connect()
+        self.count = count
         defaults = {"num_cpus": 0, "scheduling_strategy": "SPREAD", "max_restarts": -1, "max_task_retries": _RETRIES}
         actor = self._ray.remote(**defaults | options)(_Actor)
         self._shared = self._ray.put(planner)  # A restart needs it again, and Ray keeps it only while we do.

@@ -84,6 +84,7 @@ class Workers(ABC):
     def __init__(self, planner: Planner, schedule: Schedule, timeout: float) -> None:
         self._planner, self._schedule, self._timeout = planner, schedule, timeout
         self.tickets = Tickets(schedule)
+        self.count = 0  # of processes
 
     @abstractmethod
     def _receive(self) -> Result: ...

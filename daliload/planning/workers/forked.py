@@ -21,11 +21,13 @@ from daliload.base.errors import DataError
 from daliload.base.processes import kill_tree, settle_worker
 from daliload.order.schedule import Schedule
 from daliload.planning.planner import Planner
+from daliload.planning.plans import Plan
 from daliload.planning.workers.base import Result, Ticket, Workers, serve
+from daliload.planning.workers.rooms import Room
 
 _log = logging.getLogger("daliload")
 _PREFETCH = 2  # tickets that each worker holds
-# Room for images that are in no file, such as a video's frames. Only the pages that are written take memory.
+# Room for images that are in no file, such as decoded ones. Only the pages that are written take memory.
 _FOR_IMAGES, _NO_RESERVE = 2**32, 0x4000
 _LIVES = 3  # that one step may cost
 _STALLED = (
@@ -76,10 +78,12 @@ class _Process:
 class ForkedWorkers(Workers):
     """They write a plan's arrays into a ring of rooms in anonymous shared memory, which needs no /dev/shm."""
 
-    def __init__(self, planner: Planner, schedule: Schedule, timeout: float, count: int, held: int) -> None:
-        """`held` is how many of the latest plans the caller may still be using."""
+    def __init__(
+        self, planner: Planner, schedule: Schedule, timeout: float, count_for: Callable[[Plan | None], int], held: int
+    ) -> None:
+        """`count_for(first plan)` gives their number. `held` is how many of the latest plans may still be in use."""
         super().__init__(planner, schedule, timeout)
-        self._count, self._held = count, held
+        self._count_for, self._held = count_for, held
         self._processes: deque[_Process] = deque()
 
     def close(self) -> None:
@@ -93,46 +97,37 @@ class ForkedWorkers(Workers):
             first = self._planner.safely(
                 partial(serve, self._planner, self._schedule, next(self.tickets), inline=inline)
             )
-            self._start(first.plan.bundle.size // len(first.plan.fillers) + 64 if first.plan else 0)
+            row_bytes = first.plan.bundle.size // len(first.plan.fillers) + 64 if first.plan else 0
+            self.count = self._count_for(first.plan)
+            self._start(row_bytes)
             return first
         result = self._next_result()
         self._processes[0].send(next(self.tickets))
         self._processes.rotate(-1)
         if result.plan:
-            room = self._room(result.ticket)
-            if isinstance(shape := result.plan.bundle, tuple):
-                result.plan.bundle = room[: shape[0] * shape[1]].reshape(shape)
-            for wanted, members in result.plan.images.items():
-                if isinstance(span := members.data, slice):
-                    result.plan.images[wanted] = replace(members, data=room[span])
+            _change_arrays(result.plan, self._room(result.ticket).take)
         return result
 
     def _start(self, row_bytes: int) -> None:
-        count, size = _PREFETCH * self._count + self._held, (row_bytes * self._schedule.batch_size // 4096 + 1) * 4096
+        count, size = _PREFETCH * self.count + self._held, (row_bytes * self._schedule.batch_size // 4096 + 1) * 4096
         size += _FOR_IMAGES * bool(self._planner.columns.views)
         try:
             memory = mmap.mmap(-1, count * size, mmap.MAP_SHARED | _NO_RESERVE)
         except OSError:  # The system counts what is never touched too.
             memory = mmap.mmap(-1, count * (size := size % _FOR_IMAGES or 4096))
         self._rooms: Array = np.frombuffer(memory, np.uint8).reshape(count, size)
-        self._processes.extend(_Process(self._answer) for _ in range(self._count))
+        self._processes.extend(_Process(self._answer) for _ in range(self.count))
         for process in list(self._processes) * _PREFETCH:
             process.send(next(self.tickets))
 
-    def _room(self, ticket: Ticket) -> Array:
-        return self._rooms[ticket.serial % len(self._rooms)]
+    def _room(self, ticket: Ticket) -> Room:
+        return Room(self._rooms[ticket.serial % len(self._rooms)])
 
     def _answer(self, ticket: Ticket) -> Result:
-        room, end = self._room(ticket), 0
-        result = serve(self._planner, self._schedule, ticket, inline=False, room=room)
-        if not (plan := result.plan):
-            return result
-        if np.may_share_memory(plan.bundle, room):
-            plan.bundle, end = plan.bundle.shape, plan.bundle.size
-        for wanted, members in plan.images.items():
-            if 0 < len(members.data) <= len(room) - end:
-                span: Any = slice(end, end + len(members.data))
-                room[span], plan.images[wanted], end = members.data, replace(members, data=span), span.stop
+        room = self._room(ticket)
+        result = serve(self._planner, self._schedule, ticket, inline=False, room=room.memory)
+        if result.plan:
+            _change_arrays(result.plan, room.put)
         return result
 
     def _next_result(self) -> Result:
@@ -151,3 +146,11 @@ class ForkedWorkers(Workers):
                 self._processes[0].send(waiting)
         fix = "It may need too much memory, or crash a library; num_workers=0 shows which."
         return Result(ticket, error=DataError(f"Planning {step} has killed {_LIVES} workers. {fix}"))
+
+
+def _change_arrays(plan: Plan, change: Callable[[Any], Any]) -> None:
+    """Those that are too large for a pipe. The bundle comes first, since it was planned into a room's start."""
+    plan.bundle = change(plan.bundle)
+    for wanted, members in plan.images.items():
+        decoded = {line: change(region) for line, region in members.decoded.items()}
+        plan.images[wanted] = replace(members, data=change(members.data), decoded=decoded)

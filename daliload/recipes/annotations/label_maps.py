@@ -11,6 +11,7 @@ from PIL import Image
 from daliload.base.arrays import Array
 from daliload.base.errors import spelt
 from daliload.recipes.samples import Samples
+from daliload.sources.content.decoded import Decoded
 
 IGNORE = 255
 
@@ -29,7 +30,7 @@ def read_label_maps(
     A map of only 0 and 255 may be a mask of two classes. It is bad, unless more classes are known.
     """
     samples.reject(field, samples.are_one(field, image), "it has no label map beside its image")
-    maps = samples.map(field, _opened, samples.bytes(field))
+    maps = samples.map(field, _opened, samples.as_given(field))
     samples.agreed_sizes(image, np.array([own.size[::-1] for own in maps]), field)
     labels = samples.map(field, partial(_labels, colors=colors), maps)
     binary = np.array([own.max() == IGNORE and own.min() == 0 and not (own % IGNORE).any() for own in labels])
@@ -39,7 +40,11 @@ def read_label_maps(
     return labels
 
 
-def _opened(content: bytes) -> Image.Image:
+def _opened(content: bytes | Decoded) -> Image.Image:
+    if isinstance(content, Image.Image):
+        return content
+    if isinstance(content, np.ndarray):
+        return Image.fromarray(content)
     try:
         with warnings.catch_warnings(action="ignore"):
             return Image.open(io.BytesIO(content), formats=("PNG", "GIF", "BMP", "TIFF", "PPM"))

@@ -150,14 +150,3 @@ def read_headers(files: Ragged, lengths: Array) -> Array:
         if not whole and (header[KIND] == CUT_JPEG or header[KIND] == CUT_PNG):
             header[KIND] = UNDECIDED
     return headers
-
-
-@kernel
-def png_bits(files: Ragged) -> Array:
-    """int64 [files]: each one's bit depth, or 0 if it is no PNG. Its first PNG_HEADER bytes are enough."""
-    bits = np.zeros(len(files.bounds) - 1, np.int64)
-    for row in range(len(bits)):
-        data = files.values[files.bounds[row] : files.bounds[row + 1]]
-        if len(data) >= PNG_HEADER and _begins(data, 0, _PNG):
-            bits[row] = data[24]
-    return bits

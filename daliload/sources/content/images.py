@@ -1,4 +1,4 @@
-"""Make sure that DALI gets only images that it can decode, of a size that is known beforehand."""
+"""Make sure that DALI gets only images that it can decode, or pixels, of a size that is known beforehand."""
 
 import io
 import re
@@ -18,6 +18,7 @@ from PIL.PngImagePlugin import PngImageFile
 from daliload.base.arrays import Array
 from daliload.base.errors import spelt
 from daliload.sources.content import image_headers as h
+from daliload.sources.content.decoded import Decoded, plain_pixels, size_of
 from daliload.sources.content.members import Members
 
 # Pillow would hand some other formats, such as EPS, to outside programs.
@@ -50,6 +51,15 @@ class Images(NamedTuple):
     faults: dict[int, str]
 
 
+class _Form(NamedTuple):
+    """The arguments of `inspect_images` that say what an image is to become."""
+
+    indices: bool
+    on_white: bool
+    max_pixels: int
+    bits: int | None
+
+
 def inspect_images(
     members: Members, *, indices: bool, upright: bool, max_pixels: int, on_white: bool = False, bits: int | None = 16
 ) -> Images:
@@ -67,31 +77,42 @@ def inspect_images(
         special |= kinds == h.PNG
     if bits != 16:
         special |= (kinds == h.PNG) & (headers[:, h.BITS] == 16)
-    orientations, faults, rewritten = np.ones(len(sizes), np.int64), {}, {}
+    orientations = np.ones(len(sizes), np.int64)
+    faults, rewritten, decoded = {}, {}, {}
+    form = _Form(indices, on_white, max_pixels, bits)
     for row in special.nonzero()[0].tolist():
-        header, member = headers[row].tolist(), members.take([row])
-        if header[h.KIND] == h.JPEG:  # Only its header is needed.
-            member = replace(member, size=np.minimum(member.size, header[h.SCAN] + _SCAN_HEADER))
-        content = member.read().values.tobytes()
+        header = headers[row].tolist()
+        given = members.decoded[row] if row in members.decoded else _content(members, row, header)
         try:
-            sizes[row], usable = _prepare(content, header, indices, on_white, max_pixels)
-            usable = _at_full_range(usable, bits) if bits != 16 and _DEEP_GREY.match(usable) else usable
-            orientations[row] = _orientation(content, header) if upright else 1
+            orientations[row] = _orientation(given, header) if upright else 1
+            usable = _usable(given, header, form)
         except ValueError as error:
             faults[row] = str(error)
-        else:
-            if usable is not content:
-                rewritten[row] = usable
+            continue
+        if not isinstance(usable, bytes):
+            decoded[row] = usable
+            sizes[row] = size_of(usable)
+            continue
+        sizes[row] = _size_in(usable, header)
+        if usable is not given:
+            rewritten[row] = usable
     # Some decoders trip on bytes after the end marker.
     members = replace(members, size=np.where((kinds == h.JPEG) | (kinds == h.PNG), headers[:, h.END], members.size))
-    members = members.replaced(rewritten) if rewritten else members
+    members = (members.replaced(rewritten) if rewritten else members).with_decoded(decoded)
     return Images(members, _turned(sizes, orientations), orientations, faults)
 
 
 def stored_sizes(members: Members, *, upright: bool, max_pixels: int) -> Images:
     """The sizes that `inspect_images` finds, from the headers alone. Damage further on is not seen."""
     sizes, orientations, faults = np.ones((len(members.size), 2), np.int64), np.ones(len(members.size), np.int64), {}
-    rows = np.arange(len(members.size))
+    for row, image in members.decoded.items():
+        try:
+            _check_pixels(size_of(image), max_pixels)
+            sizes[row] = size_of(image)
+            orientations[row] = _orientation_of_decoded(image) if upright else 1
+        except ValueError as error:
+            faults[row] = str(error)
+    rows = np.setdiff1d(np.arange(len(members.size)), list(members.decoded))
     for length in _STARTS:
         starts = replace(members, size=np.minimum(members.size, length)).take(rows).read()
         headers, later = h.read_headers(starts, starts.lengths).tolist(), []
@@ -133,8 +154,10 @@ def _turned(sizes: Array, orientations: Array) -> Array:
     return np.where(orientations[:, None] > 4, sizes[:, ::-1], sizes)
 
 
-def _orientation(content: bytes, header: list[int]) -> int:
+def _orientation(content: bytes | Decoded, header: list[int]) -> int:
     """From 1 to 8, as `ImageOps.exif_transpose` reads it. Metadata that Pillow cannot read says nothing."""
+    if not isinstance(content, bytes):
+        return _orientation_of_decoded(content)
     if header[h.KIND] != h.OTHER and not header[h.MAY_TURN]:
         return 1
     try:
@@ -143,7 +166,23 @@ def _orientation(content: bytes, header: list[int]) -> int:
             found = 1 if stored.format == "TIFF" else stored.getexif().get(ExifTags.Base.Orientation)
     except ValueError:
         return 1
-    return int(found) if found is not None and found in range(1, 9) else 1
+    return _valid_orientation(found)
+
+
+def _orientation_of_decoded(image: Decoded) -> int:
+    if not isinstance(image, Image.Image) or not image.info.get("exif"):
+        return 1
+    exif = Image.Exif()
+    try:
+        with _pillows_errors():
+            exif.load(image.info["exif"])
+            return _valid_orientation(exif.get(ExifTags.Base.Orientation))
+    except ValueError:
+        return 1
+
+
+def _valid_orientation(stated: Any) -> int:
+    return int(stated) if stated is not None and stated in range(1, 9) else 1
 
 
 def _headers(members: Members, *, whole_pngs: bool) -> Array:
@@ -163,26 +202,53 @@ def _headers(members: Members, *, whole_pngs: bool) -> Array:
     return headers
 
 
-def _prepare(content: bytes, header: list[int], indices: bool, on_white: bool, limit: int) -> tuple[list[int], bytes]:
-    """The stored size, and what DALI is to decode."""
-    kind, size = header[h.KIND], header[h.HEIGHT : h.WIDTH + 1]
+def _content(members: Members, row: int, header: list[int]) -> bytes:
+    """Of a JPEG, only the header is needed."""
+    member = members.take([row])
+    if header[h.KIND] == h.JPEG:
+        member = replace(member, size=np.minimum(member.size, header[h.SCAN] + _SCAN_HEADER))
+    return member.read().values.tobytes()
+
+
+def _usable(image: bytes | Decoded, header: list[int], form: _Form) -> bytes | Decoded:
+    """What DALI is to decode, or else plain pixels."""
+    if not isinstance(image, bytes):
+        return _as_plain(image, form)
+    kind = header[h.KIND]
     if kind in _CUT:
         raise ValueError(_CUT[kind])
-    transparent = on_white and kind == h.PNG and (content[25] & _PNG_ALPHA or b"tRNS" in content)
-    if kind == h.OTHER or transparent:
-        return _through_pillow(content, indices, on_white, limit)
-    _check_pixels(size, limit)
-    if kind == h.JPEG or not indices:
-        return size, content
-    if header[h.BITS] == 16:
+    if kind == h.OTHER:
+        return _through_pillow(image, form)
+    _check_pixels(header[h.HEIGHT : h.WIDTH + 1], form.max_pixels)
+    return image if kind == h.JPEG else _usable_png(image, header, form)
+
+
+def _usable_png(content: bytes, header: list[int], form: _Form) -> bytes | Decoded:
+    if form.on_white and (content[25] & _PNG_ALPHA or b"tRNS" in content):
+        return _through_pillow(content, form)
+    if form.indices and header[h.BITS] == 16:
         raise ValueError("it is a 16-bit PNG, and a label map must have 8 bits or a palette")
-    return size, _with_identity_palette(content, header[h.PALETTE]) if header[h.PALETTE] else content
+    if form.indices and header[h.PALETTE]:
+        return _with_identity_palette(content, header[h.PALETTE])
+    if form.bits != 16 and _DEEP_GREY.match(content):
+        with _opened(content, PngImageFile) as stored:
+            return _as_plain(stored, form)
+    return content
 
 
-def _at_full_range(content: bytes, bits: int | None) -> bytes:
+def _as_plain(image: Decoded, form: _Form) -> Decoded:
+    _check_pixels(size_of(image), form.max_pixels)
+    if isinstance(image, Image.Image):
+        with _pillows_errors():
+            image.load()
+            image = plain_pixels(_on_white(image) if form.on_white else image, indices=form.indices)
+    if form.bits != 16 and isinstance(image, np.ndarray) and image.dtype == np.uint16:
+        return _at_full_range(image, form.bits)
+    return image
+
+
+def _at_full_range(pixels: Array, bits: int | None) -> Array:
     """A scanner's 12 bits in a file of 16 would be shown as black."""
-    with _opened(content, PngImageFile) as stored:
-        pixels = np.asarray(stored)
     most = int(pixels.max())
     if most >> (bits or 16) or (not bits and 0 < most < _DARK):
         raise ValueError(
@@ -190,13 +256,13 @@ def _at_full_range(content: bytes, bits: int | None) -> bytes:
             f"{spelt('storage.image_bits', next(n for n in (8, 10, 12, 14, 16) if not most >> n))}"
         )
     if not bits:
-        return content
-    scaled = np.rint(pixels * (65535 / (2**bits - 1))).astype(np.uint16)
-    Image.fromarray(scaled).save(out := io.BytesIO(), "PNG", compress_level=0)
-    return out.getvalue()
+        return pixels
+    return np.rint(pixels * (65535 / (2**bits - 1))).astype(np.uint16)
 
 
 def _check_pixels(size: list[int], limit: int) -> None:
+    if not all(size):
+        raise ValueError("the image is empty")
     if size[0] * size[1] > limit:
         raise ValueError(f"the image has {size[1]}x{size[0]} pixels, over max_pixels={limit:,}")
     if max(size) > _LONGEST_SIDE:
@@ -209,16 +275,28 @@ def _with_identity_palette(content: bytes, at: int) -> bytes:
     return content[: at + 4] + chunk + zlib.crc32(chunk).to_bytes(4) + content[at + 12 + length :]
 
 
-def _through_pillow(content: bytes, indices: bool, on_white: bool, limit: int) -> tuple[list[int], bytes]:
-    """Pass a still WebP on, and turn anything else that Pillow reads into a PNG."""
+def _through_pillow(content: bytes, form: _Form) -> bytes | Decoded:
+    """Pass a still WebP on, and decode anything else that Pillow reads."""
     with _opened(content) as stored:
-        _check_pixels([stored.height, stored.width], limit)
-        changed = (on_white and stored.has_transparency_data) or getattr(stored, "is_animated", False)
+        _check_pixels(size_of(stored), form.max_pixels)
+        changed = (form.on_white and stored.has_transparency_data) or getattr(stored, "is_animated", False)
         if stored.format == "WEBP" and not changed:
-            return [stored.height, stored.width], content
-        image = _storable(_on_white(stored) if on_white else stored, indices)
-        image.save(out := io.BytesIO(), "PNG", compress_level=0)
-        return [image.height, image.width], out.getvalue()
+            return content
+        return _as_plain(stored, form)
+
+
+def load(image: bytes | Decoded) -> None:
+    """Raises ValueError for a Pillow image whose file cannot be decoded."""
+    if isinstance(image, Image.Image):
+        with _pillows_errors():
+            image.load()
+
+
+def decoded_by_pillow(content: bytes) -> Decoded:
+    """The plain pixels of what `inspect_images` has left for DALI to decode."""
+    with _opened(content) as stored:
+        stored.load()
+        return plain_pixels(stored, indices=False)
 
 
 @contextmanager
@@ -231,13 +309,27 @@ def _opened(content: bytes, plugin: Any = None) -> Iterator[Image.Image]:
         raise ValueError("the image is empty")
     Image.init()
     opener = plugin or partial(Image.open, formats=[name for name in _FORMATS if name in Image.OPEN])
-    try:
-        with warnings.catch_warnings(action="ignore"), opener(io.BytesIO(content)) as stored:
+    with _pillows_errors():
+        try:
+            stored = opener(io.BytesIO(content))
+        except UnidentifiedImageError:
+            raise ValueError(_no_image(content)) from None
+        with stored:
             yield stored
-    except UnidentifiedImageError:
-        if name := next((name for mark, name in _OTHERS.items() if re.match(mark, content[:256], re.DOTALL)), None):
-            raise ValueError(f"it is {name}, which cannot be read: convert it to JPEG or PNG") from None
-        raise ValueError(f"it is not an image: it starts with {content[:16]!r}") from None
+
+
+def _no_image(content: bytes) -> str:
+    for mark, name in _OTHERS.items():
+        if re.match(mark, content[:256], re.DOTALL):
+            return f"it is {name}, which cannot be read: convert it to JPEG or PNG"
+    return f"it is not an image: it starts with {content[:16]!r}"
+
+
+@contextmanager
+def _pillows_errors() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except ValueError:
         raise
     except Exception as error:  # Each of Pillow's plugins has errors of its own.
@@ -248,12 +340,3 @@ def _on_white(image: Image.Image) -> Image.Image:
     if not image.has_transparency_data or image.mode.startswith("I"):
         return image
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-
-
-def _storable(image: Image.Image, indices: bool) -> Image.Image:
-    """The pixels alone, in a mode that PNG has."""
-    if image.mode == "F" or (indices and image.mode.startswith("I")):
-        raise ValueError(f"an image of mode {image.mode} cannot be read exactly; store it as a PNG")
-    if image.mode.startswith("I"):
-        return Image.fromarray(np.asarray(image).clip(0, 65535).astype(np.uint16))
-    return Image.fromarray(np.asarray(image if indices and image.mode == "P" else image.convert("RGB")))

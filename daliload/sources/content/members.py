@@ -7,9 +7,9 @@ Files are opened for one batch only, so no limit on open files applies and a for
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -17,8 +17,9 @@ from unicodedata import normalize
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged, kernel
-from daliload.base.compiler import numba
 from daliload.base.errors import DataError
+from daliload.base.syscalls import READ_ONLY, advise, close_file, fill, open_file, statx
+from daliload.sources.content.decoded import Decoded, as_png
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, is_image, is_video
 
 
@@ -38,15 +39,8 @@ class Encoding(IntEnum):
 
 GZIPPED = 0x80
 IN_FILE = 0x40  # in an index: the cell holds the path of a file that is the member
-types = numba.types
-_READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
-_open: Any = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
-_pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
-_advise: Any = types.ExternalFunction("posix_fadvise", types.intc(types.intc, types.int64, types.int64, types.intc))
 _WILL_NEED = os.POSIX_FADV_WILLNEED
-_statx: Any = types.ExternalFunction("statx", types.intc(types.intc, types.uintp, types.intc, types.uintc, types.uintp))
 _EMPTY_PATH, _BASIC_FIELDS = 0x1000, 0x7FF
-_close: Any = types.ExternalFunction("close", types.intc(types.intc))
 
 
 class Stamp(NamedTuple):
@@ -75,30 +69,19 @@ def same_file(stamp: Any, size: int, modified: int, inode: int, changed: int) ->
 @kernel
 def _open_stamped(path: Array, stamp: Array, status: Array) -> int:
     """-1 for a file that is missing, or no longer the one that was stamped. `status` is room for a `struct statx`."""
-    descriptor = _open(path.ctypes.data, _READ_ONLY)
+    descriptor = open_file(path.ctypes.data, READ_ONLY)
     status[32] = 0  # an empty path
     if (
         descriptor < 0
         or stamp[0] < 0
-        or _statx(descriptor, status[32:].ctypes.data, _EMPTY_PATH, _BASIC_FIELDS, status.ctypes.data)
+        or statx(descriptor, status[32:].ctypes.data, _EMPTY_PATH, _BASIC_FIELDS, status.ctypes.data)
     ):
         return descriptor
     changed, modified = status[12] * 10**9 + (status[13] & 0xFFFFFFFF), status[14] * 10**9 + (status[15] & 0xFFFFFFFF)
     if same_file(stamp, status[5], modified, status[4] & (2**63 - 1), changed):
         return descriptor
-    _close(descriptor)
+    close_file(descriptor)
     return -1
-
-
-@kernel
-def _fill(descriptor: int, target: Array, offset: int) -> bool:
-    done = 0
-    while done < len(target):
-        got = _pread(descriptor, target[done:].ctypes.data, len(target) - done, offset + done)
-        if got <= 0:
-            return False
-        done += got
-    return True
 
 
 @kernel
@@ -130,17 +113,17 @@ def _read(
         elif size:
             if files[row] != current:
                 if descriptor >= 0:
-                    _close(descriptor)
+                    close_file(descriptor)
                 current = files[row]
                 descriptor = _open_stamped(paths[starts[current] :], stamps[current], status)
             if skipped:
-                _advise(descriptor, offset, size, _WILL_NEED)
-                whole = _fill(descriptor, target[:head], offset)
-                short[row] = not (whole and _fill(descriptor, target[head:], offset + size - tail))
+                advise(descriptor, offset, size, _WILL_NEED)
+                whole = fill(descriptor, target[:head], offset)
+                short[row] = not (whole and fill(descriptor, target[head:], offset + size - tail))
             else:
-                short[row] = not _fill(descriptor, target, offset)
+                short[row] = not fill(descriptor, target, offset)
     if descriptor >= 0:
-        _close(descriptor)
+        close_file(descriptor)
     return short.nonzero()[0]
 
 
@@ -210,7 +193,10 @@ _NO_DATA = np.empty(0, np.uint8)
 
 @dataclass(frozen=True)
 class Members:
-    """One member for each row of a batch. Those with file -1 are ranges of `data`."""
+    """One member for each row of a batch. Those with file -1 are ranges of `data`.
+
+    An image may be `decoded` instead. Its range is then empty.
+    """
 
     files: Files
     file: Array
@@ -218,6 +204,7 @@ class Members:
     size: Array
     encoding: Array
     data: Array
+    decoded: Mapping[int, Decoded] = field(default_factory=dict)  # by row
 
     @classmethod
     def in_files(cls, files: Files, file: Array, offset: Array, size: Array, encoding: Array) -> "Members":
@@ -230,20 +217,26 @@ class Members:
         return cls(NO_FILES, np.full(count, -1), contents.bounds[:-1], contents.lengths, encoding, contents.values)
 
     @classmethod
+    def of_decoded(cls, images: Sequence[Decoded]) -> "Members":
+        return replace(cls.in_memory(Ragged.empty([0] * len(images), np.uint8)), decoded=dict(enumerate(images)))
+
+    @classmethod
     def placed(cls, placed: Sequence[tuple[Array, "Members"]], count: int, blank: bytes = b"") -> "Members":
         """Several sets of members as one, each at its places. Any other place gets `blank`."""
         if len(placed) == 1 and np.array_equal(placed[0][0], np.arange(count)):
             return placed[0][1]
         file, offset, size = np.full(count, -1), np.zeros(count, np.int64), np.full(count, len(blank))
         data, first = [np.frombuffer(blank, np.uint8)], 0
+        decoded: dict[int, Decoded] = {}
         for places, members in placed:
             held = members.file < 0
             file[places], size[places] = np.where(held, -1, members.file + first), members.size
             offset[places] = members.offset + np.where(held, sum(map(len, data)), 0)
             first += len(members.files.paths)
             data.append(members.data)
+            decoded |= {int(places[row]): image for row, image in members.decoded.items()}
         files = Files.joined([members.files for _, members in placed])
-        return cls(files, file, offset, size, np.full(count, Encoding.RAW), np.concatenate(data))
+        return cls(files, file, offset, size, np.full(count, Encoding.RAW), np.concatenate(data), decoded)
 
     def replaced(self, contents: dict[int, bytes]) -> "Members":
         """These members, with some rows held in memory instead."""
@@ -251,6 +244,24 @@ class Members:
         file, offset, size = self.file.copy(), self.offset.copy(), self.size.copy()
         file[rows], offset[rows], size[rows] = -1, added.bounds[:-1] + len(self.data), added.lengths
         return replace(self, file=file, offset=offset, size=size, data=np.concatenate([self.data, added.values]))
+
+    def with_decoded(self, images: Mapping[int, Decoded]) -> "Members":
+        """These members, with some rows as pixels instead."""
+        if not images:
+            return self
+        file, offset, size = self.file.copy(), self.offset.copy(), self.size.copy()
+        rows = list(images)
+        file[rows] = -1
+        offset[rows] = size[rows] = 0
+        return replace(self, file=file, offset=offset, size=size, decoded={**self.decoded, **images})
+
+    def without_decoded(self) -> "Members":
+        """Those rows are then empty."""
+        return replace(self, decoded={})
+
+    def held(self) -> "Members":
+        """These members in memory, for a process that may not find their files."""
+        return replace(Members.in_memory(self.without_decoded().read()), decoded=self.decoded)
 
     def portable(self) -> "Members":
         """These members with only their own files, and no means to restore them, for another process."""
@@ -260,11 +271,21 @@ class Members:
         return replace(self, files=files, file=file - 1 if held else file, data=self.data if held else _NO_DATA)
 
     def take(self, rows: Any) -> "Members":
-        return Members(self.files, self.file[rows], self.offset[rows], self.size[rows], self.encoding[rows], self.data)
+        decoded: dict[int, Decoded] = {}
+        if self.decoded:
+            taken = np.arange(len(self.file))[rows].tolist()
+            decoded = {place: self.decoded[row] for place, row in enumerate(taken) if row in self.decoded}
+        columns = (self.file[rows], self.offset[rows], self.size[rows], self.encoding[rows])
+        return Members(self.files, *columns, self.data, decoded)
+
+    def contents(self) -> list[bytes | Decoded]:
+        """Each member's bytes, or its pixels."""
+        stored = self.without_decoded().read().as_bytes()
+        return [self.decoded.get(row, content) for row, content in enumerate(stored)]
 
     def rows(self) -> list[Array]:
         """Each member's bytes, without a copy if all are in memory."""
-        if (self.file >= 0).any():
+        if self.decoded or (self.file >= 0).any():
             return self.read().rows()
         return [
             self.data[start : start + size]
@@ -272,6 +293,9 @@ class Members:
         ]
 
     def read(self) -> Ragged:
+        """A decoded image has no bytes of its own, and is given as a PNG."""
+        if self.decoded:
+            return self.without_decoded().replaced({row: as_png(own) for row, own in self.decoded.items()}).read()
         return self.read_ends(_EVERYTHING, 0)
 
     def read_ends(self, head: int, tail: int) -> Ragged:

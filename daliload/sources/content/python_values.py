@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from daliload.base.arrays import Array
+from daliload.sources.content.decoded import Decoded
 from daliload.sources.content.members import Encoding
 
 
@@ -80,44 +81,40 @@ def as_value(value: Any) -> tuple[bytes, int]:
     return encoded(bytes(value) if isinstance(value, bytearray | memoryview) else value)
 
 
-def as_image(value: Any) -> tuple[bytes, int]:
-    """Pixels travel as a PNG that is not compressed."""
-    if not isinstance(value, Image.Image) and hasattr(value, "__array__"):
-        value = _from_array(np.asarray(value))
-    if not isinstance(value, Image.Image):
-        return as_value(value)
-    if value.mode == "F":
-        raise ValueError("it is an image of floats; give 8 or 16 bits")
-    image = (
-        value
-        if value.mode in ("1", "L", "P", "RGB", "RGBA", "LA") or value.mode.startswith("I")
-        else value.convert("RGB")
-    )
-    if image.mode == "I":
-        image = Image.fromarray(np.asarray(image).clip(0, 65535).astype(np.uint16))
-    image.save(out := io.BytesIO(), "PNG", compress_level=0, exif=value.info.get("exif", b""))
-    return out.getvalue(), Encoding.RAW
+def as_decoded(value: Any) -> Decoded | None:
+    """An image that is given as pixels. None for any other value."""
+    if isinstance(value, Image.Image):
+        if value.mode == "F":
+            raise ValueError("it is an image of floats; give 8 or 16 bits")
+        return value
+    if not hasattr(value, "__array__"):
+        return None
+    array = np.asarray(value)
+    return None if _is_file(array) else _from_array(array)
 
 
-def as_header(value: Any) -> tuple[bytes, int]:
-    """Enough of `as_image` to tell its size. That spares decoding a Pillow image, and encoding it again."""
-    if isinstance(value, Image.Image) and "exif" not in value.info:
-        return f"P5 {value.width} {value.height} 255 ".encode(), Encoding.RAW
-    return as_image(value)
+def as_encoded_image(value: Any) -> tuple[bytes, int]:
+    if hasattr(value, "__array__"):
+        return np.asarray(value).tobytes(), Encoding.RAW
+    return as_value(value)
 
 
-def _from_array(array: Array) -> Any:
-    if array.dtype == np.uint8 and array.ndim == 1:
-        return array.tobytes()  # as torchvision's read_file gives
+def _is_file(array: Array) -> bool:
+    """As torchvision's read_file gives one."""
+    return array.dtype == np.uint8 and array.ndim == 1
+
+
+def _from_array(array: Array) -> Decoded:
     if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
-    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
-    colour = array.ndim == 3 and array.shape[2] in (3, 4)
-    if not (array.dtype == np.uint8 and colour) and not (
-        array.dtype in (np.uint8, np.uint16, bool) and array.ndim == 2
-    ):
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    colour = array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] in (3, 4)
+    grey = array.dtype in (np.uint8, np.uint16, bool) and array.ndim == 2
+    if not colour and not grey:
         raise ValueError(
             f"it is {array.dtype} {list(array.shape)}, and an image is uint8 [H, W, 3] or [H, W]; "
             "leave ToTensor and Normalize to the recipe"
         )
-    return Image.fromarray(array)
+    is_plain = array.dtype == np.uint8 and array.shape[2:] != (4,)
+    return array if is_plain else Image.fromarray(array)

@@ -3,8 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +15,7 @@ from daliload.base.arrays import Array, Ragged
 from daliload.base.draws import key_of
 from daliload.base.errors import BadSample, DataError
 from daliload.sources.content.members import Encoding, Files, Members, find_file
-from daliload.sources.content.python_values import as_header, as_image, as_pages, as_value, first_filled, plain
+from daliload.sources.content.python_values import as_decoded, as_encoded_image, as_pages, as_value, first_filled, plain
 from daliload.sources.content.sums import Sums
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Index, Notes
@@ -93,17 +92,18 @@ class ObjectRows(Rows):
             values = [as_pages(value).get(page) for value, page in zip(values, pages, strict=True)]
         elif self.dataset.fields[field].parts:
             values = [b"" if as_pages(value) else None for value in values]
-        return self._held(field, list(enumerate(values)), as_image)
+        return self._held(field, list(enumerate(values)))
 
-    def all_pages(self, field: str, *, for_sizes: bool = False) -> tuple[Members, Array]:
+    def all_pages(self, field: str) -> tuple[Members, Array]:
         pages = [as_pages(self.dataset.value(item, field)).values() for item in self._items]
         values = [(row, value) for row, own in enumerate(pages) for value in own]
-        return self._held(field, values, as_header if for_sizes else as_image), np.cumsum([0, *map(len, pages)])
+        return self._held(field, values), np.cumsum([0, *map(len, pages)])
 
-    def _held(self, field: str, values: list[tuple[int, Any]], encode: Callable[[Any], tuple[bytes, int]]) -> Members:
+    def _held(self, field: str, values: list[tuple[int, Any]]) -> Members:
         """Each value comes with its row."""
         paths: list[str] = []
         image, stored = field in self.dataset.request.images, []
+        decoded = {}
         file, sizes = np.full(len(values), -1), np.zeros(len(values), np.int64)
         for place, (row, value) in enumerate(values):
             if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
@@ -116,15 +116,20 @@ class ObjectRows(Rows):
                     file[place] = len(paths)
                     paths.append(path)
                     stored.append((b"", own.encoding if (own := split_name(name)) else Encoding.RAW))
+                elif not image and not isinstance(value, Image.Image):
+                    stored.append(as_value(value))
+                elif (pixels := as_decoded(value)) is not None:
+                    decoded[place] = pixels
+                    stored.append((b"", Encoding.RAW))
                 else:
-                    stored.append(encode(value) if image or isinstance(value, Image.Image) else as_value(value))
+                    stored.append(as_encoded_image(value))
             except (ValueError, TypeError, OSError) as error:
                 stored.append((b"", Encoding.MISSING))
                 self._lost[row, field] = str(error)
         held = Members.in_memory(Ragged.of_bytes([content for content, _ in stored]))
         offset, size = np.where(file < 0, held.offset, 0), np.where(file < 0, held.size, sizes)
         encoding = np.array([encoding for _, encoding in stored], np.int64)
-        return replace(held, files=Files(paths), file=file, offset=offset, size=size, encoding=encoding)
+        return Members(Files(paths), file, offset, size, encoding, held.data, decoded)
 
     def _slot(self, row: int, field: str) -> int:
         return 0

@@ -63,8 +63,8 @@ class Rows:
         """The names of each row's pages of a field."""
         return list(map(list, self._directories(field)))
 
-    def all_pages(self, field: str, *, for_sizes: bool = False) -> tuple[Members, Array]:
-        """Every page of every row, and the bounds of each row's. With `for_sizes`, an image may be its header alone."""
+    def all_pages(self, field: str) -> tuple[Members, Array]:
+        """Every page of every row, and the bounds of each row's."""
         directories = self._directories(field)
         bounds = np.cumsum([0, *map(len, directories)])
         owners = self._every.repeat(np.diff(bounds))

@@ -1,0 +1,109 @@
+"""The loader's side of the cache of decoded images: which of them are no longer needed, and whether to advise it."""
+
+import math
+import time
+from collections.abc import Hashable
+from pathlib import Path
+
+import numpy as np
+
+from daliload.base.arrays import Array
+from daliload.base.errors import spelt
+from daliload.order.passes import Passes
+from daliload.order.schedule import Schedule, Step
+from daliload.pipeline.cpu.reduction import factors_of
+from daliload.pipeline.inputs.cache import ImageCache, decoded_bytes
+from daliload.pipeline.inputs.reader import Tally
+from daliload.pipeline.inputs.space import charge, room_on_disk
+from daliload.pipeline.setup import Setup
+from daliload.planning.planner import Planner
+from daliload.planning.plans import Plan
+from daliload.sources.content.soundness import is_jpeg
+
+_SURVEYED = 1024  # samples, from which the size of all decoded images is estimated
+_ALL_SCALES = 1 / 4 + 1 / 16 + 1 / 64  # of a large photo's pixels
+_MARGIN = 1.1
+
+
+class _Reuse:
+    """Since when one part's images that will be used again soon have all been used."""
+
+    def __init__(self) -> None:
+        self.since = 0  # in nanoseconds; 0 keeps every image
+        self._began: dict[Hashable, int] = {}  # when each open window was first met, or each recent pass
+
+    def go_to(self, passes: Passes, positions: Array, nodes: int) -> None:
+        now = time.time_ns()
+        if passes.repeats > 1:
+            # All uses of a sample lie in one window. So what the open windows have not used can make room for them.
+            self._began = {window: self._began.get(window, now) for window in passes.windows_at(positions)}
+            self.since = min(self._began.values())
+            return
+        # Replacing one image with another gains nothing, unless the first has left the data. That is so if several
+        # passes have not used it. Of each pass, a node sees only its share.
+        turn = int(positions.min()) // passes.size
+        recent = range(turn - 2 * nodes, turn + 1)
+        self._began = {number: self._began.get(number, now if number == turn else 0) for number in recent}
+        self.since = self._began[recent[0]]
+
+
+class Caching:
+    def __init__(self, planner: Planner, num_samples: int, limit: int) -> None:
+        self.nodes = 1
+        self._planner, self._num_samples, self._limit = planner, num_samples, limit
+        self._reuses = [_Reuse() for _ in planner.parts]
+        self._hits = self._misses = 0
+        self._surveyed_samples = self._surveyed_bytes = 0
+
+    @property
+    def _folder(self) -> Path:
+        return self._planner.parts[0].dataset.storage.cache
+
+    def open(self) -> ImageCache | None:
+        planner = self._planner
+        if not self._limit or not planner.columns.views:
+            return None
+        name = repr([(part.dataset.layout.source, part.dataset.layout.split) for part in planner.parts])
+        return ImageCache(self._folder / "images", name, self._limit)
+
+    def idle_since(self, schedule: Schedule, step: Step) -> int:
+        """At this step, an image that has not been used since then may make room for another."""
+        planner = self._planner
+        owners, inner = planner.blend.locate(schedule.positions(step)[0])
+        for number in np.unique(owners).tolist():
+            self._reuses[number].go_to(planner.parts[number].passes, inner[owners == number], self.nodes)
+        return min(reuse.since for reuse in self._reuses)
+
+    def add(self, plan: Plan, tally: Tally, setup: Setup) -> None:
+        """Count a batch that has been read."""
+        self._hits += tally.from_cache
+        self._misses += tally.cacheable - tally.from_cache
+        if self._surveyed_samples < _SURVEYED:
+            self._surveyed_samples += plan.size
+            self._surveyed_bytes += _cacheable_bytes(plan, setup)
+
+    def report(self) -> dict[str, int]:
+        return {"cache_hits": self._hits, "cache_misses": self._misses} if self._limit else {}
+
+    def advice(self) -> str | None:
+        """For a caller who waits for decoding. None unless a larger cache would help, and the disk has room for it."""
+        if not self._surveyed_bytes:
+            return None
+        needed = self._surveyed_bytes / self._surveyed_samples * self._num_samples
+        if needed <= self._limit or _MARGIN * needed - self._limit > room_on_disk(self._folder):
+            return None
+        size = f"{math.ceil(_MARGIN * needed / 10**9)}GB"
+        return f"decode each image once, with the decoder's {spelt('cache_bytes', size)}"
+
+
+def _cacheable_bytes(plan: Plan, setup: Setup) -> int:
+    """What a plan's images would take of the cache."""
+    total = 0
+    for wanted, members in plan.images.items():
+        sizes = decoded_bytes(wanted.channels, setup.columns.stored_sizes(plan.table, wanted))
+        sizes = np.where(factors_of(setup, wanted, plan.table) > 1, sizes * _ALL_SCALES, sizes)
+        cacheable = members.size > 0
+        if setup.gpu:
+            cacheable &= [not is_jpeg(start) for start in members.read_ends(2, 0).rows()]
+        total += sum(charge(int(size)) for size in sizes[cacheable])
+    return total
