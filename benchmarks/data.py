@@ -72,8 +72,14 @@ def _photo(bench: Bench, number: int) -> Path:
     return bench.photos[number % len(bench.photos)]
 
 
+def distinct_photo(bench: Bench, number: int) -> bytes:
+    """A comment makes each copy of a photo another file, which the cache of decoded images cannot know again."""
+    content, comment = _photo(bench, number).read_bytes(), b"%08d" % number
+    return content[:2] + b"\xff\xfe" + (2 + len(comment)).to_bytes(2) + comment + content[2:]
+
+
 def _labelled(bench: Bench, number: int) -> dict[str, Any]:
-    return {"jpg": _photo(bench, number), "cls": number % 1000, "txt": caption(number)}
+    return {"jpg": distinct_photo(bench, number), "cls": number % 1000, "txt": caption(number)}
 
 
 def messages(number: int) -> list[dict[str, Any]]:
@@ -138,7 +144,7 @@ def _fourm(members: Any, bench: Bench, number: int) -> dict[str, Any]:
     """The demo's modalities, with a photo in place of the drawing and embeddings of T5's size."""
     found, rng = members(number), np.random.default_rng(number)
     with Image.open(_photo(bench, number)) as photo:
-        found |= {"rgb.jpg": _photo(bench, number), "crop_settings.npy": fourm.crop_settings(photo.size, rng)}
+        found |= {"rgb.jpg": distinct_photo(bench, number), "crop_settings.npy": fourm.crop_settings(photo.size, rng)}
     found["caption.txt"] = caption(number)
     if "t5_caption.npz" in found:
         valid = np.arange(77)[None] < found["t5_caption.npz"]["mask_valid"].size

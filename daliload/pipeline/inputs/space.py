@@ -62,20 +62,22 @@ class Shelf:
         """
         self.folder.mkdir(parents=True, exist_ok=True)  # A user may clear the cache at any time.
         with locked(self._root / "lock"):
-            used = self._counted() if self._recounts else self._used()
+            taken = {name: _charge_of(self.folder / name) for name in sizes}  # by one that is damaged, or being written
+            was_cut = any(0 < taken[name] != charge(size) for name, size in sizes.items())
+            used = self._counted() if self._recounts or was_cut else self._used()
             self._recounts = False
             limit = min(self._limit, used + room_on_disk(self._root))
             removable = self._removable(idle_since)
-            growth = {name: charge(size) - _charge_of(self.folder / name) for name, size in sizes.items()}
             reserved = []
             for name, size in sizes.items():
                 if charge(size) > limit:
                     continue
-                while used + growth[name] > limit and (path := next(removable, None)):
+                growth = charge(size) - taken[name]
+                while used + growth > limit and (path := next(removable, None)):
                     if path.name not in sizes:
                         used -= _removed(path)
-                if used + growth[name] <= limit:
-                    used += growth[name]
+                if used + growth <= limit:
+                    used += growth
                     reserved.append(name)
             self._record(used)
             for name in reserved:

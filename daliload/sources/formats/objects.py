@@ -21,6 +21,7 @@ from daliload.sources.formats.dataset import Dataset
 from daliload.sources.formats.index import Index, Notes
 from daliload.sources.formats.rows import Rows
 from daliload.sources.formats.tables import hub_split
+from daliload.sources.image_folders import by_paths
 from daliload.sources.labels import label_text
 from daliload.sources.layout import Layout, Shard
 from daliload.sources.locating.naming import split_name
@@ -28,34 +29,6 @@ from daliload.sources.request import Request
 from daliload.sources.wanted import KEY
 
 _PROBES = 32
-
-
-class _ImageFolder:
-    """The paths of torchvision's `ImageFolder`, so that DALI decodes them."""
-
-    def __init__(self, folder: Any) -> None:
-        self._samples, self._root, self._relabel = folder.samples, folder.root, folder.target_transform
-        if folder.transform:
-            raise ValueError("The recipe crops and normalises, in place of a transform. Give the ImageFolder none.")
-
-    @staticmethod
-    def fits(thing: Any) -> bool:
-        """Not a subclass that reads its items otherwise."""
-        library = sys.modules.get("torchvision.datasets.folder")
-        if not library or not isinstance(thing, library.ImageFolder):
-            return False
-        unchanged = all(
-            getattr(type(thing), name) is getattr(library.ImageFolder, name) for name in ("__getitem__", "__len__")
-        )
-        return unchanged and thing.loader in (library.default_loader, library.pil_loader)
-
-    def __len__(self) -> int:
-        return len(self._samples)
-
-    def __getitem__(self, number: int) -> dict[str, Any]:
-        path, label = self._samples[number]
-        key = os.path.splitext(os.path.relpath(path, self._root))[0]
-        return {KEY: key, "image": os.fspath(path), "label": self._relabel(label) if self._relabel else label}
 
 
 class ObjectRows(Rows):
@@ -146,8 +119,8 @@ class Objects(Dataset):
             raise DataError("The splits of a DatasetDict with a transform cannot be merged. Concatenate them first.")
         if layout.shards[0].files[0].version:
             self._items = hub_split(given, layout.shards[0])
-        elif _ImageFolder.fits(given):
-            self._items = _ImageFolder(given)
+        elif (paths := by_paths(given)) is not None:
+            self._items = paths
         elif (pandas := sys.modules.get("pandas")) and isinstance(given, pandas.DataFrame):  # whose items are columns
             self._items = given.astype(object).where(given.notna(), None).to_dict("records")
         self._columns: dict[tuple[str, ...], dict[str, list[str]]] = {}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
 
@@ -77,3 +78,11 @@ def test_an_item_that_raises_or_holds_floats_is_a_bad_sample():
         labels(Mine(lambda n: (torch.zeros(3, 8, 8), n)))
     with pytest.raises(DataError, match="ZeroDivisionError"):
         load(Mine(lambda n: 1 / 0), small())
+
+
+def test_a_split_of_an_image_folder_is_read_by_its_paths_and_gives_what_its_items_give(tmp_path, monkeypatch):
+    folder = ImageFolder(put(tmp_path, [f"{name}/{n}.jpg" for name in "ab" for n in range(4)]))
+    part = torch.utils.data.Subset(torch.utils.data.random_split(folder, [6, 2])[0], torch.tensor([4, 0, 2]))
+    expected = read([part[number] for number in range(3)])
+    monkeypatch.setattr(Image, "open", None)
+    assert_same(read(part, on_error="raise"), expected)
