@@ -8,14 +8,16 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 import numpy.typing as npt
 
-from daliload.base.compiler import numba
+from daliload.base.compiler import compiling, numba, once_for_a_node, once_for_all_constants
 
 Array = npt.NDArray[Any]
 Address = tuple[str, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_ONLY_FOR_KERNELS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_FOR_C: dict[tuple[Any, Any], Any] = {}  # compiled code, which must stay in memory for those who have its address
 
 
-def cached(decorator: Callable[..., Any], function: Any) -> Any:
+def _cached(decorator: Callable[..., Any], function: Any) -> Any:
     """Apply one of Numba's decorators, keeping the machine code on disk if any folder can be written."""
     try:
         return decorator(cache=True, error_model="numpy")(function)
@@ -25,19 +27,31 @@ def cached(decorator: Callable[..., Any], function: Any) -> Any:
 
 def kernel(function: _Function) -> _Function:
     """Compile on first use, and run without the GIL."""
-    return cast(_Function, cached(partial(numba.njit, nogil=True, no_cfunc_wrapper=True), function))
+    dispatcher = _cached(partial(numba.njit, nogil=True, no_cfunc_wrapper=True), function)
+    return cast(_Function, once_for_all_constants(once_for_a_node(dispatcher)))
 
 
 def subkernel(function: _Function) -> _Function:
     """For a function that only kernels call: it is compiled, and cached, as part of them."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_Function, numba.njit(error_model="numpy", **options)(function))
+    return cast(_Function, once_for_all_constants(numba.njit(**_ONLY_FOR_KERNELS)(function)))
 
 
 def inner_loop(function: _Function) -> _Function:
     """A `subkernel` that makes no array. It spares the counting of references to those that it is given."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(_Function, numba.njit(error_model="numpy", **options)(function))
+    return cast(_Function, once_for_all_constants(numba.njit(**_ONLY_FOR_KERNELS, _nrt=False)(function)))
+
+
+def address_of(function: Any, signature: Any) -> int:
+    """Of a function that is compiled for C's callers, such as DALI."""
+    if not is_loaded(function, signature):
+        with compiling(_cached(numba.njit, function)):
+            _FOR_C.setdefault((function, signature), _cached(partial(numba.cfunc, signature), function))
+    return int(_FOR_C[function, signature].address)
+
+
+def is_loaded(function: Any, signature: Any) -> bool:
+    """Whether `address_of` has nothing left to do."""
+    return (function, signature) in _FOR_C
 
 
 def _bounds(rows: Sequence[Any]) -> Array:

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from daliload.base.arrays import Array, kernel
+from daliload.base.arrays import Array, inner_loop
 from daliload.base.compiler import numba
 
 _types = numba.types
@@ -23,7 +23,7 @@ set_times = _external("futimens", _INT(_INT, _ADDRESS))
 _pread = _external("pread", _types.intp(_INT, _ADDRESS, _types.uintp, _OFFSET))
 
 
-@kernel
+@inner_loop
 def fill(descriptor: int, target: Array, offset: int) -> bool:
     """Read into all of the uint8 `target`. False if the file ends first, or cannot be read."""
     done = 0

@@ -3,6 +3,7 @@
 import logging
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from daliload.loader.states.saved import States
 from daliload.loader.stream import PLANS_HELD, Stream
 from daliload.loader.supply import Supply
 from daliload.order.schedule import Schedule, Step
+from daliload.pipeline.cpu.compiling import compiling_ahead
 from daliload.pipeline.setup import Setup
 from daliload.planning.plans import Plan
 from daliload.planning.workers.actors import RayWorkers
@@ -81,8 +83,9 @@ class Producer:
         """The plan, the batch, and the seconds waited for each stage."""
         self._data.check_in_phase(self.schedule, step)
         try:
-            self._running = self._running or self._start(step)
-            plan, batch = self._running.stream.get(step, self._data.recipe.finish)
+            with nullcontext() if self._running else self._compiling_ahead():
+                self._running = self._running or self._start(step)
+                plan, batch = self._running.stream.get(step, self._data.recipe.finish)
         except BaseException:
             self.close()  # Whatever broke, the next call starts afresh at the same step.
             raise
@@ -128,6 +131,14 @@ class Producer:
             workers = max(workers, 1)
         return _Resources(workers, decoding_workers, settings.num_threads or threads, cores)
 
+    def _setup(self) -> Setup:
+        threads = self._resources().threads
+        return Setup(self._planner.columns, self._settings.batch_size, self.device, threads, self._settings.decoder)
+
+    def _compiling_ahead(self) -> AbstractContextManager[None]:
+        may_fork = self._settings.forks and self._resources().workers
+        return compiling_ahead(self._setup()) if may_fork else nullcontext()
+
     def _start(self, step: Step) -> _Running:
         settings, planner, schedule, device = self._settings, self._planner, self.schedule, self.device
         resources = self._resources()
@@ -150,7 +161,6 @@ class Producer:
             workers = ForkedWorkers(planner, schedule, settings.timeout, resources.workers_for, PLANS_HELD)
         else:
             workers = NoWorkers(planner, schedule, settings.timeout)
-        setup = Setup(planner.columns, settings.batch_size, device, threads, settings.decoder)
-        supply = (ReaderSupply if settings.reader == "dali" else Supply)(planner, schedule, setup, self.caching)
+        supply = (ReaderSupply if settings.reader == "dali" else Supply)(planner, schedule, self._setup(), self.caching)
         stream = Stream(workers, supply, prefetcher)
         return _Running(stream, workers, schedule, device, weakref.finalize(self, stream.close))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from nvidia.dali import fn
 from nvidia.dali import types as dali
 
+from daliload.pipeline.cpu.fused import compiled_stage
 from daliload.pipeline.cuda.kernels import stage_in_graph
 from daliload.pipeline.cuda.tail import tail_of
 from daliload.pipeline.operators import cut_into_pieces, resized, stored_layout
@@ -71,8 +72,6 @@ class Rendering:
         return fn.pad(stored.node, axes=axes, shape=view.size or (-1, -1), fill_value=fill)
 
     def _on_cpu(self, pixels: _Pixels, number: int, layout: str, *, cut: bool) -> Any:
-        from daliload.pipeline.cpu.fused import compiled_stage  # Its import loads or compiles the operator.
-
         decoded = self._fused and number == 0
         image = pixels.node if decoded else pixels.to("CHW").node
         return compiled_stage(image, *self._place, self._stages[number], decoded=decoded, layout=layout, cut=cut)

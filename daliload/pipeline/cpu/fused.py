@@ -3,7 +3,6 @@
 DALI's CPU resize alone takes several times as long.
 """
 
-from functools import partial
 from typing import Any
 
 import numba
@@ -11,12 +10,13 @@ import numpy as np
 from numba import types
 from nvidia.dali import types as dali
 
-from daliload.base.arrays import Array, cached, subkernel
-from daliload.pipeline.cpu.kernels import address_of, pointer
+from daliload.base.arrays import Array, address_of, subkernel
+from daliload.pipeline.cpu.kernels import address_of_step, kernel_of, pointer
 from daliload.pipeline.cpu.resample import put_line, resample
 from daliload.pipeline.internals import compiled_operator
 from daliload.pipeline.parameters import Parameters
-from daliload.pipeline.stages import NORMALISES, SCALE, STEPS, Stage, normalise, program_of, run_steps
+from daliload.pipeline.setup import Setup
+from daliload.pipeline.stages import NORMALISES, SCALE, Stage, normalise, program_of, run_steps, stages_of
 from daliload.pipeline.steps import Inputs
 from daliload.pixels.table import LENGTH, LINEAR, SIZE, SKIP, Columns
 from daliload.pixels.views import FILTER_RADII
@@ -26,10 +26,9 @@ _START, _RADIUS, _ANTIALIAS, _INTERLEAVED, _SIDE, _MERGE, _FRAMES, _PROGRAM = ra
 # The inputs. The last is an empty array whose shape ends in the output's, since DALI's setup sees only shapes.
 _IMAGE, _TABLE, _SETTINGS, _PARTNER = range(4)
 _ADDRESS, _COUNT = types.uint64, types.int32
-
-
-def _callback(*arguments: Any) -> Any:
-    return partial(cached, partial(numba.cfunc, types.void(*arguments)))
+# DALI's callbacks. Each is compiled when a view first needs it.
+_RUN = types.void(*[_ADDRESS, _ADDRESS, _ADDRESS, _COUNT] * 2)
+_SETUP = types.void(*[_ADDRESS, _ADDRESS, _COUNT] * 2, _COUNT)
 
 
 @subkernel
@@ -97,27 +96,35 @@ def _complete(planes: Array, partner: Array, line: Array, settings: Array, form:
         normalise(planes, settings[_PROGRAM:])
 
 
-@_callback(*[_ADDRESS, _ADDRESS, _ADDRESS, _COUNT] * 2)
+@subkernel
+def _resize(ins: int, in_shapes: int, own: Array, settings: Array, affine: Array, form: Any, out: Array) -> None:
+    """The decoded image, as a view's columns `own` say."""
+    size = _words(_words(in_shapes, 1)[_IMAGE], 3)
+    pixels = numba.carray(pointer(_words(ins, 1)[_IMAGE]), size[0] * size[1] * 3, np.uint8)
+    radius = 1 if own[LINEAR] else int(settings[_RADIUS])
+    resample(pixels, size[0], size[1], own, radius, settings[_ANTIALIAS] > 0, affine, form, out)
+
+
+def _without_steps(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_shapes: int, _c: int, _d: int) -> None:
+    """From a decoded image straight into the output."""
+    line, settings, out = _arguments(outs, out_shapes, ins, in_shapes)
+    own, stored = line[int(settings[_START]) :], _form(settings, out_shapes)
+    if not _is_blank(own, settings, stored, out):
+        _resize(ins, in_shapes, own, settings, _affine(settings, settings[_PROGRAM + NORMALISES] != 0), stored, out)
+
+
 def _from_decoded(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_shapes: int, _c: int, _d: int) -> None:
     line, settings, out = _arguments(outs, out_shapes, ins, in_shapes)
-    own, size = line[int(settings[_START]) :], _words(_words(in_shapes, 1)[_IMAGE], 3)
-    stored = _form(settings, out_shapes)
+    own, stored = line[int(settings[_START]) :], _form(settings, out_shapes)
     if _is_blank(own, settings, stored, out):
         return
     height, width = int(own[SIZE]), int(own[SIZE + 1])
-    pixels = numba.carray(pointer(_words(ins, 1)[_IMAGE]), size[0] * size[1] * 3, np.uint8)
-    radius = 1 if own[LINEAR] else int(settings[_RADIUS])
-    antialias, direct = settings[_ANTIALIAS] > 0, len(settings) == _PROGRAM + STEPS
-    planes = out[:0].reshape(0, 0, 0) if direct else _planes(settings, 3, height, width, out)
-    form = stored if direct else (height, width, 1, 1, 0)
-    target = out if direct else planes.reshape(planes.size)
-    affine = _affine(settings, direct and settings[_PROGRAM + NORMALISES] != 0)
-    resample(pixels, size[0], size[1], own, radius, antialias, affine, form, target)
-    if not direct:
-        _complete(planes, planes, line, settings, stored, out)
+    planes = _planes(settings, 3, height, width, out)
+    as_planes = (height, width, 1, 1, 0)
+    _resize(ins, in_shapes, own, settings, _affine(settings, False), as_planes, planes.reshape(planes.size))
+    _complete(planes, planes, line, settings, stored, out)
 
 
-@_callback(*[_ADDRESS, _ADDRESS, _ADDRESS, _COUNT] * 2)
 def _from_planes(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_shapes: int, _c: int, _d: int) -> None:
     line, settings, out = _arguments(outs, out_shapes, ins, in_shapes)
     stored = _form(settings, out_shapes)
@@ -132,12 +139,29 @@ def _from_planes(outs: int, out_shapes: int, _a: int, _b: int, ins: int, in_shap
     _complete(planes, partner, line, settings, stored, out)
 
 
-@_callback(*[_ADDRESS, _ADDRESS, _COUNT] * 2, _COUNT)
 def _setup(out_shapes: int, _a: int, _b: int, in_shapes: int, _c: int, inputs: int, samples: int) -> None:
     outputs, last = _words(out_shapes, samples), _words(in_shapes, inputs * samples)[(inputs - 1) * samples :]
     for sample in range(samples):
         for axis in range(3):
             _words(outputs[sample], 3)[axis] = _words(last[sample], 4)[1 + axis]
+
+
+def _callback(stage: Stage, *, decoded: bool) -> Any:
+    if not decoded:
+        return _from_planes
+    return _from_decoded if stage.steps else _without_steps
+
+
+def functions_for(setup: Setup) -> list[tuple[Any, Any]]:
+    """All that a graph on the CPU will ask `address_of` for."""
+    functions = []
+    for name, view in setup.columns.views.items():
+        fused = setup.fuses(view)
+        for number, stage in enumerate(stages_of(setup.columns, name, fused=fused)):
+            if stage.compiled:
+                functions += [(_callback(stage, decoded=fused and number == 0), _RUN), (_setup, _SETUP)]
+                functions += [kernel_of(own.step) for own in stage.steps]
+    return list(dict.fromkeys(functions))
 
 
 def compiled_stage(
@@ -159,16 +183,17 @@ def compiled_stage(
     pieces = view.pieces if cut else None
     settings = [columns.starts[name], FILTER_RADII[view.interpolation], view.antialias, layout == "HWC"]
     settings += [pieces.side, pieces.merge, pieces.frames] if pieces else [0, 1, 1]
-    constants = np.concatenate([settings, program_of(stage, view, address_of)], dtype=np.float64)
+    constants = np.concatenate([settings, program_of(stage, view, address_of_step)], dtype=np.float64)
     inputs = [image, parameters.table(), dali.Constant(constants.view(np.uint8))]
     shape = _output_shape(parameters, columns, name, layout=layout, cut=cut)
+    run, setup = address_of(_callback(stage, decoded=decoded), _RUN), address_of(_setup, _SETUP)
     if decoded:
         types = [dali.UINT8, dali.FLOAT, dali.UINT8, dali.UINT8]
-        operator = compiled_operator(_from_decoded.address, _setup.address, [dali.FLOAT], types, [3], [3, 1, 1, 4])
+        operator = compiled_operator(run, setup, [dali.FLOAT], types, [3], [3, 1, 1, 4])
         return operator(*inputs, shape)
     partner = Inputs(parameters, columns, name, stage.steps[0]).partner(image) if stage.paired else image
     types = [dali.FLOAT, dali.FLOAT, dali.UINT8, dali.FLOAT, dali.UINT8]
-    operator = compiled_operator(_from_planes.address, _setup.address, [dali.FLOAT], types, [3], [3, 1, 1, 3, 4])
+    operator = compiled_operator(run, setup, [dali.FLOAT], types, [3], [3, 1, 1, 3, 4])
     return operator(*inputs, partner, shape)
 
 

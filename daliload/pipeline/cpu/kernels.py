@@ -1,32 +1,30 @@
 """Compiles a step's kernel, so that other compiled code can call it by its address."""
 
-from functools import cache, partial
 from typing import Any
 
-import numba
 from numba import types
 from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 
-from daliload.base.arrays import cached
+from daliload.base.arrays import address_of
 from daliload.pixels.calls import PLANES, VALUES
 from daliload.pixels.step import PixelStep
 
 
-def address_of(step: PixelStep) -> int:
+def kernel_of(step: PixelStep) -> tuple[Any, Any]:
+    """The function and its signature, as `address_of` takes them."""
+    signature = types.void(PLANES, VALUES, PLANES) if step.paired else types.void(PLANES, VALUES)
+    return getattr(step.kernel, "py_func", step.kernel), signature
+
+
+def address_of_step(step: PixelStep) -> int:
     try:
-        return int(_compiled(getattr(step.kernel, "py_func", step.kernel), step.paired).address)
+        return address_of(*kernel_of(step))
     except (NumbaError, TypeError) as error:
         raise ValueError(
             f"Numba cannot compile the kernel of {type(step).__name__}. It must be a @staticmethod that changes "
             f"`planes` in place and returns nothing, and it may be left out. The cause: {error}"
         ) from error
-
-
-@cache  # which also keeps the code in memory
-def _compiled(kernel: Any, paired: bool) -> Any:
-    signature = types.void(PLANES, VALUES, PLANES) if paired else types.void(PLANES, VALUES)
-    return cached(partial(numba.cfunc, signature), kernel)
 
 
 @intrinsic

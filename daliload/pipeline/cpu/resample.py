@@ -5,8 +5,20 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Array, subkernel
-from daliload.pipeline.cpu.vectors import LANES, SIDE, load, multiply_add, spread, store, transpose, whole_levels
+from daliload.pipeline.cpu.vectors import (
+    LANES,
+    SIDE,
+    WIDE,
+    add_weighted,
+    prefetch,
+    store,
+    transpose,
+    whole_levels,
+    zeros,
+)
 from daliload.pixels.table import BOX, FLIP, SIZE, WINDOW
+
+_CACHE_LINE = 64  # bytes
 
 
 @subkernel
@@ -104,35 +116,43 @@ def resample(
     across, across_weights = taps(own, 1, width, radius, antialias)
     down_taps, across_taps, left = down_weights.shape[1], across_weights.shape[1], across[0]
     used = 3 * (across[-1] + across_taps - left)
-    span, out_span = -(-used // LANES) * LANES, -(-out_width // SIDE) * SIDE
+    span, out_span = -(-used // WIDE) * WIDE, -(-out_width // SIDE) * SIDE
     rows, columns = np.zeros((SIDE, span), np.float32), np.empty((span, SIDE), np.float32)
     out_columns, out_rows = np.zeros((out_span, LANES), np.float32), np.empty((3, SIDE, out_span), np.float32)
-    zero, flip = spread(0), own[FLIP] != 0
+    flip = own[FLIP] != 0
+    tall, wide, _, _, interleaved = form
+    channel_step = SIDE * wide if interleaved else tall * wide
 
     for top in range(0, out_height, SIDE):
         block = min(SIDE, out_height - top)
         for r in range(block):
             y, first = top + r, down[top + r] * stride + 3 * left
             # A vector may read on into the next row, but not past the image's end.
-            in_vectors = min(span, (len(pixels) - first - (down_taps - 1) * stride) // LANES * LANES)
-            for i in range(0, in_vectors, LANES):
-                total = zero
+            in_vectors = min(span, (len(pixels) - first - (down_taps - 1) * stride) // WIDE * WIDE)
+            for i in range(0, in_vectors, WIDE):
+                blend = zeros(WIDE)
                 for k in range(down_taps):
-                    total = multiply_add(load(pixels, first + k * stride + i), spread(down_weights[y, k]), total)
-                store(rows, r * span + i, total)
+                    blend = add_weighted(blend, pixels, first + k * stride + i, down_weights[y, k])
+                store(rows, r * span + i, blend)
             for i in range(in_vectors, used):
                 rows[r, i] = 0
                 for k in range(down_taps):
                     rows[r, i] += np.float32(pixels[first + k * stride + i]) * down_weights[y, k]
 
-        for i in range(0, span, SIDE):
+        for i in range(0, used, SIDE):
             transpose(rows, i, span, columns, i * SIDE, SIDE)
+        next_rows = (down[top + block - 1] + down_taps) * stride
+        own_rows = top * wide * (3 if interleaved else 1)
         for x in range(out_width):
-            total, first = zero, (across[x] - left) * LANES
+            total, first = zeros(LANES), (across[x] - left) * LANES
             for k in range(across_taps):
-                total = multiply_add(load(columns, first + k * LANES), spread(across_weights[x, k]), total)
+                total = add_weighted(total, columns, first + k * LANES, across_weights[x, k])
             place = out_width - 1 - x if flip else x
             store(out_columns, place * LANES, whole_levels(total))
+            # This loop needs no memory but the processor's cache, so the next two have theirs fetched meanwhile.
+            prefetch(pixels, next_rows + x * _CACHE_LINE)
+            for c in range(3):
+                prefetch(out, own_rows + c * channel_step + x * SIDE)
 
         for c in range(3):
             for x in range(0, out_span, SIDE):

@@ -1,4 +1,4 @@
-"""Vectors of 24 floats for Numba kernels: eight RGB pixels. LLVM does not find these uses of its vectors by itself.
+"""Vectors of floats for Numba kernels. LLVM does not find these uses of its vectors by itself.
 
 Nothing here checks a bound. Products and sums are never fused, so every processor gives the same bits.
 """
@@ -12,34 +12,23 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 SIDE = 8
-LANES = 3 * SIDE
-
-_FLOATS = ir.VectorType(ir.FloatType(), SIDE)
+LANES = 3 * SIDE  # eight RGB pixels
+WIDE = 2 * LANES
 _INDEX = ir.IntType(32)
 
 
 class _Vector(types.Type):
-    def __init__(self) -> None:
-        super().__init__("daliload.Vector")
+    """Three of LLVM's, since it keeps only a power of two of lanes in registers."""
+
+    def __init__(self, lanes: int) -> None:
+        self.third = ir.VectorType(ir.FloatType(), lanes // 3)
+        super().__init__(f"daliload.Vector{lanes}")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, ir.ArrayType(_FLOATS, 3))
-
-
-_VECTOR = _Vector()
-
-
-def _by_thirds(third: Callable[..., Any]) -> Callable[..., Any]:
-    """The code generator of a vector, of which `third(builder, number, *arguments)` makes eight lanes."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        given = _unpacked(context, builder, signature, arguments)
-        return cgutils.pack_array(builder, [third(builder, number, *given) for number in range(3)])
-
-    return generate
+        super().__init__(manager, kind, ir.ArrayType(kind.third, 3))
 
 
 def _unpacked(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
@@ -50,72 +39,73 @@ def _unpacked(context: Any, builder: Any, signature: Any, arguments: Any) -> lis
     ]
 
 
-def _place(builder: Any, data: Any, at: Any, more: int = 0) -> Any:
-    """The address of eight elements, from number `at + more` on."""
-    first = builder.gep(data, [builder.add(at, at.type(more))])
-    return builder.bitcast(first, ir.VectorType(data.type.pointee, SIDE).as_pointer())
+def _place(builder: Any, data: Any, at: Any, lanes: int, skipped: int = 0) -> Any:
+    """The address of so many elements, after `skipped` such runs from number `at` on."""
+    first = builder.gep(data, [builder.add(at, at.type(skipped * lanes))])
+    return builder.bitcast(first, ir.VectorType(data.type.pointee, lanes).as_pointer())
 
 
 def _shuffled(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, SIDE)(picks))
+    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(picks))(picks))
+
+
+def _by_thirds(third: Callable[..., Any]) -> Callable[..., Any]:
+    """The code generator of a vector, of which `third(builder, number, *arguments)` makes a third."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = _unpacked(context, builder, signature, arguments)
+        return cgutils.pack_array(builder, [third(builder, number, *given) for number in range(3)])
+
+    return generate
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, lanes: Any) -> Any:
+    """`lanes` is the constant LANES or WIDE."""
+    vector = _Vector(lanes.literal_value)
+    return vector(lanes), _by_thirds(lambda *_: vector.third(None))
 
 
 @intrinsic
-def load(_: Any, array: Any, at: Any) -> Any:
-    """From a contiguous array of float32 or uint8."""
+def add_weighted(_: Any, total: Any, array: Any, at: Any, weight: Any) -> Any:
+    """total + weight * array[at:], for a contiguous array of float32 or uint8."""
+    floats = total.third
 
-    def third(builder: Any, number: int, data: Any, at: Any) -> Any:
-        values = builder.load(_place(builder, data, at, SIDE * number), align=1)
-        return values if array.dtype == types.float32 else builder.uitofp(values, _FLOATS)
+    def third(builder: Any, number: int, before: Any, data: Any, place: Any, factor: Any) -> Any:
+        values = builder.load(_place(builder, data, place, floats.count, number), align=1)
+        if array.dtype != types.float32:
+            values = builder.uitofp(values, floats)
+        first_lane = builder.insert_element(floats(None), factor, _INDEX(0))
+        factors = _shuffled(builder, first_lane, first_lane, [0] * floats.count)
+        return builder.fadd(builder.fmul(values, factors), builder.extract_value(before, number))
 
-    return _VECTOR(array, types.int64), _by_thirds(third)
+    return total(total, array, types.int64, types.float32), _by_thirds(third)
 
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data, at, vector = _unpacked(context, builder, signature, arguments)
+        data, place, values = _unpacked(context, builder, signature, arguments)
         for number in range(3):
-            builder.store(builder.extract_value(vector, number), _place(builder, data, at, SIDE * number), align=4)
+            target = _place(builder, data, place, vector.third.count, number)
+            builder.store(builder.extract_value(values, number), target, align=4)
 
-    return types.void(array, types.int64, _VECTOR), generate
-
-
-@intrinsic
-def spread(_: Any, value: Any) -> Any:
-    """The value in every lane."""
-
-    def third(builder: Any, number: int, value: Any) -> Any:
-        first = builder.insert_element(_FLOATS(None), value, _INDEX(0))
-        return _shuffled(builder, first, first, [0] * SIDE)
-
-    return _VECTOR(types.float32), _by_thirds(third)
-
-
-@intrinsic
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c"""
-
-    def third(builder: Any, number: int, *vectors: Any) -> Any:
-        a, b, c = (builder.extract_value(vector, number) for vector in vectors)
-        return builder.fadd(builder.fmul(a, b), c)
-
-    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), _by_thirds(third)
+    return types.void(array, types.int64, vector), generate
 
 
 @intrinsic
 def whole_levels(_: Any, vector: Any) -> Any:
     """Clipped to the range from 0 to 255, and rounded."""
+    low, high, large = (vector.third([level] * vector.third.count) for level in (0.0, 255.0, 2.0**23))
 
-    def third(builder: Any, number: int, vector: Any) -> Any:
-        values, low, high = builder.extract_value(vector, number), _FLOATS([0.0] * SIDE), _FLOATS([255.0] * SIDE)
+    def third(builder: Any, number: int, given: Any) -> Any:
+        values = builder.extract_value(given, number)
         values = builder.select(builder.fcmp_ordered(">", values, low), values, low)
         values = builder.select(builder.fcmp_ordered("<", values, high), values, high)
-        # A float32 of this size has no fraction, so the sum is rounded.
-        large = _FLOATS([2.0**23] * SIDE)
+        # A float32 of that size has no fraction, so the sum is rounded.
         return builder.fsub(builder.fadd(values, large), large)
 
-    return _VECTOR(_VECTOR), _by_thirds(third)
+    return vector(vector), _by_thirds(third)
 
 
 @intrinsic
@@ -126,7 +116,7 @@ def transpose(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, t
         source, at, stride, target, to, target_stride = _unpacked(context, builder, signature, arguments)
 
         def row(data: Any, first: Any, step: Any, number: int) -> Any:
-            return _place(builder, data, builder.add(first, builder.mul(step, step.type(number))))
+            return _place(builder, data, builder.add(first, builder.mul(step, step.type(number))), SIDE)
 
         rows = [builder.load(row(source, at, stride, number), align=4) for number in range(SIDE)]
         # Each round swaps one bit of the row's number with that bit of the column's.
@@ -142,3 +132,18 @@ def transpose(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, t
 
     word = types.int64
     return types.void(source, word, word, target, word, word), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Begin to load the cache line of an element that will soon be needed. `at` may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data, at = _unpacked(context, builder, signature, arguments)
+        address = builder.bitcast(builder.gep(data, [at]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        for_reading, into_level_2, data_cache = _INDEX(0), _INDEX(2), _INDEX(1)
+        builder.call(function, [address, for_reading, into_level_2, data_cache])
+
+    return types.void(array, types.int64), generate

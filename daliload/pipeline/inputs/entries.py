@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daliload.base.arrays import Array, Ragged, inner_loop, kernel
+from daliload.base.arrays import Array, Ragged, inner_loop, kernel, subkernel
 from daliload.base.syscalls import READ_ONLY, close_file, fill, open_file, set_times
 
 VERSION = 1
@@ -90,11 +90,10 @@ def _in_words(size: int) -> int:
 @inner_loop
 def _checksum(words: Array, seed: int, row: int) -> int:
     """Each word is offset by its place, and its halves are multiplied, as in XXH3. That is vector arithmetic."""
-    total = offset = (np.uint64(seed) + np.uint64(row)) * _STRIDE
-    for word in words:
-        offset += _STRIDE
-        mixed = word ^ offset
-        total += word + (mixed >> _HALF) * (mixed & _LOW_HALF)
+    total = first = (np.uint64(seed) + np.uint64(row)) * _STRIDE
+    for place in range(np.uint64(len(words))):
+        mixed = words[place] ^ (first + np.uint64(place) * _STRIDE)
+        total += words[place] + (mixed >> _HALF) * (mixed & _LOW_HALF)
     return total  # type: ignore[return-value]
 
 
@@ -124,7 +123,7 @@ def _read_all(
             close_file(descriptor)
 
 
-@kernel
+@subkernel
 def _read_one(descriptor: int, request: Array, scratch: Array, region: Array) -> bool:
     """`request` has the seed, a row's words, the first row, the count of rows, and a row's first byte and its count."""
     seed, row_words, top, height, left, width = request[0], request[1], request[2], request[3], request[4], request[5]

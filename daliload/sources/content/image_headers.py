@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from daliload.base.arrays import Array, Ragged, kernel
+from daliload.base.arrays import Array, Ragged, inner_loop, kernel
 
 OTHER, JPEG, PNG, CUT_JPEG, CUT_PNG, UNDECIDED = range(6)
 # The columns of a header. PALETTE, FRAME and SCAN are offsets, or 0. BITS is a PNG's bit depth. MAY_TURN is 0 where
@@ -17,7 +17,7 @@ _EXIF, _XMP_ORIENTATION, _XMP_CHUNK, _EXIF_CHUNK, _RAW_EXIF_CHUNK = (
 )
 
 
-@kernel
+@inner_loop
 def _number(data: Array, at: int, size: int) -> int:
     number = 0
     for k in range(size):
@@ -25,7 +25,7 @@ def _number(data: Array, at: int, size: int) -> int:
     return number
 
 
-@kernel
+@inner_loop
 def _begins(data: Array, at: int, word: Array) -> bool:
     same = 0
     while same < len(word) and at + same < len(data) and data[at + same] == word[same]:
@@ -33,7 +33,7 @@ def _begins(data: Array, at: int, word: Array) -> bool:
     return same == len(word)
 
 
-@kernel
+@inner_loop
 def _exif_may_turn(tiff: Array) -> bool:
     if len(tiff) < 8 or _number(tiff, 0, 4) not in (0x49492A00, 0x4D4D002A):
         return True
@@ -51,7 +51,7 @@ def _exif_may_turn(tiff: Array) -> bool:
     return False
 
 
-@kernel
+@inner_loop
 def _xmp_may_turn(text: Array) -> bool:
     for at in range(len(text) - len(_XMP_ORIENTATION) - 2):
         if text[at] == _XMP_ORIENTATION[0] and _begins(text, at, _XMP_ORIENTATION):
@@ -61,7 +61,7 @@ def _xmp_may_turn(text: Array) -> bool:
     return False
 
 
-@kernel
+@inner_loop
 def _text_may_turn(chunk: Array) -> bool:
     """A PNG's text, which may be compressed."""
     if _begins(chunk, 0, _XMP_CHUNK) and len(chunk) > len(_XMP_CHUNK):
@@ -69,7 +69,7 @@ def _text_may_turn(chunk: Array) -> bool:
     return _begins(chunk, 0, _EXIF_CHUNK) or _begins(chunk, 0, _RAW_EXIF_CHUNK)
 
 
-@kernel
+@inner_loop
 def _walk_jpeg(data: Array, tail: Array, length: int, header: Array) -> int:
     at, size, scanning = 2, len(data), False
     while at + 1 < size:
@@ -105,7 +105,7 @@ def _walk_jpeg(data: Array, tail: Array, length: int, header: Array) -> int:
     return CUT_JPEG
 
 
-@kernel
+@inner_loop
 def _walk_png(data: Array, tail: Array, length: int, header: Array) -> int:
     if len(data) < PNG_HEADER:
         return CUT_PNG

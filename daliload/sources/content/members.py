@@ -16,7 +16,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from daliload.base.arrays import Array, Ragged, kernel
+from daliload.base.arrays import Array, Ragged, inner_loop, kernel
 from daliload.base.errors import DataError
 from daliload.base.syscalls import READ_ONLY, advise, close_file, fill, open_file, statx
 from daliload.sources.content.decoded import Decoded, as_png
@@ -66,7 +66,7 @@ def same_file(stamp: Any, size: int, modified: int, inode: int, changed: int) ->
     return stamp[0] == size and stamp[1] == modified and (stamp[2] == inode or stamp[3] == changed)
 
 
-@kernel
+@inner_loop
 def _open_stamped(path: Array, stamp: Array, status: Array) -> int:
     """-1 for a file that is missing, or no longer the one that was stamped. `status` is room for a `struct statx`."""
     descriptor = open_file(path.ctypes.data, READ_ONLY)
@@ -97,14 +97,16 @@ def _read(
     tail: int,
     values: Array,
     bounds: Array,
-) -> Array:
-    """Fill the values of a `Ragged` with members. Returns the rows that fell short.
+    order: Array,
+    status: Array,
+    short: Array,
+) -> None:
+    """Fill the values of a `Ragged` with members, in an `order` that goes file by file. Marks those that fall `short`.
 
     Of a member longer than `head + tail`, just its first `head` and last `tail` bytes are read.
     """
-    short = np.zeros(len(files), np.bool_)
-    current, descriptor, status = -1, -1, np.empty(33, np.int64)
-    for row in np.argsort(files):
+    current = descriptor = -1
+    for row in order:
         target, offset, size = values[bounds[row] : bounds[row + 1]], offsets[row], sizes[row]
         skipped = size - len(target)
         if files[row] < 0:
@@ -124,7 +126,6 @@ def _read(
                 short[row] = not fill(descriptor, target, offset)
     if descriptor >= 0:
         close_file(descriptor)
-    return short.nonzero()[0]
 
 
 class Files:
@@ -310,7 +311,10 @@ class Members:
     def _read_once(self, head: int, tail: int) -> tuple[Ragged, Array]:
         # Allocated here, since NumPy asks for huge pages and a kernel does not.
         files, out = self.files, Ragged.empty(np.minimum(self.size, head + tail), np.uint8)
-        return out, _read(*files.packed, files.stamps, self.file, self.offset, self.size, self.data, head, tail, *out)
+        order, status, short = self.file.argsort(), np.empty(33, np.int64), np.zeros(len(self.file), bool)
+        places = (*files.packed, files.stamps, self.file, self.offset, self.size, self.data)
+        _read(*places, head, tail, *out, order, status, short)
+        return out, short.nonzero()[0]
 
     def _read_again(self, head: int, tail: int) -> Ragged:
         """For members of one file."""
