@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from nvidia.dali import fn
 from nvidia.dali import types as dali
+from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
 from daliload.base.arrays import Array
 from daliload.pipeline.decoder import OWN_SETTINGS, RESERVATIONS
@@ -14,7 +15,7 @@ from daliload.pipeline.internals import merge, split
 from daliload.pipeline.operators import turned
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.rendering import Rendering
-from daliload.pipeline.setup import Setup, is_encoded
+from daliload.pipeline.setup import DECODED_FORMS, Setup, is_encoded
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Input
 from daliload.planning.plans import READER_EXTENSION
@@ -22,6 +23,8 @@ from daliload.planning.plans import READER_EXTENSION
 # For DALI's own reader: each input's tars, and the index files that steer it through them.
 Readers = Mapping[Input, tuple[Sequence[str], Sequence[str]]]
 _COLORS = {"rgb": dali.RGB, "index": dali.RGB, "gray": dali.GRAY, "depth": dali.GRAY}
+_BLANK_FILE = np.frombuffer(bytearray(BLANK_IMAGE), np.uint8)
+_BLANK_PIXELS = {channels: np.zeros((1, 1, count), dtype) for channels, (count, dtype) in DECODED_FORMS.items()}
 
 
 def define(setup: Setup, parameters: Parameters, readers: Readers | None = None) -> dict[str, Any]:
@@ -76,19 +79,22 @@ def _fed_images(setup: Setup, parameters: Parameters, wanted: Input, number: int
 
 def image_feeds(setup: Setup, wanted: Input, number: int, images: list[Array] | None, lines: int) -> dict[str, Any]:
     """The values of one input's external sources, by name. Without `images`, every line is a blank."""
-    blank_file = np.frombuffer(bytearray(BLANK_IMAGE), np.uint8)
     if wanted not in setup.with_pixels:
-        return {f"encoded {number}": images or [blank_file] * lines}
-    channels = 3 if _COLORS[wanted.channels] == dali.RGB else 1
-    blank_pixel = np.zeros((1, 1, channels), dali.to_numpy_type(_dtype(wanted)))
+        return {f"encoded {number}": _batch(images or [_BLANK_FILE] * lines)}
+    blank_pixel = _BLANK_PIXELS[wanted.channels]
     images = images or [blank_pixel] * lines
     if wanted not in setup.with_encoded:
-        return {f"pixels {number}": images}
+        return {f"pixels {number}": _batch(images, "HWC")}
     return {
-        f"encoded {number}": [image if is_encoded(image) else blank_file for image in images],
-        f"pixels {number}": [blank_pixel if is_encoded(image) else image for image in images],
+        f"encoded {number}": _batch([image if is_encoded(image) else _BLANK_FILE for image in images]),
+        f"pixels {number}": _batch([blank_pixel if is_encoded(image) else image for image in images], "HWC"),
         f"is encoded {number}": np.array(list(map(is_encoded, images)), np.int32),
     }
+
+
+def _batch(arrays: list[Array], layout: str = "") -> TensorListCPU:
+    """It shares their memory. Given a list, DALI would ask of each array what kind it is, at several times the cost."""
+    return TensorListCPU([TensorCPU(array, layout) for array in arrays], layout, contiguous=False)
 
 
 def _dtype(wanted: Input) -> Any:

@@ -82,7 +82,7 @@ class Runner:
             feeds = {"bundle": bundle, **self._parameters.values(table)}
             for number, wanted in enumerate(() if self._reads else self._setup.columns.regions):
                 feeds |= image_feeds(self._setup, wanted, number, images.get(wanted), len(table))
-            self._held.append((table, feeds))
+            self._held.append((table, images, feeds))
             for name, value in feeds.items():
                 self._pipeline.feed_input(name, value)
             return self._take() if len(self._held) > DEPTH else None

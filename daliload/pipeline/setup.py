@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from nvidia.dali import Pipeline
 
@@ -11,6 +12,8 @@ from daliload.pixels.table import Columns
 from daliload.pixels.views import Input, View
 
 DEPTH = 2  # the batches that DALI works on ahead
+# For each kind of a view's `channels`: how many the decoder gives, and their type.
+DECODED_FORMS = {"rgb": (3, np.uint8), "index": (3, np.uint8), "gray": (1, np.uint8), "depth": (1, np.uint16)}
 
 
 def is_encoded(image: Array) -> bool:

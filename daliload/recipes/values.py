@@ -263,6 +263,8 @@ class Values:
 
     def _labels(self, field: str) -> list[str]:
         (members, contents), dataset = self._read(field, None), self._rows.dataset
+        if (members.encoding == Encoding.RAW).all():
+            return [text.strip() for text in self.map(field, stored.as_text, contents.as_bytes())]
         values = self.map(field, stored.as_plain, contents.rows(), members.encoding.tolist())
         number = list(dataset.fields).index(field)
         return [label_text(dataset.names.picked(value, number)) for value in values]

@@ -16,6 +16,7 @@ import daliload
 from daliload import Crops, Decoder, Field, View
 from daliload.loader.gathering import map_tensors
 from daliload.pipeline.inputs import cache, space
+from daliload.pipeline.inputs.buffers import Buffers
 from daliload.pipeline.inputs.entries import Entry, read_regions, write_entry
 from tests.builders import (
     assert_same,
@@ -311,13 +312,24 @@ def test_an_entry_gives_any_region_and_notices_any_changed_byte_in_its_rows(tmp_
     write_entry(str(path), entry, pixels)
     top, left = data.draw(st.integers(0, height - 1)), data.draw(st.integers(0, width - 1))
     box = top, left, data.draw(st.integers(1, height - top)), data.draw(st.integers(1, width - left))
-    (region,) = read_regions(str(path.parent), [entry], [box])
+    (region,) = read_regions(str(path.parent), [entry], [box], Buffers())
     assert np.array_equal(region, pixels[top : top + box[2], left : left + box[3]])
 
     rows = np.fromfile(path, np.uint8).reshape(height, -1)
     rows[top + box[2] - 1, data.draw(st.integers(0, rows.shape[1] - 1))] ^= data.draw(st.integers(1, 255))
     rows.tofile(path)
-    assert read_regions(str(path.parent), [entry], [box]) == [None]
+    assert read_regions(str(path.parent), [entry], [box], Buffers()) == [None]
+
+
+def test_a_buffer_is_used_again_only_when_nothing_of_it_is_held():
+    buffers = Buffers()
+    first = buffers.take(1000)
+    address, part = first.ctypes.data, np.ndarray((2, 2), np.uint16, first, 8)[1:]
+    del first
+    second = buffers.take(1000)
+    assert second.ctypes.data != address
+    del part
+    assert buffers.take(900).ctypes.data == address
 
 
 def advice_of(loader):

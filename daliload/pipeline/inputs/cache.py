@@ -12,12 +12,13 @@ import xxhash
 
 from daliload.base.arrays import Array
 from daliload.base.identity import digest
+from daliload.pipeline.inputs.buffers import Buffers
 from daliload.pipeline.inputs.entries import VERSION, Entry, read_regions, write_entry
 from daliload.pipeline.inputs.space import Shelf
+from daliload.pipeline.setup import DECODED_FORMS
 
 _log = logging.getLogger("daliload")
 _REMEMBERED = 100_000
-_PIXELS = {"rgb": (3, np.uint8), "index": (3, np.uint8), "gray": (1, np.uint8), "depth": (1, np.uint16)}
 
 
 def entry_of(content: Array, channels: str, size: Sequence[int], factor: int = 1) -> Entry:
@@ -25,14 +26,14 @@ def entry_of(content: Array, channels: str, size: Sequence[int], factor: int = 1
 
     It is known by its content, and not by its place. So a changed file is another image, whatever its name and times.
     """
-    count, dtype = _PIXELS[channels]
+    count, dtype = DECODED_FORMS[channels]
     name = digest(xxhash.xxh3_128_digest(content.data), channels, factor, _decoders())
     return Entry(name, size[0], size[1], count, np.dtype(dtype))
 
 
 def decoded_bytes(channels: str, sizes: Array) -> Array:
     """Of images whose heights and widths are these."""
-    count, dtype = _PIXELS[channels]
+    count, dtype = DECODED_FORMS[channels]
     return np.asarray(sizes.prod(axis=1) * count * np.dtype(dtype).itemsize)
 
 
@@ -52,14 +53,16 @@ class ImageCache:
         self._undecodable: set[str] = set()
         self._warned = False
         self._root = root
+        self._buffers = Buffers()
         self._shelf: Shelf | None = None
         with self._tolerating_faults():
             self._shelf = Shelf(root, digest(data_name, _decoders()), limit)
 
     def regions(self, entries: Sequence[Entry], boxes: Sequence[Sequence[int]]) -> list[Array | None]:
         """Each entry's pixels within its box, or None."""
-        shelf = self._shelf
-        return read_regions(str(shelf.folder), entries, boxes) if shelf else [None] * len(entries)
+        if not (shelf := self._shelf):
+            return [None] * len(entries)
+        return read_regions(str(shelf.folder), entries, boxes, self._buffers)
 
     def admit(self, entries: Sequence[Entry]) -> set[str]:
         """The names of those that there is room for. Each must then be given to `keep`."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from daliload.base.arrays import Array, Ragged, inner_loop, kernel, subkernel
 from daliload.base.syscalls import READ_ONLY, close_file, fill, open_file, set_times
+from daliload.pipeline.inputs.buffers import Buffers
 
 VERSION = 1
 _WORD = 8
@@ -61,7 +62,9 @@ def write_entry(path: str, entry: Entry, pixels: Array) -> None:
     os.utime(path, ns=(now, now))
 
 
-def read_regions(folder: str, entries: Sequence[Entry], boxes: Sequence[Sequence[int]]) -> list[Array | None]:
+def read_regions(
+    folder: str, entries: Sequence[Entry], boxes: Sequence[Sequence[int]], buffers: Buffers
+) -> list[Array | None]:
     """Each entry's pixels within its box: top, left, height and width. None for one that is missing or damaged.
 
     Reading an entry sets its time of modification, which so tells its last use.
@@ -72,7 +75,7 @@ def read_regions(folder: str, entries: Sequence[Entry], boxes: Sequence[Sequence
     ]
     paths = Ragged.of_bytes([os.fsencode(f"{folder}/{entry.name}\0") for entry in entries])
     sizes = [_in_words(height * row_bytes) * _WORD for _, _, _, height, _, row_bytes in requests]
-    regions = Ragged.empty(sizes, np.uint8)
+    regions = Ragged(buffers.take(sum(sizes)), np.cumsum([0, *sizes]))
     times = np.tile(divmod(time.time_ns(), 10**9), 2)  # of access and of modification
     scratch = np.empty(max([_AT_ONCE // _WORD, *(entry.row_words for entry in entries)]), np.uint64)
     sound = np.zeros(len(entries), bool)

@@ -14,6 +14,8 @@ from daliload.pipeline.inputs.cache import ImageCache, entry_of
 from daliload.pipeline.inputs.entries import Entry
 from daliload.pipeline.probe import HostDecoder
 from daliload.pipeline.setup import Setup, is_encoded
+from daliload.pixels.orientation import upright
+from daliload.pixels.table import ORIENTATION
 from daliload.pixels.views import Input
 from daliload.sources.content.decoded import region_of
 from daliload.sources.content.image_headers import PNG_HEADER
@@ -74,8 +76,12 @@ class ImageReader:
         images = [batch.images[line] for line in range(len(table))]
         if self._setup.gpu:
             self._widen(batch, images)
+        as_pixels = [line for line, image in enumerate(images) if not is_encoded(image)]
+        if as_pixels:
+            self._setup.columns.narrow_to_regions(table, wanted, as_pixels)
+        if as_pixels and not self._setup.gpu:
+            self._turn_upright(batch, images, as_pixels)
         tally.decoding_seconds += time.perf_counter() - started
-        self._setup.columns.narrow_to_regions(table, wanted, [n for n, own in enumerate(images) if not is_encoded(own)])
         return images
 
     def close(self) -> None:
@@ -169,6 +175,16 @@ class ImageReader:
         whole = reduction.decode_whole()
         cache.keep(entry, whole)
         return None if whole is None else region_of(whole, reduction.box, "rgb")
+
+    def _turn_upright(self, batch: _Batch, images: list[Array], lines: list[int]) -> None:
+        """A graph that can turn images costs something for each, also for those that are upright."""
+        orientations = batch.table[:, self._setup.columns.regions[batch.wanted] + ORIENTATION]
+
+        def turn(line: int) -> None:
+            images[line] = upright(images[line], int(orientations[line]))
+            orientations[line] = 1
+
+        list(self._threads.map(turn, np.compress(orientations[lines] > 1, lines).tolist()))
 
     def _widen(self, batch: _Batch, images: list[Array]) -> None:
         def widen(line: int) -> None:

@@ -86,6 +86,8 @@ def is_numeric(text: str) -> bool:
 
 def as_number(text: str) -> int | float:
     """With a decimal point, or with a comma that cannot stand for thousands."""
+    if text.isdecimal() and len(text) < 20:  # as nearly every label is
+        return int(text)
     if THOUSANDS_OR_NOT.fullmatch(text := text.strip()):
         raise ValueError(f"the comma in {text!r} may mark thousands or a fraction; write it with a point, or without")
     if not is_numeric(plain := text.replace(",", ".")):
