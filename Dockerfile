@@ -38,5 +38,8 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
     NUMBA_CACHE_DIR=/tmp/cache/numba \
     CUPY_CACHE_DIR=/tmp/cache/cupy \
     MPLCONFIGDIR=/tmp/cache/matplotlib
+# The self-test compiles every kernel, so that no container has to. A host with another kind of CPU compiles its own.
+# Its verdict does not count here: a build may see the host's driver, and has no GPU.
+RUN (python -m daliload selftest || true) && chmod -R a+rwX /tmp/cache
 VOLUME /results
 ENTRYPOINT ["/bin/bash", "/opt/daliload/benchmarks/entrypoint.sh"]

@@ -4,11 +4,10 @@ import argparse
 import os
 import sys
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import data, host, report, selftest
-from benchmarks.trials import isolated, trial
+from benchmarks.trials import isolated, prepare, trial
 from benchmarks.works import DEFAULT_WORKS, WORKS
 from daliload.base.identity import digest
 from daliload.tools.measure import hardware
@@ -37,7 +36,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--tokenizer", help="4M's tokenizer.json; without it, the demo's")
     parser.add_argument("--fourm7", help="the bracket pattern of your own 4M-7 shards")
     parser.add_argument("--processor", default=data.SMOLVLM, help="for vlm: the Hub name or folder of a SmolVLM")
-    parser.add_argument("--data", type=Path, help="keeps the data sets for later runs; they take about 2 GB")
+    parser.add_argument("--data", type=Path, help="keeps the data sets for later runs; --all takes about 8 GB")
     parser.add_argument(
         "--out", type=Path, default=Path("results"), help="for results.json, results.md and results.png"
     )
@@ -121,7 +120,7 @@ def _minutes(options: argparse.Namespace) -> int:
     seconds = _SELFTEST_SECONDS if options.selftest else 0
     for work in map(WORKS.get, options.only):
         for contender in work.contenders:
-            if all(find_spec(module.partition(".")[0]) for module in contender.imports):
+            if contender.is_installed():
                 seconds += options.rounds * (1.5 * options.seconds * work.patience + _START_SECONDS)
     return max(round(seconds / 60), 1)
 
@@ -130,7 +129,7 @@ def _measure(bench: data.Bench, work: str, rounds: int, seconds: float) -> list[
     """A row for each contender."""
     contenders = WORKS[work].contenders
     try:
-        isolated(data.prepare, bench, WORKS[work].data)
+        isolated(prepare, bench, work)
     except RuntimeError as error:
         return [{"name": contender.name, "not_run": f"failed to write its data, {error}"} for contender in contenders]
 

@@ -16,6 +16,7 @@ from benchmarks import videos
 from benchmarks.language import caption, train_tokenizers, words
 from daliload.presets.fourm import demo as fourm
 from daliload.recipes.hooks.demo import train_tokenizer
+from daliload.sources.content.checksums import masked_crc
 
 BATCH, LARGE_BATCH, CLIPS = 64, 8, 4  # in a batch: small images, large ones, and clips
 SHARDS = 4
@@ -178,21 +179,29 @@ def _varint(number: int) -> bytes:
     return bytes([number & 0x7F | 0x80]) + _varint(number >> 7) if number > 0x7F else bytes([number])
 
 
+def _field(number: int, content: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def tfrecord(features: dict[str, bytes | list[int]]) -> bytes:
+    """One `tf.train.Example`, with its length and checksums."""
+    entries = b""
+    for name, value in features.items():
+        if isinstance(value, bytes):
+            feature = _field(1, _field(1, value))
+        else:
+            feature = _field(3, _field(1, b"".join(map(_varint, value))))
+        entries += _field(1, _field(1, name.encode()) + _field(2, feature))
+    example = _field(1, entries)
+    length = len(example).to_bytes(8, "little")
+    return length + masked_crc(length) + example + masked_crc(example)
+
+
 def _records(bench: Bench, folder: Path) -> None:
-    from daliload.sources.content.checksums import masked_crc
-
-    def field(number: int, content: bytes) -> bytes:
-        return bytes([number << 3 | 2]) + _varint(len(content)) + content
-
-    def checked(content: bytes) -> bytes:
-        return content + masked_crc(content)
-
     for shard in range(SHARDS):
         with open(folder / f"{shard}.tfrecord", "wb") as file:
             for number in range(shard, 8 * bench.samples, SHARDS):
-                ids = field(3, field(1, b"".join(map(_varint, sentence_ids(number).tolist()))))
-                example = field(1, field(1, field(1, b"input_ids") + field(2, ids)))
-                file.write(checked(len(example).to_bytes(8, "little")) + checked(example))
+                file.write(tfrecord({"input_ids": sentence_ids(number).tolist()}))
 
 
 def _sentences(bench: Bench, folder: Path) -> None:

@@ -31,54 +31,60 @@ def folders(preset: str, without: tuple[str, ...] = ()) -> list[str]:
     ]
 
 
-def _loader(bench: Bench, source: Any, recipe: daliload.Recipe, **options: Any) -> daliload.Loader:
+def loader(bench: Bench, source: Any, recipe: daliload.Recipe, **options: Any) -> daliload.Loader:
     return daliload.Loader(
         source, recipe, **{"batch_size": BATCH, "epoch_size": 10**9, "device": bench.device, **options}
     )
 
 
-def _sizes(loader: daliload.Loader) -> Iterator[int]:
-    return (loader.batch_size for _ in loader)
+def sizes(batches: daliload.Loader) -> Iterator[int]:
+    return (batches.batch_size for _ in batches)
+
+
+def recipe(bench: Bench, name: str, overrides: dict[str, Any]) -> daliload.Recipe:
+    if name == "fourm_transfer":
+        overrides = overrides | {"tokenizer": bench.tokenizer}
+    elif "tokenizer" in overrides:
+        overrides = overrides | {"tokenizer": bench.path(overrides["tokenizer"])}
+    return daliload.preset(name, **overrides)
 
 
 def preset(
     bench: Bench, name: str, data: str, options: dict[str, Any] | None = None, **overrides: Any
 ) -> Iterator[int]:
-    if name == "fourm_transfer":
-        overrides["tokenizer"] = bench.tokenizer
-    elif "tokenizer" in overrides:
-        overrides["tokenizer"] = bench.path(overrides["tokenizer"])
     source = (
         bench.pattern(data, ["rgb", "caption"] if name == "fourm_transfer" else ["rgb"])
         if data == "fourm7"
         else bench.path(data)
     )
-    return _sizes(_loader(bench, source, daliload.preset(name, **overrides), **options or {}))
+    return sizes(loader(bench, source, recipe(bench, name, overrides), **options or {}))
 
 
 def conversations(bench: Bench, tiles: bool) -> Iterator[int]:
     """With about as many conversations in a batch as the peer has."""
-    recipe = daliload.preset("vlm", processor=smolvlm(bench, tiles), max_length=4096 if tiles else 1024)
-    loader = _loader(bench, bench.path("conversations"), recipe, batch_size=1, with_info=True)
-    return (len(batch["__key__"][0]) for batch in loader)
+    vlm = daliload.preset("vlm", processor=smolvlm(bench, tiles), max_length=4096 if tiles else 1024)
+    batches = loader(bench, bench.path("conversations"), vlm, batch_size=1, with_info=True)
+    return (len(batch["__key__"][0]) for batch in batches)
 
 
-def _fourm_loader(
-    bench: Bench, name: str, without: tuple[str, ...], overrides: dict[str, Any], **options: Any
+def fourm_loader(
+    bench: Bench,
+    name: str,
+    without: tuple[str, ...],
+    overrides: dict[str, Any],
+    cache_dir: str | None = None,
+    **options: Any,
 ) -> daliload.Loader:
-    recipe = daliload.preset(name, tokenizer=bench.tokenizer, alphas=alphas(name, without), **overrides)
-    return _loader(
-        bench,
-        daliload.Source(bench.pattern(name, folders(name, without)), allow_pickle=name == "fourm21"),
-        recipe,
-        **options,
-    )
+    masking = daliload.preset(name, tokenizer=bench.tokenizer, alphas=alphas(name, without), **overrides)
+    pattern = bench.pattern(name, folders(name, without))
+    source = daliload.Source(pattern, allow_pickle=name == "fourm21", cache_dir=cache_dir)
+    return loader(bench, source, masking, **options)
 
 
 def fourm(
     bench: Bench, name: str, without: tuple[str, ...] = (), options: dict[str, Any] | None = None, **overrides: Any
 ) -> Iterator[int]:
-    return _sizes(_fourm_loader(bench, name, without, overrides, **options or {}))
+    return sizes(fourm_loader(bench, name, without, overrides, **options or {}))
 
 
 def planning(bench: Bench, workers: int) -> Iterator[int]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from benchmarks import data
 from benchmarks.data import Bench
 from benchmarks.works import WORKS
 from daliload.tools.measure import measure
@@ -53,6 +54,14 @@ def _serve(sender: Any, function: Callable[..., Any], arguments: tuple[Any, ...]
         sender.send((False, f"{type(error).__name__}: {error}"))
     with suppress(EOFError, OSError):
         multiprocessing.parent_process().join()
+
+
+def prepare(bench: Bench, work: str) -> None:
+    """The work's data, and what its contenders make of that once."""
+    data.prepare(bench, WORKS[work].data)
+    for contender in WORKS[work].contenders:
+        if contender.prepare and contender.is_installed():
+            contender.prepare(bench)
 
 
 def trial(bench: Bench, work: str, number: int, seconds: float) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import NamedTuple
 
-from benchmarks import ours, training
+from benchmarks import cached, ours, training
 from benchmarks.data import CLIPS, LARGE_BATCH, Bench
 from benchmarks.peers import augmenting, dense, fourm, images, processors, text, video
 from benchmarks.report import SYNTHETIC
@@ -16,11 +17,15 @@ class Contender(NamedTuple):
     start: Callable[[Bench], Iterator[int]]
     imports: tuple[str, ...] = ()  # without these it is listed as not run
     cores: int | None = None
+    prepare: Callable[[Bench], None] | None = None  # once, before the rounds
+
+    def is_installed(self) -> bool:
+        return all(find_spec(module.partition(".")[0]) for module in self.imports)
 
 
 class Work(NamedTuple):
     data: str
-    contenders: list[Contender]  # daliload with its defaults comes first
+    contenders: list[Contender]  # daliload comes first
     patience: int = 1  # times the seconds of a measurement, for batches that take long
 
 
@@ -90,6 +95,20 @@ def _videos(data: str) -> Work:
 
 def _large(name: str, data: str, *peers: Contender, **settings: object) -> Work:
     return Work(data, [_preset(name, data, options={"batch_size": LARGE_BATCH}, **settings), *peers])
+
+
+def _cached(name: str, data: str, half: bool = False, passes: int = 2, **overrides: object) -> Contender:
+    """From the epoch on that follows so many `passes`."""
+    settings = {"name": name, "data": data, "half": half, **overrides}
+    return Contender(
+        "daliload, half cached" if half else "daliload, cached",
+        partial(cached.later_epochs, **settings),
+        prepare=partial(cached.fill, passes=passes, **settings),
+    )
+
+
+def _uncached(name: str, data: str, **overrides: object) -> Contender:
+    return _preset(name, data, **overrides)._replace(name="daliload, uncached")
 
 
 def _training(model_name: str) -> Work:
@@ -278,6 +297,38 @@ WORKS = {
             Contender("scenic, tf.data (no blur)", images.loca, _LOCA),
             Contender("torchvision v2 (no blur)", images.multi_crop, _VISION),
             _floor("labelled", cropped=False),
+        ],
+    ),
+    "classification, cached": Work(
+        "labelled",
+        [
+            _cached("classification", "labelled"),
+            _cached("classification", "labelled", half=True),
+            Contender(
+                "daliload, filling the cache", partial(cached.first_passes, name="classification", data="labelled")
+            ),
+            _uncached("classification", "labelled"),
+            Contender("TurboLoader, raw file", images.turbo_raw, ("turboloader",), prepare=images.write_turbo_raw),
+        ],
+    ),
+    # A photo is kept at up to three scales, and it takes some passes until its rows have used them all.
+    "12 megapixels, cached": Work(
+        "large",
+        [_cached("classification", "large", passes=12), _uncached("classification", "large"), _turbo("large")[0]],
+    ),
+    "fourm7 with five repeats, cached": Work(
+        "fourm7",
+        [
+            Contender("daliload, first pass", partial(cached.first_passes, name="fourm7", data="fourm7")),
+            Contender("daliload, uncached", partial(ours.fourm, name="fourm7", options={"repeats": cached.REPEATS})),
+            _fourm("fourm7")[1]._replace(start=partial(fourm.pretraining, name="fourm7", repeats=cached.REPEATS)),
+        ],
+    ),
+    "layoutlmv3, cached": Work(
+        "pages",
+        [
+            _cached("layoutlmv3", "pages", tokenizer="roberta.json"),
+            _uncached("layoutlmv3", "pages", tokenizer="roberta.json"),
         ],
     ),
 }

@@ -25,7 +25,7 @@ def test_dali_splits_and_merges_in_fn_conditional_and_its_iterator_gathers_in_ge
     assert callable(fn._conditional.split)
     assert callable(fn._conditional.merge)
     assert "self._get_outputs()" in inspect.getsource(DALIGenericIterator.__next__)
-    assert "self._schedule_runs()" in inspect.getsource(DALIGenericIterator.__next__)
+    assert "self._pipes[i].exec_dynamic" in inspect.getsource(DALIGenericIterator.__next__)
 
 
 def test_torch_copies_many_tensors_in_foreach_copy():
@@ -35,6 +35,13 @@ def test_torch_copies_many_tensors_in_foreach_copy():
 
 def test_dalis_numba_operator_compiles_in_get_run_fn_cpu_and_get_setup_fn_cpu():
     assert {"_get_run_fn_cpu", "_get_setup_fn_cpu"} <= set(dir(NumbaFunction))
+
+
+def test_numba_compiles_through_the_two_methods_that_kernels_replace():
+    from numba.core.dispatcher import Dispatcher
+
+    assert "self.compile(" in inspect.getsource(Dispatcher._compile_for_args)
+    assert "self.compile(" in inspect.getsource(Dispatcher.get_call_template)
 
 
 def test_transformers_trainer_finds_its_place_in_init_training_state():

@@ -35,7 +35,7 @@ def modality_info(mixture: dict[str, Any]) -> dict[str, Any]:
     return info
 
 
-def pretraining_loader(bench: Bench, name: str, without: tuple[str, ...], workers: int) -> Any:
+def pretraining_loader(bench: Bench, name: str, without: tuple[str, ...], workers: int, repeats: int = 1) -> Any:
     import tokenizers
     from fourm import data
     from fourm.data.modality_info import MODALITY_TRANSFORMS
@@ -55,13 +55,13 @@ def pretraining_loader(bench: Bench, name: str, without: tuple[str, ...], worker
         target_tokens_range=(total, total),
         sampling_weights=mixture["sampling_weights"],
         num_workers=workers,
-        **_LOADING,
+        **_LOADING | {"n_repeats": repeats},
         **_BUFFERS,
     )
 
 
-def pretraining(bench: Bench, name: str, without: tuple[str, ...] = ()) -> Iterator[int]:
-    return _sizes(pretraining_loader(bench, name, without, bench.cores), bench)
+def pretraining(bench: Bench, name: str, without: tuple[str, ...] = (), repeats: int = 1) -> Iterator[int]:
+    return _sizes(pretraining_loader(bench, name, without, bench.cores, repeats), bench)
 
 
 def tokenizer_training(bench: Bench) -> Iterator[int]:

@@ -5,6 +5,7 @@ import itertools
 import random
 import subprocess
 import sys
+import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -82,9 +83,9 @@ def through_dali(bench: Bench, data: str, graph: Callable[[Any, Any, str], Any],
     return (BATCH for _ in DALIGenericIterator(pipeline(), ["image"]))
 
 
-def imagenet_graph(fn: Any, encoded: Any, device: str, layout: str = "CHW") -> Any:
+def imagenet_graph(fn: Any, encoded: Any, device: str, layout: str = "CHW", side: int = 224) -> Any:
     """NVIDIA's own ImageNet pipeline."""
-    images = fn.resize(fn.decoders.image_random_crop(encoded, device=device, **DALI_CROP), size=[224, 224])
+    images = fn.resize(fn.decoders.image_random_crop(encoded, device=device, **DALI_CROP), size=[side, side])
     mean, std = ([255 * value for value in values] for values in (MEAN, STD))
     return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=fn.random.coin_flip(), output_layout=layout)
 
@@ -118,6 +119,29 @@ def turbo(bench: Bench, data: str, antialias: bool) -> Iterator[int]:
 
     options = {"train_aug": True, "shuffle": True, "transform": turboloader.ImageNetNormalize()}
     for images, _ in endless(turbo_loader(bench, bench.tars(data)[0], antialias=antialias, **options)):
+        yield len(on_device(torch.as_tensor(images), bench))
+
+
+def write_turbo_raw(bench: Bench) -> None:
+    """Each photo squashed to 384 pixels square, which leaves a crop some room. It takes one tar, so all are joined."""
+    import turboloader
+
+    if Path(bench.path("raw.tbl")).exists():
+        return
+    with tarfile.open(bench.path("joined.tar"), "w") as joined:
+        for path in bench.tars("labelled"):
+            with tarfile.open(path) as tar:
+                for member in tar:
+                    joined.addfile(member, tar.extractfile(member))
+    turboloader.preprocess_to_tbl(bench.path("joined.tar"), bench.path("raw.tbl"), 384, num_workers=bench.cores)
+    Path(bench.path("joined.tar")).unlink()
+
+
+def turbo_raw(bench: Bench) -> Iterator[int]:
+    import turboloader
+
+    loader = turboloader.TblRawImageLoader(bench.path("raw.tbl"), BATCH, train_aug=True, image_size=224, hflip_prob=0.5)
+    for images, _ in endless(loader):
         yield len(on_device(torch.as_tensor(images), bench))
 
 

@@ -30,9 +30,10 @@ def _mean_and_std(device: torch.device) -> list[torch.Tensor]:
     return [255 * torch.tensor(values, device=device).view(3, 1, 1) for values in (MEAN, STD)]
 
 
-def from_workers(bench: Bench, dataset: Any, size: int) -> Iterator[Any]:
+def from_workers(bench: Bench, dataset: Any, size: int, sampler: Any = None) -> Iterator[Any]:
     """The batches, on the device."""
-    loader = torch.utils.data.DataLoader(dataset, size, num_workers=bench.cores, pin_memory=bench.device != "cpu")
+    pinned = bench.device != "cpu"
+    loader = torch.utils.data.DataLoader(dataset, size, sampler=sampler, num_workers=bench.cores, pin_memory=pinned)
     return (on_device(batch, bench) for batch in loader)
 
 

@@ -4,11 +4,13 @@ import math
 import time
 from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.errors import spelt
+from daliload.base.identity import digest
 from daliload.order.passes import Passes
 from daliload.order.schedule import Schedule, Step
 from daliload.pipeline.cpu.reduction import factors_of
@@ -52,6 +54,8 @@ class Caching:
         self.nodes = 1
         self._planner, self._num_samples, self._limit = planner, num_samples, limit
         self._reuses = [_Reuse() for _ in planner.parts]
+        self._cache: ImageCache | None = None
+        self._taken_by_others: int | None = None  # listed once, since a progress line asks for advice again and again
         self._hits = self._misses = 0
         self._surveyed_samples = self._surveyed_bytes = 0
 
@@ -63,8 +67,10 @@ class Caching:
         planner = self._planner
         if not self._limit or not planner.columns.views:
             return None
-        name = repr([(part.dataset.layout.source, part.dataset.layout.split) for part in planner.parts])
-        return ImageCache(self._folder / "images", name, self._limit)
+        name = digest(*(part.dataset.lasting_name() for part in planner.parts))
+        self._cache = ImageCache(self._folder / "images", name, self._limit)
+        self._taken_by_others = None
+        return self._cache
 
     def idle_since(self, schedule: Schedule, step: Step) -> int:
         """At this step, an image that has not been used since then may make room for another."""
@@ -82,6 +88,9 @@ class Caching:
             self._surveyed_samples += plan.size
             self._surveyed_bytes += _cacheable_bytes(plan, setup)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_cache": None}
+
     def report(self) -> dict[str, int]:
         return {"cache_hits": self._hits, "cache_misses": self._misses} if self._limit else {}
 
@@ -90,6 +99,9 @@ class Caching:
         if not self._surveyed_bytes:
             return None
         needed = self._surveyed_bytes / self._surveyed_samples * self._num_samples
+        if self._cache and self._taken_by_others is None:
+            self._taken_by_others = self._cache.bytes_of_others()
+        needed += self._taken_by_others or 0
         if needed <= self._limit or _MARGIN * needed - self._limit > room_on_disk(self._folder):
             return None
         size = f"{math.ceil(_MARGIN * needed / 10**9)}GB"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from daliload.loader import placement
@@ -23,11 +24,12 @@ from daliload.pipeline.setup import Setup
 from daliload.planning.plans import Plan
 from daliload.planning.workers.actors import RayWorkers
 from daliload.planning.workers.base import NoWorkers, Workers
-from daliload.planning.workers.forked import ForkedWorkers
+from daliload.planning.workers.forked import PREFETCH, ForkedWorkers
 from daliload.planning.workers.prefetch import Prefetcher
 
 _log = logging.getLogger("daliload")
 _MOST_DECODING_WORKERS = 16
+_PIXELS_UNDER_WAY = 4 * 2**30  # bytes, beyond which decoding is no reason for more workers
 
 
 class _Resources(NamedTuple):
@@ -37,10 +39,14 @@ class _Resources(NamedTuple):
     cores: int  # that this rank has for them
 
     def workers_for(self, first: Plan | None) -> int:
-        if not first or not first.comes_decoded or self.decoding_workers == self.workers:
+        if not first or not first.comes_decoded:
             return self.workers
-        _log.info("The workers decode the images, so num_workers=%d.", self.decoding_workers)
-        return self.decoding_workers
+        pixel_bytes = sum(np.asarray(region).nbytes for own in first.images.values() for region in own.decoded.values())
+        affordable = (_PIXELS_UNDER_WAY // pixel_bytes - PLANS_HELD) // PREFETCH
+        count = max(self.workers, min(self.decoding_workers, affordable))
+        if count > self.workers:
+            _log.info("The workers decode the images, so num_workers=%d.", count)
+        return count
 
 
 class _Running(NamedTuple):

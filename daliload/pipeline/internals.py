@@ -3,12 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-import torch
 from nvidia.dali import Pipeline, fn
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
-from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
-from nvidia.dali.tensors import TensorGPU
 
 
 def shut_down(pipeline: Pipeline) -> None:
@@ -58,34 +55,48 @@ def merge(first: Any, others: Any, chosen: Any) -> Any:
     return fn._conditional.merge(first, others, predicate=chosen)
 
 
-class OutputIterator(DALIGenericIterator):
-    """Gives the `ragged` outputs with their samples end to end, and a GPU's outputs in torch's own memory.
+class _EndToEnd:
+    def __init__(self, samples: Any) -> None:
+        self._samples = samples
 
-    By itself it can only stack samples, and shares DALI's memory through DLPack. torch cannot record a stream for such
-    memory, and when it is dropped, a thread of DALI's synchronises the whole device.
+    def as_tensor(self) -> Any:
+        shapes = self._samples.shape()
+        return self._samples.as_reshaped_tensor([sum(shape[0] for shape in shapes), *shapes[0][1:]])
+
+
+class _LendingPipeline:
+    """A pipeline that claims DALI's older executor, whose outputs are only lent. So DALI's iterator copies them."""
+
+    exec_dynamic = False
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pipeline, name)
+
+
+class OutputIterator(DALIGenericIterator):
+    """Gives the `ragged` outputs with their samples end to end, and with `copies` all in torch's own memory.
+
+    By itself it can only stack samples, and shares DALI's memory through DLPack. On a GPU, torch cannot record a stream
+    for such memory, and when it is dropped, a thread of DALI's synchronises the whole device.
 
     The copies are queued on the current stream. Call `release` when they are complete.
     """
 
-    def __init__(self, pipeline: Pipeline, names: list[str], ragged: Collection[str]) -> None:
+    def __init__(self, pipeline: Pipeline, names: list[str], ragged: Collection[str], *, copies: bool) -> None:
         super().__init__(pipeline, names, prepare_first_batch=False)
-        self._ragged = ragged
+        if copies:
+            self._pipes = [_LendingPipeline(pipeline)]
+        self._ragged = [name in ragged for name in names]
         self._being_copied: list[Any] = []
-
-    def __next__(self) -> list[dict[str, torch.Tensor]]:
-        (self._being_copied,) = self._get_outputs()
-        tensors = {}
-        for name, samples in zip(self.output_map, self._being_copied, strict=True):
-            joined = _end_to_end(samples) if name in self._ragged else samples.as_tensor()
-            tensors[name] = to_torch_tensor(joined, copy=isinstance(joined, TensorGPU))
-        self._schedule_runs()
-        return [tensors]
 
     def release(self) -> None:
         """Let DALI use the last outputs' memory again."""
         self._being_copied = []
 
-
-def _end_to_end(samples: Any) -> Any:
-    shapes = samples.shape()
-    return samples.as_reshaped_tensor([sum(shape[0] for shape in shapes), *shapes[0][1:]])
+    def _get_outputs(self) -> list[list[Any]]:
+        (outputs,) = super()._get_outputs()
+        self._being_copied = outputs
+        return [[_EndToEnd(own) if ragged else own for own, ragged in zip(outputs, self._ragged, strict=True)]]

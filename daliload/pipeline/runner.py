@@ -43,7 +43,7 @@ class Runner:
         views = list(enumerate(setup.columns.views.values()))
         ragged = [f"view {number}" for number, view in views if view.pieces]
         ragged += [f"resized {number}" for number, view in views if view.padded]
-        self._iterator = OutputIterator(self._pipeline, list(outputs), ragged)
+        self._iterator = OutputIterator(self._pipeline, list(outputs), ragged, copies=setup.gpu)
         self._stream = own_stream(setup.device, "feeding")
         self._thread = ThreadPoolExecutor(1, "daliload-feeder")
         self._feeder = self._thread.submit(threading.get_ident).result()

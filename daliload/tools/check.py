@@ -206,7 +206,7 @@ def _check_rows(
 
 
 def _damaged_media(wanted: Input, images: Images, videos: dict[int, Video]) -> dict[int, str]:
-    stills = np.setdiff1d(np.arange(len(images.sizes)), [*videos, *images.members.decoded])
+    stills = np.setdiff1d(np.arange(len(images.sizes)), list(videos))
     own = Images(images.members.take(stills), images.sizes[stills], images.orientations[stills], {})
     causes = {int(stills[number]): cause for number, cause in _damaged(wanted, own).items()}
     for number, video in videos.items():
@@ -226,16 +226,18 @@ def _damaged_media(wanted: Input, images: Images, videos: dict[int, Video]) -> d
 
 def _damaged(wanted: Input, images: Images) -> dict[int, str]:
     """Decodes whole images, since a crop need not reach the damage."""
-    if not len(images.sizes):
+    numbers = np.setdiff1d(np.arange(len(images.sizes)), list(images.members.decoded))  # The others have been.
+    if not len(numbers):
         return {}
     view = View(**wanted._asdict(), interpolation="nearest")
     columns = Columns({"whole": view})
-    encoded = images.members.read().rows()
+    encoded = images.members.take(numbers).rows()
+    sizes = images.sizes[numbers]
     table = columns.blank(len(encoded))
-    columns.write_regions(table, wanted, whole_image(images.sizes), images.sizes, images.orientations)
+    columns.write_regions(table, wanted, whole_image(sizes), sizes, images.orientations[numbers])
     setup = Setup(columns=columns, batch_size=len(table), device=torch.device("cpu"), num_threads=1, decoder=Decoder())
     causes = {number: cause for number, (_, cause) in undecodable(setup, table, {wanted: encoded}).items()}
     for number, image in enumerate(encoded):
         if number not in causes and is_jpeg(image) and (cause := jpeg_damage(image)):
             causes[number] = f"the JPEG is damaged, and decodes wrongly ({cause})"
-    return causes
+    return {int(numbers[place]): cause for place, cause in causes.items()}

@@ -74,6 +74,11 @@ def with_zeros(content, share):
     return content[:at] + bytes(40) + content[at + 40 :]
 
 
+def without_its_last_scans(image, count):
+    content = encoded(image, progressive=True)
+    return b"\xff\xda".join(content.split(b"\xff\xda")[:-count]) + b"\xff\xd9"
+
+
 def awkward_images():
     image, rng = photo(0, 203, 157), np.random.default_rng(0)
     jpeg = encoded(image, quality=90)
@@ -87,6 +92,7 @@ def awkward_images():
     yield from (encoded(image, "WEBP"), encoded(image, "GIF"), encoded(photo(1, 1, 1)), encoded(photo(1, 3, 300)))
     yield from (with_zeros(jpeg, 0.5), with_zeros(encoded(image, restart_marker_rows=1), 0.7))
     yield with_zeros(encoded(image, progressive=True), 0.6)
+    yield from (without_its_last_scans(image, count) for count in (1, 5, 9))
     yield with_zeros(encoded(image, "PNG"), 0.9)
     yield jpeg[:table] + b"\xff" * 16 + jpeg[table + 16 :]
 
@@ -136,6 +142,7 @@ def test_large_photos_are_kept_at_the_scale_that_their_rows_use(tmp_path):
     large = photo(0, 700, 450).resize((2101, 1347), Image.BICUBIC)
     restarting = encoded(large, restart_marker_rows=1, exif=turned(6))
     contents = [encoded(large), restarting, encoded(large.convert("L")), with_zeros(restarting, 0.3)]
+    contents.append(without_its_last_scans(large, 9))
     path = write_samples(tmp_path / "a.tar", [{"jpg": content, "cls": 0} for content in contents])
     recipe = small(size=128, scale=[0.05, 1])
     expected = three_epochs(load(path, recipe, repeats=4))
@@ -224,6 +231,21 @@ def test_another_data_set_takes_the_room_only_of_one_that_is_not_in_use(tmp_path
     assert len(entries_in(tmp_path)) == 24 and not set(entries_in(tmp_path)) & set(kept)
 
 
+def test_python_data_sets_of_one_class_are_told_apart(tmp_path):
+    for first in (0, 100):
+        with cached(
+            [(encoded(photo(n)), 0) for n in range(first, first + 24)], tmp_path, limit=limit_for(24)
+        ) as loader:
+            joined(loader)
+        assert counts(loader)[1] == 24
+
+
+def test_a_whole_progressive_jpeg_is_kept(tmp_path):
+    with cached([(encoded(photo(0), progressive=True), 0)], tmp_path, batch_size=1) as loader:
+        joined(loader)
+    assert len(entries_in(tmp_path)) == 1
+
+
 def test_a_lower_limit_shrinks_it(shards, tmp_path):
     for images in (45, 10):
         with cached(shards, tmp_path, limit=limit_for(images), drop_last=False) as loader:
@@ -243,6 +265,7 @@ DAMAGE = {
     "zeros": lambda path: path.write_bytes(bytes(path.stat().st_size)),
     "another image": lambda path: path.write_bytes(min(path.parent.iterdir()).read_bytes()),
     "no count": lambda path: (path.parent.parent / "used").write_text("0"),
+    "its shelf cleared": lambda path: shutil.rmtree(path.parent, ignore_errors=True),
     "cleared": lambda path: shutil.rmtree(path.parent.parent, ignore_errors=True),
 }
 
@@ -343,6 +366,10 @@ def test_it_is_advised_only_where_it_would_help_and_fit(shards, tmp_path, monkey
     assert "cache_bytes='1GB'" in advice_of(cached(shards, tmp_path, limit=limit_for(10)))
     assert "cache_bytes" not in advice_of(cached(shards, tmp_path))
     assert "cache_bytes" not in advice_of(load([(photo(n), n) for n in range(8)]))
+    with cached(shards, tmp_path) as training:
+        joined(training)
+        validation = write_tar(tmp_path / "val.tar", labelled(range(100, 108)))
+        assert "cache_bytes" in advice_of(cached(validation, tmp_path, limit=limit_for(10)))
     usage = shutil.disk_usage(tmp_path)._replace(free=0)
     monkeypatch.setattr(space.shutil, "disk_usage", lambda _: usage)
     assert "cache_bytes" not in advice_of(cached(shards, tmp_path, limit=0))

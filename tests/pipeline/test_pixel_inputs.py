@@ -12,7 +12,7 @@ import daliload
 from daliload import Crops, Field, View
 from daliload.loader import placement
 from daliload.pipeline.runner import Runner
-from tests.builders import assert_same, encoded, photo, read, with_stand_ins
+from tests.builders import assert_same, encoded, photo, read, small, with_stand_ins
 from tests.pipeline.back_ends import BACK_ENDS
 
 
@@ -119,6 +119,21 @@ def test_a_recipe_may_use_an_array_again_after_showing_it():
 
     found = read([{"image": photo(0)}] * 8, Reusing(), batch_size=1)["image"]
     assert found[:, 0, 0, 0].tolist() == list(range(8))
+
+
+def test_a_data_set_may_fill_one_array_for_every_item():
+    class Refilling:
+        canvas = np.zeros((2, 2, 3), np.uint8)
+
+        def __len__(self):
+            return 16
+
+        def __getitem__(self, number):
+            self.canvas[:] = number
+            return self.canvas, 0
+
+    found = read(Refilling(), small(size=2, crop="none", dtype="uint8"), batch_size=1)["image"]
+    assert found[:, 0, 0, 0].tolist() == list(range(16))
 
 
 def test_workers_that_decode_are_one_for_each_core(monkeypatch, caplog, shards):

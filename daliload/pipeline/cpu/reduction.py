@@ -15,6 +15,7 @@ from daliload.pixels.orientation import is_sideways, mirrors
 from daliload.pixels.table import BOX, ORIENTATION, REGION, SIZE, WHOLE, WINDOW, Columns
 from daliload.pixels.views import Input
 from daliload.sources.content import image_headers as h
+from daliload.sources.content.soundness import lacks_scans
 
 _LARGE_IMAGE = 2_000_000  # pixels
 _LARGE_REGION = 250_000
@@ -53,7 +54,9 @@ class Reduction:
 
     @classmethod
     def of(cls, content: Array, region: list[int], factor: int) -> "Reduction | None":
-        """None for anything but a grey or a colour JPEG."""
+        """None for a factor of 1, and for anything but a grey or a colour JPEG."""
+        if factor == 1:
+            return None
         header = h.read_headers(Ragged(content, np.array([0, len(content)])), np.array([len(content)]))[0]
         if header[h.KIND] != h.JPEG or content[header[h.FRAME] + 9] not in (1, 3):
             return None
@@ -71,7 +74,7 @@ class Reduction:
 
     def decode_whole(self) -> Array | None:
         """None also for damage that the decoder would paint over, since it may paint a band otherwise."""
-        return _decoded(self.content, self.size, strict=True)
+        return None if lacks_scans(self.content) else _decoded(self.content, self.size, strict=True)
 
     def rewrite(self, line: Array, columns: Columns, wanted: Input) -> None:
         """Change a line of the table, so that its views show the same of the reduced region."""

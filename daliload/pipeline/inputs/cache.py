@@ -50,7 +50,7 @@ class ImageCache:
 
     def __init__(self, root: Path, data_name: str, limit: int) -> None:
         self.idle_since = 0  # Entries that have not been used since this time, in nanoseconds, may make room.
-        self._undecodable: set[str] = set()
+        self._unfit: set[str] = set()
         self._warned = False
         self._root = root
         self._buffers = Buffers()
@@ -66,7 +66,7 @@ class ImageCache:
 
     def admit(self, entries: Sequence[Entry]) -> set[str]:
         """The names of those that there is room for. Each must then be given to `keep`."""
-        sizes = {entry.name: entry.size for entry in entries if entry.name not in self._undecodable}
+        sizes = {entry.name: entry.size for entry in entries if entry.name not in self._unfit}
         shelf = self._shelf
         with self._tolerating_faults():
             if shelf and sizes:
@@ -74,11 +74,11 @@ class ImageCache:
         return set()
 
     def keep(self, entry: Entry, pixels: Array | None) -> None:
-        """None for an image that fails when it is decoded whole. A crop of it need not reach the damage."""
+        """None for an image whose regions cannot be cut from a whole decode. A crop need not reach its damage."""
         if not (shelf := self._shelf):
             return
-        if pixels is None and len(self._undecodable) < _REMEMBERED:
-            self._undecodable.add(entry.name)
+        if pixels is None and len(self._unfit) < _REMEMBERED:
+            self._unfit.add(entry.name)
         with self._tolerating_faults():
             written = False
             try:
@@ -88,6 +88,12 @@ class ImageCache:
             finally:
                 if not written:
                     shelf.give_up(entry.name)
+
+    def bytes_of_others(self) -> int:
+        """What other loaders' data sets take of the limit, while they are in use."""
+        with self._tolerating_faults():
+            return self._shelf.taken_by_others() if self._shelf else 0
+        return 0
 
     def close(self) -> None:
         shelf, self._shelf = self._shelf, None

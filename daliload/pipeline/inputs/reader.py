@@ -20,7 +20,7 @@ from daliload.pixels.views import Input
 from daliload.sources.content.decoded import region_of
 from daliload.sources.content.image_headers import PNG_HEADER
 from daliload.sources.content.members import Members
-from daliload.sources.content.soundness import is_jpeg
+from daliload.sources.content.soundness import is_jpeg, lacks_scans
 
 _WHOLE_AT_ONCE = 8  # images for each thread that are held whole, on their way into the cache
 
@@ -47,7 +47,7 @@ class _Batch:
         self.members = members.without_decoded()
         self.images: dict[int, Array] = {}
         self.missed: dict[int, Entry] = {}  # the lines that the cache does not have
-        self.factors = factors_of(setup, wanted, table)
+        self.factors = factors_of(setup, wanted, table).tolist()
         self.boxes = setup.columns.stored_regions(table, wanted).astype(int).tolist()
         self.sizes = setup.columns.stored_sizes(table, wanted).tolist()
 
@@ -108,13 +108,18 @@ class ImageReader:
         contents = dict(zip(lines, batch.members.take(lines).rows(), strict=True))
         tally.reading_seconds = time.perf_counter() - started
         batch.images.update(contents)
-        if batch.factors[lines[0]] == 1 or not self._reduce(batch, lines[0], tally):
-            self._look_up(batch, contents, tally)
+        at_full_scale = {}
+        for line, content in contents.items():
+            if reduction := Reduction.of(content, batch.boxes[line], batch.factors[line]):
+                self._reduce(batch, line, reduction, tally)
+            else:
+                at_full_scale[line] = content
+        self._look_up(batch, at_full_scale, tally)
         tally.decoding_seconds = time.perf_counter() - started - tally.reading_seconds
         return tally
 
     def _look_up(self, batch: _Batch, contents: dict[int, Array], tally: Tally) -> None:
-        if not self._cache:
+        if not self._cache or not contents:
             return
         # A GPU decodes a JPEG sooner than the host could send it the pixels.
         lines = [line for line, content in contents.items() if not (self._setup.gpu and is_jpeg(content))]
@@ -137,8 +142,9 @@ class ImageReader:
                 lines_of.setdefault(entry, []).append(line)
 
         def keep(entry: Entry, whole: Array | None) -> None:
-            if whole is not None and whole.shape != (entry.height, entry.width, entry.channels):
-                whole = None  # The decoder disagrees with the header.
+            as_stated = whole is not None and whole.shape == (entry.height, entry.width, entry.channels)
+            if not as_stated or lacks_scans(batch.images[lines_of[entry][0]]):
+                whole = None
             cache.keep(entry, whole)
             if whole is not None:
                 for line in lines_of[entry]:
@@ -152,18 +158,14 @@ class ImageReader:
             wholes = self._host_decoders[batch.wanted].decode([batch.images[n] for n in lines], batch.table[lines])
             list(self._threads.map(keep, some, wholes))
 
-    def _reduce(self, batch: _Batch, line: int, tally: Tally) -> bool:
-        """Whether the line is done with, as a JPEG that is decoded at a reduced scale."""
-        reduction = Reduction.of(batch.images[line], batch.boxes[line], int(batch.factors[line]))
-        if reduction is None:
-            return False
+    def _reduce(self, batch: _Batch, line: int, reduction: Reduction, tally: Tally) -> None:
+        """If that fails, the image stays encoded."""
         region = self._reduced_by_the_cache(reduction, self._cache, tally) if self._cache else None
         if region is None:
             region = reduction.decode_region()
         if region is not None:
             batch.images[line] = np.ascontiguousarray(region)
             reduction.rewrite(batch.table[line], self._setup.columns, batch.wanted)
-        return True
 
     def _reduced_by_the_cache(self, reduction: Reduction, cache: ImageCache, tally: Tally) -> Array | None:
         entry = entry_of(reduction.content, "rgb", reduction.size, reduction.factor)

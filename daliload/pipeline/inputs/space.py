@@ -43,16 +43,10 @@ class Shelf:
         self.folder = root / name
         self._root, self._limit = root, limit - _OWN_FILES
         self._idle: list[str] = []  # the next to go comes last
+        self._recounts = False  # before it next adds anything
         self._listed_for = 0  # the `idle_since` for which all idle entries have been listed
-        root.mkdir(parents=True, exist_ok=True)
-        with locked(root / "lock"):
-            self.folder.mkdir(exist_ok=True)
-            self._descriptor = os.open(self.folder, os.O_RDONLY)
-            alone = _try_to_own(self._descriptor)
-            fcntl.flock(self._descriptor, fcntl.LOCK_SH)
-            self._recounts = alone  # before it first adds anything, in case of a kill or of files that were removed
-            if alone and self._used() > self._limit:
-                self._shrink()
+        self._descriptors: list[int] = []
+        self._open()
 
     def reserve(self, sizes: Mapping[str, int], idle_since: int) -> list[str]:
         """Makes the files of as many entries as fit, and returns their names.
@@ -60,10 +54,11 @@ class Shelf:
         Room is taken from shelves that nobody has open, and then from this one's entries that have not been used since
         `idle_since`, a time in nanoseconds.
         """
-        self.folder.mkdir(parents=True, exist_ok=True)  # A user may clear the cache at any time.
+        if not self.folder.exists():  # A user may clear the cache at any time.
+            self._open()
         with locked(self._root / "lock"):
             taken = {name: _charge_of(self.folder / name) for name in sizes}  # by one that is damaged, or being written
-            was_cut = any(0 < taken[name] != charge(size) for name, size in sizes.items())
+            was_cut = any(taken[name] not in (0, charge(size)) for name, size in sizes.items())
             used = self._counted() if self._recounts or was_cut else self._used()
             self._recounts = False
             limit = min(self._limit, used + room_on_disk(self._root))
@@ -91,9 +86,25 @@ class Shelf:
             used = self._used()
             self._record(used - _removed(self.folder / name))
 
+    def taken_by_others(self) -> int:
+        """By the shelves that others have open."""
+        with locked(self._root / "lock"):
+            return sum(_charge_of_all(shelf) for shelf in self._shelves() if shelf != self.folder and _is_open(shelf))
+
     def close(self) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # Closing is not enough: forked workers share the descriptor.
-        os.close(self._descriptor)
+        while self._descriptors:
+            _release(self._descriptors.pop())
+
+    def _open(self) -> None:
+        self._root.mkdir(parents=True, exist_ok=True)
+        with locked(self._root / "lock"):
+            self.folder.mkdir(exist_ok=True)
+            is_first = not _is_open(self.folder)
+            self._descriptors.append(os.open(self.folder, os.O_RDONLY))
+            fcntl.flock(self._descriptors[-1], fcntl.LOCK_SH)
+            self._recounts = is_first  # in case of a kill, or of files that were removed
+            if is_first and self._used() > self._limit:
+                self._shrink()
 
     def _shrink(self) -> None:
         """To a limit that is lower than an earlier run's."""
@@ -140,11 +151,7 @@ class Shelf:
         return count if count == -check else self._counted()
 
     def _counted(self) -> int:
-        total = 0
-        for shelf in self._shelves():
-            with os.scandir(shelf) as entries:
-                total += sum(charge(entry.stat().st_size) for entry in entries)
-        return total
+        return sum(map(_charge_of_all, self._shelves()))
 
     def _record(self, used: int) -> None:
         """Twice, so that damage shows."""
@@ -153,21 +160,25 @@ class Shelf:
             file.truncate()
 
 
-def _try_to_own(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _release(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough: forked workers share the descriptor.
+    os.close(descriptor)
 
 
 def _is_open(shelf: Path) -> bool:
     descriptor = os.open(shelf, os.O_RDONLY)
     try:
-        return not _try_to_own(descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
+        _release(descriptor)
+    return False
+
+
+def _charge_of_all(shelf: Path) -> int:
+    with os.scandir(shelf) as entries:
+        return sum(charge(entry.stat().st_size) for entry in entries)
 
 
 def _charge_of(path: Path) -> int:

@@ -26,7 +26,7 @@ from daliload.planning.workers.base import Result, Ticket, Workers, serve
 from daliload.planning.workers.rooms import Room
 
 _log = logging.getLogger("daliload")
-_PREFETCH = 2  # tickets that each worker holds
+PREFETCH = 2  # tickets that each worker holds
 # Room for images that are in no file, such as decoded ones. Only the pages that are written take memory.
 _FOR_IMAGES, _NO_RESERVE = 2**32, 0x4000
 _LIVES = 3  # that one step may cost
@@ -109,7 +109,7 @@ class ForkedWorkers(Workers):
         return result
 
     def _start(self, row_bytes: int) -> None:
-        count, size = _PREFETCH * self.count + self._held, (row_bytes * self._schedule.batch_size // 4096 + 1) * 4096
+        count, size = PREFETCH * self.count + self._held, (row_bytes * self._schedule.batch_size // 4096 + 1) * 4096
         size += _FOR_IMAGES * bool(self._planner.columns.views)
         try:
             memory = mmap.mmap(-1, count * size, mmap.MAP_SHARED | _NO_RESERVE)
@@ -117,7 +117,7 @@ class ForkedWorkers(Workers):
             memory = mmap.mmap(-1, count * (size := size % _FOR_IMAGES or 4096))
         self._rooms: Array = np.frombuffer(memory, np.uint8).reshape(count, size)
         self._processes.extend(_Process(self._answer) for _ in range(self.count))
-        for process in list(self._processes) * _PREFETCH:
+        for process in list(self._processes) * PREFETCH:
             process.send(next(self.tickets))
 
     def _room(self, ticket: Ticket) -> Room:

@@ -35,9 +35,10 @@ def plain_pixels(image: Image.Image, *, indices: bool) -> Decoded:
 
 
 def region_of(image: Decoded, box: list[int], channels: str) -> Array:
-    """[height, width, channels] within the box, as DALI's decoder gives it for a view with these `channels`.
+    """[height, width, channels] within the box, in the form that DALI's decoder gives a view with these `channels`.
 
-    The image has plain pixels. Grey labels stay in one channel. The result may be a view of an array.
+    The image has plain pixels. Grey labels stay in one channel, and a colour's grey level is Pillow's. The result may
+    be a view of an array.
     """
     top, left, height, width = box
     if isinstance(image, Image.Image):

@@ -1,6 +1,8 @@
 """What other decoders than DALI's make of an image."""
 
 import io
+import itertools
+import re
 import warnings
 import zlib
 
@@ -12,6 +14,8 @@ from daliload.sources.content import image_headers as h
 
 # What libjpeg-turbo's simple interface cannot do, in a JPEG that is sound.
 _LIMITS = ("subsampling", "Unsupported color conversion", "colorspace")
+_SEGMENT = re.compile(rb"\xff([^\x00\x01\xd0-\xd9\xff])(..)|\xff\xd9", re.DOTALL)
+_SEQUENTIAL, _PROGRESSIVE, _SCAN = (b"\xc0", b"\xc1"), b"\xc2", b"\xda"
 
 
 def is_jpeg(image: Array) -> bool:
@@ -46,6 +50,27 @@ def has_unusable_tables(image: Array) -> bool:
         return _complaint(bytes(start) + b"\xff\xd9", strict=False) is not None
     except ImportError:
         return False
+
+
+def lacks_scans(image: Array) -> bool:
+    """Whether it is a progressive JPEG that ends before all its coefficients have all their bits.
+
+    libjpeg then smooths each block by its neighbours, so a region's pixels differ from those of the whole image.
+    """
+    if not is_jpeg(image):
+        return False
+    unfinished: set[tuple[int, int]] = set()  # component and coefficient
+    at = 2
+    while (segment := _SEGMENT.search(image.data, at)) and (marker := segment[1]) and marker not in _SEQUENTIAL:
+        at = segment.start(2) + max(int.from_bytes(segment[2]), 2)
+        body = image[segment.end() : at].tolist()
+        if marker == _PROGRESSIVE:
+            unfinished = set(itertools.product(body[6::3], range(64)))
+        elif marker == _SCAN and len(body) >= 6:
+            first, last, bits = body[-3:]
+            if not bits & 0x0F:  # the lowest bit that this scan has
+                unfinished -= set(itertools.product(body[1:-3:2], range(first, last + 1)))
+    return bool(unfinished)
 
 
 def has_wrong_checksum(image: Array) -> bool:

@@ -4,6 +4,7 @@ from typing import ClassVar, Self
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError, listed
+from daliload.base.identity import digest
 from daliload.sources.formats.index import Notes
 from daliload.sources.formats.indexes import Indexes
 from daliload.sources.formats.rows import Rows
@@ -68,6 +69,10 @@ class Dataset(Indexes):
     def sizes(self) -> list[list[int | None]]:
         """The bytes of each shard's files, by which a resume notices that they were written anew."""
         return [[file.size for file in shard.files] for shard in self.shards]
+
+    def lasting_name(self) -> str:
+        """Tells it from other data sets, and stays the same from run to run, also when some of its files change."""
+        return digest(self.layout.source, self.layout.split, int(self.counts.sum()))
 
     def identity(self) -> list[tuple[str, int]]:
         """What the order of samples depends on. It stays the same when the data moves, and so has no folder's name."""

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from daliload.base.arrays import Array, Ragged
 from daliload.base.draws import key_of
 from daliload.base.errors import BadSample, DataError
+from daliload.base.identity import digest, identity
 from daliload.sources.content.members import Encoding, Files, Members, find_file
 from daliload.sources.content.python_values import as_decoded, as_encoded_image, as_pages, as_value, first_filled, plain
 from daliload.sources.content.sums import Sums
@@ -158,6 +159,12 @@ class Objects(Dataset):
             self._columns[names] = {own: self.names.alternatives(list(names), n) for n, own in enumerate(self.fields)}
         values = [item[name] for name in self._columns[names][field]]
         return values[0] if len(values) == 1 else first_filled(map(plain, values))
+
+    def lasting_name(self) -> str:
+        """Its source is only the name of its class, so its first item's paths and bytes go into it."""
+        first = next(self._readable(range(min(len(self._items), _PROBES))), {})
+        stored = [value for value in first.values() if isinstance(value, str | bytes | os.PathLike)]
+        return digest(super().lasting_name(), identity(stored))
 
     def scan(self, shard: Shard, index: Index) -> None:
         """Nothing is cached of an object, which has no version."""

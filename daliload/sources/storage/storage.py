@@ -23,13 +23,13 @@ from daliload.base.identity import digest
 from daliload.base.waiting import TIMEOUT
 from daliload.sources.content.gzip_streams import GZIP_HEAD, gunzipped, is_gzip
 from daliload.sources.content.members import UNSTAMPED, Location, Stamp, same_file
-from daliload.sources.content.wholeness import flaw_of
 from daliload.sources.source import Source
 from daliload.sources.storage.cache import Cache
 from daliload.sources.storage.remote import Remote, version_of
 from daliload.sources.storage.retrying import NetworkError
 from daliload.sources.storage.urls import base_name, is_remote, is_web, parent, shown, unsigned
 from daliload.sources.storage.web import changed
+from daliload.sources.storage.wholeness import flaw_of
 
 DESCRIBED = "described:"  # begins a version that is not the server's own
 _OF_RUN = f"{DESCRIBED}run "
