@@ -332,7 +332,7 @@ def test_an_entry_gives_any_region_and_notices_any_changed_byte_in_its_rows(tmp_
     pixels = np.random.default_rng(0).integers(0, np.iinfo(form[1]).max, (height, width, form[0]), form[1])
     entry, path = Entry("a" * 32, *pixels.shape, pixels.dtype), tmp_path_factory.getbasetemp() / ("a" * 32)
     path.write_bytes(b"")
-    write_entry(str(path), entry, pixels)
+    write_entry(str(path), entry, pixels, Buffers())
     top, left = data.draw(st.integers(0, height - 1)), data.draw(st.integers(0, width - 1))
     box = top, left, data.draw(st.integers(1, height - top)), data.draw(st.integers(1, width - left))
     (region,) = read_regions(str(path.parent), [entry], [box], Buffers())

@@ -53,7 +53,7 @@ class ImageCache:
         self._unfit: set[str] = set()
         self._warned = False
         self._root = root
-        self._buffers = Buffers()
+        self._for_reading, self._for_writing = Buffers(), Buffers()
         self._shelf: Shelf | None = None
         with self._tolerating_faults():
             self._shelf = Shelf(root, digest(data_name, _decoders()), limit)
@@ -62,7 +62,7 @@ class ImageCache:
         """Each entry's pixels within its box, or None."""
         if not (shelf := self._shelf):
             return [None] * len(entries)
-        return read_regions(str(shelf.folder), entries, boxes, self._buffers)
+        return read_regions(str(shelf.folder), entries, boxes, self._for_reading)
 
     def admit(self, entries: Sequence[Entry]) -> set[str]:
         """The names of those that there is room for. Each must then be given to `keep`."""
@@ -83,7 +83,7 @@ class ImageCache:
             written = False
             try:
                 if pixels is not None:
-                    write_entry(str(shelf.folder / entry.name), entry, pixels)
+                    write_entry(str(shelf.folder / entry.name), entry, pixels, self._for_writing)
                     written = True
             finally:
                 if not written:

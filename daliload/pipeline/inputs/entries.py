@@ -49,9 +49,9 @@ class Entry(NamedTuple):
         return int(self.name[:15], 16)
 
 
-def write_entry(path: str, entry: Entry, pixels: Array) -> None:
+def write_entry(path: str, entry: Entry, pixels: Array, buffers: Buffers) -> None:
     """Into a file that has been made with the entry's size. Another process may be writing the same bytes there."""
-    words = np.empty((entry.height, entry.row_words), np.uint64)
+    words = buffers.take(entry.size).view(np.uint64).reshape(entry.height, entry.row_words)
     words[:, -2] = 0  # the padding
     rows = pixels.reshape(entry.height, -1).view(np.uint8)
     words.view(np.uint8)[:, : rows.shape[1]] = rows

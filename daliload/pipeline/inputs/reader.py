@@ -1,6 +1,7 @@
 """Turns a plan's images into what the graph is fed."""
 
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +23,8 @@ from daliload.sources.content.image_headers import PNG_HEADER
 from daliload.sources.content.members import Members
 from daliload.sources.content.soundness import is_jpeg, lacks_scans
 
-_WHOLE_AT_ONCE = 8  # images for each thread that are held whole, on their way into the cache
+# For each thread, of the images that are held whole on their way into the cache:
+_MOST_WHOLE_IMAGES, _MOST_WHOLE_BYTES = 32, 64 * 2**20
 
 
 @dataclass
@@ -56,8 +58,7 @@ class ImageReader:
     def __init__(self, setup: Setup, cache: ImageCache | None) -> None:
         self._setup, self._cache = setup, cache
         self._threads = ThreadPoolExecutor(setup.num_threads, "daliload-decoder")
-        self._at_once = _WHOLE_AT_ONCE * setup.num_threads
-        on_host = replace(setup.for_whole_images(), batch_size=self._at_once)
+        on_host = replace(setup.for_whole_images(), batch_size=_MOST_WHOLE_IMAGES * setup.num_threads)
         self._host_decoders = {wanted: HostDecoder(on_host, wanted) for wanted in setup.columns.regions}
 
     def read(self, wanted: Input, members: Members, table: Array, tally: Tally) -> list[Array]:
@@ -152,11 +153,16 @@ class ImageReader:
                     batch.images[line] = whole[top : top + height, left : left + width].copy()
 
         entries = list(lines_of)
-        for first in range(0, len(entries), self._at_once):
-            some = entries[first : first + self._at_once]
+        writing: Iterable[None] = ()
+        largest = max(entry.size for entry in batch.missed.values())
+        at_once = self._setup.num_threads * min(max(_MOST_WHOLE_BYTES // largest, 1), _MOST_WHOLE_IMAGES)
+        for first in range(0, len(entries), at_once):
+            some = entries[first : first + at_once]
             lines = [lines_of[entry][0] for entry in some]
             wholes = self._host_decoders[batch.wanted].decode([batch.images[n] for n in lines], batch.table[lines])
-            list(self._threads.map(keep, some, wholes))
+            list(writing)  # Those before were written while these were decoded.
+            writing = self._threads.map(keep, some, wholes)
+        list(writing)
 
     def _reduce(self, batch: _Batch, line: int, reduction: Reduction, tally: Tally) -> None:
         """If that fails, the image stays encoded."""
