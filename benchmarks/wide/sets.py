@@ -60,7 +60,7 @@ def _content(images: ImageSet, number: int) -> bytes:
         photo.draft("RGB", (64, 64))
         shift = number // len(photos) % 16
         tiny = photo.convert("RGB").resize((48, 48)).crop((shift, shift, shift + 32, shift + 32))
-    tiny.save(out := io.BytesIO(), "PNG")
+    tiny.save(out := io.BytesIO(), "PNG", icc_profile=None)
     return out.getvalue()
 
 

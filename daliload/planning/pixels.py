@@ -156,8 +156,5 @@ def _with_regions_alone(members: Members, table: Array, columns: Columns, wanted
         return members
     boxes = columns.stored_regions(table, wanted).astype(int).tolist()
     regions = {line: region_of(image, boxes[line], wanted.channels) for line, image in members.decoded.items()}
-    if not any(view.frames for view in columns.of(wanted).values()):
-        # A region may be a view of a user's array, which may be filled anew while this batch is on its way.
-        regions = {line: region.copy() for line, region in regions.items()}
     columns.narrow_to_regions(table, wanted, list(regions))
     return replace(members, decoded=regions)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,7 +62,7 @@ class Planner:
     def plan_again(self, schedule: Schedule, step: Step, banned: Banned | None = None) -> Plan:
         """In the training process, for a step whose images could not be read or decoded."""
         if not self.apart:
-            return self.plan(schedule, step, banned)
+            return for_this_process(self.plan(schedule, step, banned))
         return in_a_fork(lambda: for_another_process(self.plan(schedule, step, banned), inline=False))
 
     def prepare(self, schedule: Schedule, step: Step, *, local_only: bool = False) -> None:
@@ -248,6 +249,13 @@ def _build_plan(
         remarks=[remark for _, draft in drafts for remark in draft.reading.remarks],
         read_seconds=sum(draft.reading.seconds for _, draft in drafts),
     )
+
+
+def for_this_process(plan: Plan) -> Plan:
+    """A region may be a view of a user's array, which may be filled anew while this batch is on its way."""
+    for wanted, members in plan.images.items():
+        plan.images[wanted] = replace(members, decoded={line: own.copy() for line, own in members.decoded.items()})
+    return plan
 
 
 def for_another_process(plan: Plan, *, inline: bool) -> Plan:

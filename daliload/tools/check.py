@@ -7,34 +7,26 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import torch
 from tqdm import tqdm
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import BadSample, RejectedError, listed, printable
 from daliload.base.processes import parallel_map
-from daliload.pipeline.decoder import Decoder
-from daliload.pipeline.probe import undecodable
-from daliload.pipeline.setup import Setup
-from daliload.pixels.table import Columns
-from daliload.pixels.views import Input, View
+from daliload.pixels.views import Input
 from daliload.planning.drafts import draft_rows
 from daliload.planning.mixture import Part
 from daliload.planning.parts import open_part
 from daliload.planning.scans.buckets import marks_of
 from daliload.planning.scans.packing import packing_report
 from daliload.recipes.base import Recipe
-from daliload.recipes.crops import whole_image
 from daliload.recipes.samples import Samples
-from daliload.sources.content.images import Images
-from daliload.sources.content.soundness import is_jpeg, jpeg_damage
 from daliload.sources.formats.dataset import Dataset
 from daliload.sources.key_lists import key_line
 from daliload.sources.opening import layout_of
 from daliload.sources.selection import Selection
 from daliload.sources.storage.urls import base_name
-from daliload.sources.videos.video import FrameFolder, Video, VideoFile
+from daliload.tools.judging import Judge
 
 _ROWS = 32
 
@@ -124,7 +116,8 @@ def check_part(
     report.lost = [loss._asdict() for loss in losses.found]
     report.loses_too_much, counted = losses.exceed(max_error_rate), defaultdict[str, Counter[Any]](Counter)
     jobs: Iterator[Any] = _by_bucket(dataset, selection) if selection and recipe.buckets else _jobs(dataset, selection)
-    results = parallel_map(lambda job: _check_rows(dataset, recipe, seed, *job), jobs, workers)
+    judges = {Input.of(view): Judge(Input.of(view)) for view in recipe.views.values()}
+    results = parallel_map(lambda job: _check_rows(dataset, recipe, judges, seed, *job), jobs, workers)
     sums = defaultdict[str, Array](lambda: np.zeros(2))
     with tqdm(desc="Checking", total=report.samples, unit="sample", leave=False, disable=None) as progress:
         for count, present, bad, remarks, values in results:
@@ -180,7 +173,7 @@ def _by_bucket(dataset: Dataset, selection: Selection) -> Iterator[tuple[int, Ar
 
 
 def _check_rows(
-    dataset: Dataset, recipe: Recipe, seed: int, shard: int, numbers: Any, bucket: int = 0
+    dataset: Dataset, recipe: Recipe, judges: dict[Input, Judge], seed: int, shard: int, numbers: Any, bucket: int = 0
 ) -> tuple[int, dict[str, int], list[BadSample], list[BadSample], dict[str, list[Any]]]:
     rows = dataset.rows(np.full(len(numbers), shard), numbers)
     count, present = len(rows), {name: int(np.count_nonzero(rows.members(name).encoding)) for name in recipe.fields}
@@ -196,48 +189,10 @@ def _check_rows(
             numbers = np.delete(numbers, list(error.rows))
             continue
         remarks, values = draft.reading.remarks, {title: np.asarray(own).tolist() for title, own in counted.items()}
-        for wanted in {Input.of(view): None for view in recipe.views.values()}:
+        for wanted, judge in judges.items():
             owners = draft.reading.owners.get(wanted.field, range(len(rows)))
             videos = draft.reading.videos.get(wanted.field, {})
-            for image, cause in _damaged_media(wanted, draft.reading.images[wanted.field], videos).items():
+            for image, cause in judge.damaged(draft.reading.images[wanted.field], videos).items():
                 bad.setdefault(numbers[owners[image]], rows.bad(owners[image], wanted.field, cause))
         break
     return count, present, [bad[number] for number in sorted(bad)], remarks, values
-
-
-def _damaged_media(wanted: Input, images: Images, videos: dict[int, Video]) -> dict[int, str]:
-    stills = np.setdiff1d(np.arange(len(images.sizes)), list(videos))
-    own = Images(images.members.take(stills), images.sizes[stills], images.orientations[stills], {})
-    causes = {int(stills[number]): cause for number, cause in _damaged(wanted, own).items()}
-    for number, video in videos.items():
-        try:
-            if isinstance(video, VideoFile):
-                video.check()
-            elif isinstance(video, FrameFolder):
-                for frames in np.array_split(np.arange(video.frames), -(-video.frames // _ROWS)):
-                    sizes = np.tile(video.size, (len(frames), 1))
-                    damaged = _damaged(wanted, Images(video.members(frames), sizes, np.ones(len(frames), int), {}))
-                    for place, cause in damaged.items():
-                        raise ValueError(f"frame {frames[place]}: {cause}")
-        except ValueError as error:
-            causes[number] = str(error)
-    return causes
-
-
-def _damaged(wanted: Input, images: Images) -> dict[int, str]:
-    """Decodes whole images, since a crop need not reach the damage."""
-    numbers = np.setdiff1d(np.arange(len(images.sizes)), list(images.members.decoded))  # The others have been.
-    if not len(numbers):
-        return {}
-    view = View(**wanted._asdict(), interpolation="nearest")
-    columns = Columns({"whole": view})
-    encoded = images.members.take(numbers).rows()
-    sizes = images.sizes[numbers]
-    table = columns.blank(len(encoded))
-    columns.write_regions(table, wanted, whole_image(sizes), sizes, images.orientations[numbers])
-    setup = Setup(columns=columns, batch_size=len(table), device=torch.device("cpu"), num_threads=1, decoder=Decoder())
-    causes = {number: cause for number, (_, cause) in undecodable(setup, table, {wanted: encoded}).items()}
-    for number, image in enumerate(encoded):
-        if number not in causes and is_jpeg(image) and (cause := jpeg_damage(image)):
-            causes[number] = f"the JPEG is damaged, and decodes wrongly ({cause})"
-    return {int(numbers[place]): cause for place, cause in causes.items()}

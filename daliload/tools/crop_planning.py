@@ -27,6 +27,8 @@ from daliload.sources.request import Request
 from daliload.sources.source import Source
 from daliload.sources.storage.urls import base_name
 
+_KEYS_AT_ONCE = 1024
+
 
 class Images:
     """A data set of the images, or the pages, of some shards."""
@@ -70,7 +72,10 @@ class Images:
         self._places = np.concatenate(places)
 
     def keys(self) -> Iterator[str]:
-        return (self._find(number)[2] for number in range(len(self)))
+        """Those of all images, in order."""
+        for first in range(0, len(self), _KEYS_AT_ONCE):
+            shards, rows, pages = self._places[first : first + _KEYS_AT_ONCE].T
+            yield from self._named(self._dataset.rows(shards, rows), pages.tolist())[1]
 
     def __len__(self) -> int:
         return len(self._places)
@@ -84,8 +89,15 @@ class Images:
     def _find(self, number: int) -> tuple[Rows, list[str] | None, str]:
         shard, row, page = self._places[number].tolist()
         rows = self._rows(shard, [row])
-        pages = [rows.pages("image")[0][page]] if self._pages else None
-        return rows, pages, f"{rows.keys[0]}.{pages[0]}" if pages else rows.keys[0]
+        pages, (key,) = self._named(rows, [page])
+        return rows, pages, key
+
+    def _named(self, rows: Rows, page_numbers: list[int]) -> tuple[list[str] | None, list[str]]:
+        """The name of each row's page, if there are pages; and each image's key."""
+        if not self._pages:
+            return None, rows.keys
+        pages = [names[number] for names, number in zip(rows.pages("image"), page_numbers, strict=True)]
+        return pages, [f"{key}.{page}" for key, page in zip(rows.keys, pages, strict=True)]
 
     def _rows(self, shard: int, rows: Sequence[int]) -> Rows:
         return self._dataset.rows(np.full(len(rows), shard), np.array(rows, np.int64))

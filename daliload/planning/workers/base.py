@@ -10,7 +10,7 @@ from daliload.base.arrays import Array
 from daliload.base.errors import DataError
 from daliload.base.waiting import wait_for
 from daliload.order.schedule import Schedule, Step
-from daliload.planning.planner import Planner, for_another_process
+from daliload.planning.planner import Planner, for_another_process, for_this_process
 from daliload.planning.plans import Plan
 
 
@@ -62,7 +62,7 @@ def serve(
         return Result(ticket)
     try:
         plan = planner.plan(schedule, ticket.step, room=room)
-        return Result(ticket, plan if inline is None else for_another_process(plan, inline=inline))
+        return Result(ticket, for_this_process(plan) if inline is None else for_another_process(plan, inline=inline))
     except Exception as error:
         return Result(ticket, error=error if inline is None else _portable(error))
 

@@ -22,10 +22,14 @@ def is_jpeg(image: Array) -> bool:
     return image[:2].tobytes() == b"\xff\xd8"
 
 
-def jpeg_damage(image: Array) -> str | None:
-    """libjpeg-turbo's complaint about a JPEG whose damage decoders would paint over."""
-    complaint = _complaint(image, strict=True)
-    return None if not complaint or any(limit in complaint for limit in _LIMITS) else complaint
+def jpeg_complaint(image: Array) -> str | None:
+    """libjpeg-turbo's, also about damage that decoders would paint over."""
+    return _complaint(image, strict=True)
+
+
+def is_limit(complaint: str) -> bool:
+    """Whether a complaint says nothing of damage."""
+    return any(limit in complaint for limit in _LIMITS)
 
 
 def _complaint(image: Array | bytes, *, strict: bool) -> str | None:
