@@ -4,8 +4,8 @@ Each data set has a shelf, which is a folder of entries. An entry's file is made
 before it is written. So the files never take more than the limit. A count of their sizes spares listing them. It is
 raised before a file is made and lowered after one is removed, so a kill can only leave it too high.
 
-An entry that may be used again is never removed for another. Under shuffling, the least recently used is the very one
-that comes next, so evicting it would save nothing.
+An entry that may be used again is never removed for another. Under shuffling, the least recently used is due soon,
+so evicting it would save nothing.
 """
 
 import fcntl
