@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from daliload.base.draws import Random
     from daliload.base.errors import DataError
     from daliload.building import pack
+    from daliload.drop_in.graph import Graph
+    from daliload.drop_in.iterators import DALIClassificationIterator, DALIGenericIterator
+    from daliload.drop_in.torch_loader.loader import DataLoader
     from daliload.loader import Loader
     from daliload.pipeline.decoder import Decoder
     from daliload.pixels.step import PixelStep
@@ -29,10 +32,14 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "Crops",
+    "DALIClassificationIterator",
+    "DALIGenericIterator",
     "DataError",
+    "DataLoader",
     "Decoder",
     "Demo",
     "Field",
+    "Graph",
     "Loader",
     "Mixture",
     "Part",
@@ -61,6 +68,9 @@ _HOMES = {
     "base.errors": ("DataError",),
     "presets.fourm.loaders": ("fourm_loaders",),
     "loader": ("Loader",),
+    "drop_in.graph": ("Graph",),
+    "drop_in.iterators": ("DALIClassificationIterator", "DALIGenericIterator"),
+    "drop_in.torch_loader.loader": ("DataLoader",),
     "building": ("pack",),
     "pipeline.decoder": ("Decoder",),
     "planning.mixture": ("Mixture", "Part"),

@@ -2,7 +2,7 @@
 
 from daliload.pixels.steps.auto_contrast import AutoContrast
 from daliload.pixels.steps.blur import Blur
-from daliload.pixels.steps.convolve import Convolve
+from daliload.pixels.steps.convolve import Convolve, ConvolveAxes
 from daliload.pixels.steps.enhance import Enhance
 from daliload.pixels.steps.equalize import Equalize
 from daliload.pixels.steps.erase import Erase
@@ -13,7 +13,7 @@ from daliload.pixels.steps.mix import Mix
 from daliload.pixels.steps.sharpen import Sharpen
 from daliload.pixels.steps.solarize import Solarize
 from daliload.pixels.steps.tones import Tones
-from daliload.pixels.steps.warp import FlipVertically, Warp
+from daliload.pixels.steps.warp import FlipHorizontally, FlipVertically, Pad, Warp
 from daliload.recipes.augmentation.jitter import ColorJitter
 from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
@@ -23,14 +23,17 @@ __all__ = [
     "Blur",
     "ColorJitter",
     "Convolve",
+    "ConvolveAxes",
     "Enhance",
     "Equalize",
     "Erase",
+    "FlipHorizontally",
     "FlipVertically",
     "Gray",
     "Hue",
     "Jitter",
     "Mix",
+    "Pad",
     "Photometric",
     "RandAugment",
     "Sharpen",

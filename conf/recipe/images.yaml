@@ -11,3 +11,4 @@ std: [0.229, 0.224, 0.225]
 dtype: float32 # float16, bfloat16, or uint8, which is not normalised
 channels_last: false
 exif_transpose: true
+transform: null # a Compose of torchvision or timm, in place of the crop, the augmentations, mean and std

@@ -2,6 +2,7 @@
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ _ALL_SCALES = 1 / 4 + 1 / 16 + 1 / 64  # of a large photo's pixels
 _MARGIN = 1.1
 
 
-class _Reuse:
+class Reuse:
     """Since when one part's images that will be used again soon have all been used."""
 
     def __init__(self) -> None:
@@ -35,50 +36,51 @@ class _Reuse:
         self._began: dict[Hashable, int] = {}  # when each open window was first met, or each recent pass
 
     def go_to(self, passes: Passes, positions: Array, nodes: int) -> None:
-        now = time.time_ns()
         if passes.repeats > 1:
+            now = time.time_ns()
             # All uses of a sample lie in one window. So what the open windows have not used can make room for them.
             self._began = {window: self._began.get(window, now) for window in passes.windows_at(positions)}
             self.since = min(self._began.values())
-            return
+        else:
+            self.go_to_pass(int(positions.min()) // passes.size, nodes)
+
+    def go_to_pass(self, turn: int, nodes: int) -> None:
         # Replacing one image with another gains nothing, unless the first has left the data. That is so if several
         # passes have not used it. Of each pass, a node sees only its share.
-        turn = int(positions.min()) // passes.size
+        now = time.time_ns()
         recent = range(turn - 2 * nodes, turn + 1)
         self._began = {number: self._began.get(number, now if number == turn else 0) for number in recent}
         self.since = self._began[recent[0]]
 
 
-class Caching:
-    def __init__(self, planner: Planner, num_samples: int, limit: int) -> None:
+class Caching(ABC):
+    def __init__(self, num_samples: int, limit: int) -> None:
         self.nodes = 1
-        self._planner, self._num_samples, self._limit = planner, num_samples, limit
-        self._reuses = [_Reuse() for _ in planner.parts]
+        self._num_samples = num_samples
+        self._limit = limit
         self._cache: ImageCache | None = None
         self._taken_by_others: int | None = None  # listed once, since a progress line asks for advice again and again
         self._hits = self._misses = 0
         self._surveyed_samples = self._surveyed_bytes = 0
 
     @property
-    def _folder(self) -> Path:
-        return self._planner.parts[0].dataset.storage.cache
+    @abstractmethod
+    def _folder(self) -> Path: ...
+
+    @abstractmethod
+    def _lasting_name(self) -> str:
+        """Tells this data from any other, in every run."""
+
+    @abstractmethod
+    def idle_since(self, schedule: Any, step: Any) -> int:
+        """At this step, an image that has not been used since then may make room for another."""
 
     def open(self) -> ImageCache | None:
-        planner = self._planner
-        if not self._limit or not planner.columns.views:
+        if not self._limit:
             return None
-        name = digest(*(part.dataset.lasting_name() for part in planner.parts))
-        self._cache = ImageCache(self._folder / "images", name, self._limit)
+        self._cache = ImageCache(self._folder / "images", self._lasting_name(), self._limit)
         self._taken_by_others = None
         return self._cache
-
-    def idle_since(self, schedule: Schedule, step: Step) -> int:
-        """At this step, an image that has not been used since then may make room for another."""
-        planner = self._planner
-        owners, inner = planner.blend.locate(schedule.positions(step)[0])
-        for number in np.unique(owners).tolist():
-            self._reuses[number].go_to(planner.parts[number].passes, inner[owners == number], self.nodes)
-        return min(reuse.since for reuse in self._reuses)
 
     def add(self, plan: Plan, tally: Tally, setup: Setup) -> None:
         """Count a batch that has been read."""
@@ -106,6 +108,29 @@ class Caching:
             return None
         size = f"{math.ceil(_MARGIN * needed / 10**9)}GB"
         return f"decode each image once, with the decoder's {spelt('cache_bytes', size)}"
+
+
+class PartsCaching(Caching):
+    """For a `Loader`'s sources."""
+
+    def __init__(self, planner: Planner, num_samples: int, limit: int) -> None:
+        super().__init__(num_samples, limit)
+        self._planner = planner
+        self._reuses = [Reuse() for _ in planner.parts]
+
+    @property
+    def _folder(self) -> Path:
+        return self._planner.parts[0].dataset.storage.cache
+
+    def _lasting_name(self) -> str:
+        return digest(*(part.dataset.lasting_name() for part in self._planner.parts))
+
+    def idle_since(self, schedule: Schedule, step: Step) -> int:
+        planner = self._planner
+        owners, inner = planner.blend.locate(schedule.positions(step)[0])
+        for number in np.unique(owners).tolist():
+            self._reuses[number].go_to(planner.parts[number].passes, inner[owners == number], self.nodes)
+        return min(reuse.since for reuse in self._reuses)
 
 
 def _cacheable_bytes(plan: Plan, setup: Setup) -> int:

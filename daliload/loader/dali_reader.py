@@ -2,12 +2,13 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from daliload.base.errors import DataError
 from daliload.loader.settings import Settings
-from daliload.loader.supply import Supply, Work
+from daliload.loader.supply import IndexedSupply, Work
 from daliload.order.schedule import Step
 from daliload.pipeline.cuda.widening import is_narrow
 from daliload.pipeline.runner import Runner
@@ -51,7 +52,7 @@ def _has_narrow_png(members: Members) -> bool:
     return any(map(is_narrow, members.read_ends(PNG_HEADER, 0).rows()))
 
 
-class ReaderSupply(Supply):
+class ReaderSupply(IndexedSupply):
     """DALI's reader cannot seek, so each epoch and each seek has a pipeline of its own."""
 
     seeks = False
@@ -68,7 +69,11 @@ class ReaderSupply(Supply):
             raise DataError(f'reader="dali" cannot serve a PNG of 2 or 4 bits on a GPU. {_FIX}')
         return Work(ticket, plan.bundle, plan.table, {}, plan)
 
-    def verify(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
+    def assemble(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> dict[str, Any]:
+        self._verify(plan, outputs)
+        return super().assemble(plan, outputs)
+
+    def _verify(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
         for number, members in enumerate(plan.images.values()):
             for row, origin in enumerate(outputs[f"origin {number}"].numpy()):
                 read = origin.tobytes().rstrip(b"\0").decode(errors="surrogateescape")

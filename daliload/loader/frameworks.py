@@ -1,42 +1,46 @@
 """Repairs to Accelerate and Lightning, where they would get a loader wrong in silence and offer no hook.
 
-Each is made only if the program has imported that library, and acts only on a call that involves a loader.
+Each is made when the program imports that library, or at once if it has. It acts only
+on a call that involves a loader.
 """
 
 import math
-import sys
 from collections.abc import Callable
 from functools import partial, wraps
+from types import ModuleType
 from typing import Any
 
 import torch
+import wrapt
 
 from daliload.loader.gathering import from_all_ranks, joined
 
 _Share = Callable[[Any, int], None]
 
 
-def mend(kind: type, share: _Share) -> None:
+def mend_accelerate(kind: type, share: _Share) -> None:
     """`kind` is the loaders' class, and `share` is `share_batches`."""
-    if module := sys.modules.get("accelerate.accelerator"):
-        _precede(module.Accelerator, "prepare", partial(_before_prepare, kind, share))
+    _precede("accelerate.accelerator", "Accelerator", "prepare", partial(_before_prepare, kind, share))
+
+
+def mend_lightning(kind: type) -> None:
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        if module := sys.modules.get(f"{package}.loops.fit_loop"):
-            _precede(module._FitLoop, "reset", partial(_before_fitting, kind))
+        _precede(f"{package}.loops.fit_loop", "_FitLoop", "reset", partial(_before_fitting, kind))
 
 
-def _precede(owner: type, name: str, first: Callable[..., None]) -> None:
-    method = getattr(owner, name)
-    if hasattr(method, "mended_by_daliload"):
-        return
+def _precede(module_name: str, class_name: str, method_name: str, first: Callable[..., None]) -> None:
+    def mend(module: ModuleType) -> None:
+        owner = getattr(module, class_name)
+        method = getattr(owner, method_name)
 
-    @wraps(method)
-    def mended(*arguments: Any, **options: Any) -> Any:
-        first(*arguments)
-        return method(*arguments, **options)
+        @wraps(method)
+        def mended(*arguments: Any, **options: Any) -> Any:
+            first(*arguments)
+            return method(*arguments, **options)
 
-    vars(mended)["mended_by_daliload"] = True
-    setattr(owner, name, mended)
+        setattr(owner, method_name, mended)
+
+    wrapt.register_post_import_hook(mend, module_name)
 
 
 def _before_fitting(kind: type, loop: Any) -> None:

@@ -40,6 +40,15 @@ def rows_of(value: Any, kept: Sequence[bool]) -> Any:
     return list(compress(value, kept)) if isinstance(value, list) else value[np.array(kept)]
 
 
+def rows_at(value: Any, rows: list[int], count: int) -> Any:
+    """These `rows` of all that has `count`."""
+    if isinstance(value, Mapping):
+        return {name: rows_at(member, rows, count) for name, member in value.items()}
+    if not _has_rows(value, [True] * count):
+        return value
+    return [value[row] for row in rows] if isinstance(value, list) else value[rows]
+
+
 def from_all_ranks(values: Any, group: Any, world_size: int, replicas: int = 1) -> list[Any]:
     """Each rank's, with its tensors on the CPU. Of each `replicas` processes that share a batch, the first one's."""
     if world_size == 1:

@@ -1,9 +1,9 @@
 """The loader: epochs over the producer's steps."""
 
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import Any, NoReturn, Self
 
 import torch
@@ -37,6 +37,15 @@ class _NoIndices:
 class _Dataset:
     count: int
     classes: list[str]
+
+    def __len__(self) -> int:
+        return self.count
+
+
+@dataclass
+class _Sampler:
+    count: int
+    set_epoch: Callable[[int], None]
 
     def __len__(self) -> int:
         return self.count
@@ -122,12 +131,12 @@ class Loader:
         self._settings = settings = Settings(**given, whole_batches=self._needs_whole_batches())
         self.batch_size, self.drop_last = settings.batch_size, settings.drop_last
         find_device(device)
+        self._source, self._given_recipe = source, recipe
         self._data = Corpus(source, recipe, settings)
         self._producer = Producer(self._data, settings, self._devices_of_rank())
         self._progress = Progress(self._data.epoch_size, Step(0, 0))
         self._group, self._replicas = process_group, 1
         self._real: list[bool] = []  # for each row of the last batch: whether it is neither a stand-in nor padding
-        frameworks.mend(Loader, share_batches)
         self._clock = Clock()
         self._turn = 0  # which iterator may move the saved position
 
@@ -178,9 +187,9 @@ class Loader:
         return self._producer.device
 
     @property
-    def sampler(self) -> SimpleNamespace:
-        """Has `set_epoch`, for code that expects a `DistributedSampler`."""
-        return SimpleNamespace(set_epoch=self.set_epoch)
+    def sampler(self) -> _Sampler:
+        """For code that expects a `DistributedSampler`: it has `set_epoch`, and the length of the largest share."""
+        return _Sampler(math.ceil(self._data.epoch_size / self._producer.schedule.world_size), self.set_epoch)
 
     @property
     def remaining(self) -> int:
@@ -301,6 +310,23 @@ def share_batches(loader: Loader, replicas: int) -> None:
     loader.close()
     settings.rank, settings.world_size = process // replicas, processes // replicas
     loader._group, loader._replicas = None, replicas
+
+
+def set_drop_last(loader: Loader, drop_last: bool) -> None:
+    """As if it had been built so. It goes on from where it stands."""
+    if drop_last == loader.drop_last:
+        return
+    settings = replace(loader._settings, drop_last=drop_last)
+    data = Corpus(loader._source, loader._given_recipe, settings)
+    state = loader.state_dict()
+    loader.close()
+    loader._settings, loader._data, loader.drop_last = settings, data, drop_last
+    loader._producer = Producer(data, settings, loader._devices_of_rank())
+    loader.load_state_dict(state)
+
+
+frameworks.mend_accelerate(Loader, share_batches)
+frameworks.mend_lightning(Loader)
 
 
 def never_empty(loader: Loader) -> Iterator[tuple[Any, list[bool]]]:

@@ -10,14 +10,15 @@ import numpy as np
 import torch
 
 from daliload.loader import placement
-from daliload.loader.caching import Caching
+from daliload.loader.caching import PartsCaching
 from daliload.loader.corpus import Corpus
 from daliload.loader.dali_reader import ReaderSupply
+from daliload.loader.own_graph import GraphSupply, graph_of
 from daliload.loader.settings import Settings
 from daliload.loader.states.phases import Phase
 from daliload.loader.states.saved import States
 from daliload.loader.stream import PLANS_HELD, Stream
-from daliload.loader.supply import Supply
+from daliload.loader.supply import IndexedSupply
 from daliload.order.schedule import Schedule, Step
 from daliload.pipeline.cpu.compiling import compiling_ahead
 from daliload.pipeline.setup import Setup
@@ -63,8 +64,9 @@ class Producer:
     def __init__(self, data: Corpus, settings: Settings, devices: int) -> None:
         """`devices` is how many of a node's GPUs one rank drives."""
         self._data, self._planner, self._settings, self._devices = data, data.planner, settings, devices
+        self._graph = graph_of(list(data.planner.parts), settings)
         self._running: _Running | None = None
-        self.caching = Caching(data.planner, data.num_samples, settings.decoder.cache_limit())
+        self.caching = PartsCaching(data.planner, data.num_samples, settings.decoder.cache_limit())
 
     def go_to(self, state: Mapping[str, Any], read: Callable[[States], tuple[Step, Phase]]) -> Step:
         """The place that `read` finds in a state. What has been planned in another order is dropped."""
@@ -126,7 +128,7 @@ class Producer:
     def _resources(self) -> _Resources:
         settings, cores = self._settings, placement.cores_of_rank(self.schedule.world_size, self._devices)
         workers, threads = placement.default_resources(
-            cores, decodes=bool(self._planner.columns.views), gpu=self.device.type == "cuda"
+            cores, decodes=bool(self._planner.columns.views or self._graph), gpu=self.device.type == "cuda"
         )
         decoding_workers = min(cores, _MOST_DECODING_WORKERS) if workers else 0
         if self._planner.decodes_video:
@@ -139,7 +141,13 @@ class Producer:
 
     def _setup(self) -> Setup:
         threads = self._resources().threads
-        return Setup(self._planner.columns, self._settings.batch_size, self.device, threads, self._settings.decoder)
+        settings = self._settings
+        return Setup(self._planner.columns, settings.batch_size, self.device, threads, settings.decoder, self._graph)
+
+    def _supply_class(self) -> type[IndexedSupply]:
+        if self._graph:
+            return GraphSupply
+        return ReaderSupply if self._settings.reader == "dali" else IndexedSupply
 
     def _compiling_ahead(self) -> AbstractContextManager[None]:
         may_fork = self._settings.forks and self._resources().workers
@@ -167,6 +175,6 @@ class Producer:
             workers = ForkedWorkers(planner, schedule, settings.timeout, resources.workers_for, PLANS_HELD)
         else:
             workers = NoWorkers(planner, schedule, settings.timeout)
-        supply = (ReaderSupply if settings.reader == "dali" else Supply)(planner, schedule, self._setup(), self.caching)
+        supply = self._supply_class()(planner, schedule, self._setup(), self.caching)
         stream = Stream(workers, supply, prefetcher)
         return _Running(stream, workers, schedule, device, weakref.finalize(self, stream.close))

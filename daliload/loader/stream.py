@@ -16,7 +16,6 @@ from daliload.order.schedule import Step
 from daliload.pipeline.cuda import memory
 from daliload.pipeline.cuda.streams import own_stream
 from daliload.pipeline.runner import FED, Runner
-from daliload.pipeline.tensors import assemble
 from daliload.planning.plans import Plan
 from daliload.planning.workers.base import Workers
 from daliload.planning.workers.prefetch import Prefetcher
@@ -49,10 +48,8 @@ class Stream:
         self._process = os.getpid()
         self._own_stream = own_stream(supply.setup.device, "finishing")
         self._second_tries = 0
-        # An epoch's last batches must not wait for the next one's downloads, which go on in the background.
-        self._cross_epochs = supply.seeks and not supply.planner.remote
 
-    def get(self, step: Step, finish: Finish) -> tuple[Plan, dict[str, Any]]:
+    def get(self, step: Any, finish: Finish) -> tuple[Plan, dict[str, Any]]:
         """The batch is complete, with all that `finish` has queued on a GPU."""
         self.waits.reset()
         try:
@@ -82,13 +79,12 @@ class Stream:
         while (outputs := self._advance(step)) is None:
             pass
         assert self._last and self._last.plan
-        self._supply.verify(self._last.plan, outputs)
         following = self._supply.schedule.after(step)
-        self._next = following if self._cross_epochs or following.epoch == step.epoch else None
+        self._next = following if self._supply.crosses_epochs or following.epoch == step.epoch else None
         # `outputs` outlives this block, so their memory is not reused while it reads them.
         with self._own_stream.completing():
             with self.waits.of("decoding"):
-                batch = assemble(self._last.plan, outputs, self._supply.setup.columns)
+                batch = self._supply.assemble(self._last.plan, outputs)
             batch = finish(batch)
         self._own_stream.hand_over(batch)
         return self._last.plan, batch
@@ -106,7 +102,7 @@ class Stream:
             if memory.is_shortage(error):
                 raise memory.shortage_error(device) from error
             if isinstance(error, GpuPipelineError):
-                error.add_note(memory.failure_note(device, self._supply.planner.describe(self._supply.schedule, step)))
+                error.add_note(memory.failure_note(device, self._supply.describe(step)))
             raise
         # The model's next step needs its memory back, and a running pipeline would keep its largest buffers.
         self._stop_runner()
@@ -125,7 +121,7 @@ class Stream:
         if not self._supply.seeks:
             self._stop_runner()
             self._fed.clear()
-        self._works.seek(step, cross_epochs=self._cross_epochs)
+        self._works.seek(step, cross_epochs=self._supply.crosses_epochs)
 
     def _advance(self, step: Step) -> dict[str, torch.Tensor] | None:
         """Take one batch out of DALI. None if it dates from before a seek, or has to be decoded again."""
@@ -181,7 +177,7 @@ class Stream:
         if self._supply.fit(work):
             self._stop_runner()
         if self._runner:
-            self._runner.feed(work.bundle, work.table, work.images)
+            self._runner.feed(work.bundle, work.table, work.images, work.feeds)
 
     def _stop_runner(self) -> None:
         runner, self._runner = self._runner, None

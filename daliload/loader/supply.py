@@ -1,8 +1,10 @@
 """How a plan's images reach DALI: read by a thread of the training process, and fed with the plan."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +18,12 @@ from daliload.pipeline.inputs.reader import ImageReader, Tally
 from daliload.pipeline.probe import Failures
 from daliload.pipeline.runner import Runner
 from daliload.pipeline.setup import Setup, is_encoded
+from daliload.pipeline.tensors import assemble
 from daliload.pixels.views import Input
+from daliload.planning.parts import Banned
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
-from daliload.planning.workers.base import Ticket
+from daliload.planning.workers.base import Succession, Ticket
 from daliload.sources.content.soundness import is_jpeg
 
 
@@ -35,20 +39,31 @@ class Work:
     error: Exception | None = None
     banned: dict[tuple[int, int, int], tuple[str, str]] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
+    feeds: dict[str, Any] = field(default_factory=dict)  # for a user's own graph
 
 
-class Supply:
-    """The loader's `reader="indexed"`. A subclass may take the images from elsewhere."""
+class Supply(ABC):
+    """Reads a plan's images, and has the plan made again if one of them fails."""
 
     seeks = True  # whether a running pipeline can go on at any step
+    crosses_epochs = False  # whether the next epoch's first batches are begun before this one has ended
 
-    def __init__(self, planner: Planner, schedule: Schedule, setup: Setup, caching: Caching) -> None:
-        self.planner, self.schedule, self.setup = planner, schedule, setup
+    def __init__(self, schedule: Succession, setup: Setup, caching: Caching) -> None:
+        self.schedule = schedule
+        self.setup = setup
         self.caching = caching
         self._culprits = Culprits(setup)
         self._thread = ThreadPoolExecutor(1, "daliload-reader")
-        self._cache = caching.open()
+        self._cache = caching.open() if setup.columns.views else None
         self._reader = ImageReader(setup, self._cache)
+
+    @abstractmethod
+    def describe(self, step: Any) -> str:
+        """For a message."""
+
+    @abstractmethod
+    def _planned_again(self, step: Any, plan: Plan, banned: Banned) -> Plan:
+        """Without the `banned` images, on which the decoder fails. If there are none, a file could not be read."""
 
     def start_pipeline(self, step: Step) -> Runner:
         """A pipeline whose first batch is that of `step`."""
@@ -88,8 +103,7 @@ class Supply:
         except DataError:
             # A download has been evicted or an index damaged since a worker saw it. A plan made here can restore it,
             # and otherwise says what has changed.
-            assert ticket.step
-            work = self._read(ticket, self.planner.plan_again(self.schedule, ticket.step))
+            work = self._read(ticket, self._planned_again(ticket.step, plan, {}))
         return self.screened(work)
 
     def screened(self, work: Work) -> Work:
@@ -110,8 +124,9 @@ class Supply:
         lines = 1 if self.seeks else self.setup.batch_size
         return Work(ticket, np.zeros((lines, 1), np.uint8), self.setup.columns.blank(lines), {}, error=error)
 
-    def verify(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> None:
-        """Raise if DALI has not decoded the plan's images."""
+    def assemble(self, plan: Plan, outputs: dict[str, torch.Tensor]) -> dict[str, Any]:
+        """The batch that the recipe described."""
+        return assemble(plan, outputs, self.setup.columns)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
@@ -127,12 +142,10 @@ class Supply:
         for line, (field_name, cause) in found.items():
             row, slot = work.plan.seats[field_name][line].tolist()
             banned[row, work.plan.attempts[row], slot] = field_name, cause
-        return replace(
-            self._read(work.ticket, self.planner.plan_again(self.schedule, work.ticket.step, banned)), banned=banned
-        )
+        plan = self._planned_again(work.ticket.step, work.plan, banned)
+        return replace(self._read(work.ticket, plan), banned=banned)
 
     def _read(self, ticket: Ticket, plan: Plan) -> Work:
-        assert ticket.step
         work = Work(ticket, plan.bundle, plan.table.copy(), {}, plan)
         if self._cache:
             self._cache.idle_since = self.caching.idle_since(self.schedule, ticket.step)
@@ -140,3 +153,21 @@ class Supply:
             work.images[wanted] = self._reader.read(wanted, members, work.table, work.tally)
         self.caching.add(plan, work.tally, self.setup)
         return work
+
+
+class IndexedSupply(Supply):
+    """The loader's `reader="indexed"`. A subclass may take the images from elsewhere."""
+
+    schedule: Schedule
+
+    def __init__(self, planner: Planner, schedule: Schedule, setup: Setup, caching: Caching) -> None:
+        super().__init__(schedule, setup, caching)
+        self.planner = planner
+        # An epoch's last batches must not wait for the next one's downloads, which go on in the background.
+        self.crosses_epochs = self.seeks and not planner.remote
+
+    def describe(self, step: Step) -> str:
+        return self.planner.describe(self.schedule, step)
+
+    def _planned_again(self, step: Step, plan: Plan, banned: Banned) -> Plan:
+        return self.planner.plan_again(self.schedule, step, banned)

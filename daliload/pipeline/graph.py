@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn
+from nvidia.dali import Pipeline, fn
 from nvidia.dali import types as dali
 from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
@@ -13,6 +13,7 @@ from daliload.base.arrays import Array
 from daliload.pipeline.decoder import OWN_SETTINGS, RESERVATIONS
 from daliload.pipeline.internals import merge, split
 from daliload.pipeline.operators import turned
+from daliload.pipeline.own.graph import define_own
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.rendering import Rendering
 from daliload.pipeline.setup import DECODED_FORMS, Setup, is_encoded
@@ -36,6 +37,8 @@ def define(setup: Setup, parameters: Parameters, readers: Readers | None = None)
     bundle = fn.external_source(name="bundle", dtype=dali.UINT8, ndim=1, no_copy=True)
     # The output must own its memory, which the fed array does not.
     outputs = {"bundle": bundle.gpu() if setup.gpu else fn.copy(bundle)}
+    if setup.graph:
+        return outputs | define_own(setup.graph, Pipeline.current())
     whole = not setup.decodes_regions
     images = {}
     for number, wanted in enumerate(columns.regions):

@@ -1,9 +1,12 @@
 """Every use of DALI's private members. They are why DALI is pinned to one minor version."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
-from nvidia.dali import Pipeline, fn
+from nvidia.dali import Pipeline, fn, ops
+from nvidia.dali import pipeline as pipelines
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
@@ -16,6 +19,53 @@ def shut_down(pipeline: Pipeline) -> None:
 def operators_of(pipeline: Pipeline) -> list[tuple[str, str]]:
     """The name and the device of each operator of a serialised pipeline."""
     return [(instance._op.schema.Name(), instance._op.device) for instance in pipeline._ops]
+
+
+def sources_of(pipeline: Pipeline) -> set[str]:
+    """The names of a built pipeline's operators. An external source that leads to no output is not among them."""
+    return {instance.name for instance in pipeline._ops}
+
+
+def with_conditionals(pipeline: Pipeline, function: Callable[..., Any]) -> Callable[..., Any]:
+    """What `pipeline_def(enable_conditionals=True)` does to both. Nodes that are made later can be used in branches."""
+    pipelines._preprocess_pipe_object(pipeline, True, (), {})
+    converted: Callable[..., Any] = pipelines._preprocess_pipe_func(function, True)
+    return converted
+
+
+@contextmanager
+def with_random_states(pipeline: Pipeline, state_for: Callable[[str], Any]) -> Iterator[None]:
+    """Each random operator that is added within gets a hidden input, from which alone it then draws.
+
+    `state_for(purpose)` gives that node. Operators with one `seed` have one purpose, so they still draw alike.
+    """
+    create = ops._OperatorInstance.__init__
+    numbers = count()
+
+    def with_state(instance: Any, inputs: Any, named_inputs: Any, arguments: Any, settings: Any, operator: Any) -> None:
+        schema = operator.schema
+        if Pipeline.current() is pipeline:
+            if schema.HasRandomStateArg():
+                seed = settings.get("seed", -1)
+                purpose = f"operator {next(numbers)}" if seed in (-1, None) else f"seed {seed}"
+                named_inputs = {**named_inputs, "_random_state": state_for(purpose)}
+            elif schema.HasRandomSeedArg() or schema.Name() == "ExternalSource":
+                raise ValueError(
+                    f"DALI's {schema.Name().replace('__', '.')} keeps a state that a resumed run could not restore. "
+                    "Read the samples through the Graph's fields, and draw with fn.random."
+                )
+        create(instance, inputs, named_inputs, arguments, settings, operator)
+
+    ops._OperatorInstance.__init__ = with_state
+    try:
+        yield
+    finally:
+        ops._OperatorInstance.__init__ = create
+
+
+def reshaped(images: Any, shape: Any, name: str) -> Any:
+    """As [height, width, channels]. If that fails, DALI's error calls the operator by this name."""
+    return ops.Reshape(device=images.device, layout="HWC", _display_name=name)(images, shape=shape)
 
 
 def compiled_operator(run: int, setup: int, *signature: Any) -> Any:

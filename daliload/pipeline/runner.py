@@ -14,12 +14,14 @@ from daliload.base.arrays import Array
 from daliload.pipeline.cuda.streams import own_stream
 from daliload.pipeline.cuda.tail import Tails
 from daliload.pipeline.graph import Readers, define, image_feeds
-from daliload.pipeline.internals import OutputIterator, shut_down
+from daliload.pipeline.internals import OutputIterator, shut_down, sources_of
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.setup import DEPTH, Setup
+from daliload.pipeline.steps import raise_if_a_step_is_to_blame
 from daliload.pixels.views import Input
 
 FED = DEPTH + 2  # Beside those, one is asked for, and the next is completed while the model trains.
+Images = Mapping[Input, list[Array]]
 Outputs = dict[str, torch.Tensor]
 # By itself DALI pools only buffers of 32 MiB and more. The system then has to clear a batch's decoded images anew.
 os.environ.setdefault("DALI_MALLOC_POOL_THRESHOLD", "1M")
@@ -33,13 +35,15 @@ class Runner:
 
     def __init__(self, setup: Setup, readers: Readers | None = None) -> None:
         self._setup = setup
-        self._tails = Tails(setup.columns) if setup.gpu else None
-        self._pipeline, self._reads = setup.pipeline(), bool(readers)
+        self._tails = Tails(setup.columns) if setup.gpu and not setup.graph else None
+        self._pipeline = setup.pipeline()
+        self._fed_inputs = [] if readers or setup.graph else list(setup.columns.regions)
         self._parameters = Parameters()
         with self._pipeline:
             outputs = define(setup, self._parameters, readers)
             self._pipeline.set_outputs(*outputs.values())
         self._pipeline.build()
+        self._sources = sources_of(self._pipeline)
         views = list(enumerate(setup.columns.views.values()))
         ragged = [f"view {number}" for number, view in views if view.pieces]
         ragged += [f"resized {number}" for number, view in views if view.padded]
@@ -48,13 +52,14 @@ class Runner:
         self._thread = ThreadPoolExecutor(1, "daliload-feeder")
         self._feeder = self._thread.submit(threading.get_ident).result()
         self._jobs: deque[Callable[[], Outputs | None]] = deque()
-        self._inline = not setup.columns.views  # Without pixels, a thread costs more than the work that it would take.
+        # Without pixels, a thread costs more than the work that it would take.
+        self._inline = not setup.columns.views and not setup.graph
         self._held: deque[Any] = deque(maxlen=DEPTH + 2)  # the arrays that DALI may be reading
         self._ended = False
 
-    def feed(self, bundle: Array, table: Array, images: Mapping[Input, list[Array]]) -> None:
-        """An input without images is blank."""
-        job = partial(self._feed_and_take, bundle, table, images)
+    def feed(self, bundle: Array, table: Array, images: Images, own_feeds: Mapping[str, Any] | None = None) -> None:
+        """An input without images is blank. `own_feeds` are for a user's own graph."""
+        job = partial(self._feed_and_take, bundle, table, images, own_feeds or {})
         self._jobs.append(job if self._inline else self._thread.submit(job).result)
 
     def run(self) -> Outputs:
@@ -74,13 +79,16 @@ class Runner:
             shut_down(self._pipeline)
             self._jobs.clear()
 
-    def _feed_and_take(self, bundle: Array, table: Array, images: Mapping[Input, list[Array]]) -> Outputs | None:
+    def _feed_and_take(
+        self, bundle: Array, table: Array, images: Images, own_feeds: Mapping[str, Any]
+    ) -> Outputs | None:
         """None until DALI's queue is full."""
         if self._ended:
             return None
         try:
             feeds = {"bundle": bundle, **self._parameters.values(table)}
-            for number, wanted in enumerate(() if self._reads else self._setup.columns.regions):
+            feeds |= {name: value for name, value in own_feeds.items() if name in self._sources}
+            for number, wanted in enumerate(self._fed_inputs):
                 feeds |= image_feeds(self._setup, wanted, number, images.get(wanted), len(table))
             self._held.append((table, images, feeds))
             for name, value in feeds.items():
@@ -92,7 +100,11 @@ class Runner:
 
     def _take(self) -> Outputs:
         with self._stream.completing():
-            outputs: Outputs = next(self._iterator)[0]
+            try:
+                outputs: Outputs = next(self._iterator)[0]
+            except RuntimeError as error:
+                raise_if_a_step_is_to_blame(error)
+                raise
             if self._tails:
                 self._tails.run(outputs, self._held[-DEPTH - 1][0])
         self._iterator.release()

@@ -8,6 +8,7 @@ from nvidia.dali import Pipeline
 
 from daliload.base.arrays import Array
 from daliload.pipeline.decoder import Decoder
+from daliload.pixels.own_graph import OwnGraph
 from daliload.pixels.table import Columns
 from daliload.pixels.views import Input, View
 
@@ -28,6 +29,7 @@ class Setup:
     device: torch.device
     num_threads: int
     decoder: Decoder
+    graph: OwnGraph | None = None  # It takes the place of the views' own.
     turns: bool = False  # whether the graph turns images upright, which costs the host something for every image
     # An input that is fed both forms costs the host more. One that is in neither set is fed encoded images.
     with_encoded: frozenset[Input] = frozenset()
@@ -45,7 +47,7 @@ class Setup:
         A GPU decodes whole images: nvImageCodec 0.9 hands a cropped decode with fancy upsampling to the CPU, and is
         reported to crash on cropped decodes on Hopper (NVIDIA/nvImageCodec#55).
         """
-        return not self.gpu and self.decoder.cpu_resize == "fused"
+        return not self.gpu and not self.graph and self.decoder.cpu_resize == "fused"
 
     def fuses(self, view: View) -> bool:
         """Whether the CPU's one compiled operator resizes this view."""

@@ -1,5 +1,6 @@
 """Runs users' steps in DALI's operators."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,10 +10,12 @@ from nvidia.dali import types as dali
 from nvidia.dali.data_node import DataNode
 
 from daliload.base.arrays import Array
-from daliload.pipeline.internals import merge, random_operators, split
+from daliload.pipeline.internals import merge, random_operators, reshaped, split
 from daliload.pipeline.parameters import Parameters
 from daliload.pixels.step import Values
 from daliload.pixels.table import SIZE, Columns, StepColumns
+
+_SHAPE_CHECK = "the shape after "
 
 
 class Inputs:
@@ -57,6 +60,21 @@ def apply_steps(
                 f"The step {type(own.step).__name__} uses DALI's {drawing[0]}, whose draws a resumed run could not "
                 "repeat. Draw in the recipe's `plan`, and pass the values as the step's parameters."
             )
-        changed = fn.reshape(changed, layout="HWC")
+        changed = _of_the_same_shape(changed, given, type(own.step).__name__)
         image = changed if inputs.chosen is None else merge(changed, untouched, inputs.chosen)
     return image, dtype
+
+
+def _of_the_same_shape(changed: Any, given: Any, step: str) -> Any:
+    """The graph has no assertion, so a side that differs becomes 0, on which reshaping fails."""
+    shape = given.shape(dtype=dali.INT32)
+    checked = shape * (changed.shape(dtype=dali.INT32) == shape)
+    return reshaped(changed, checked, _SHAPE_CHECK + step)
+
+
+def raise_if_a_step_is_to_blame(error: RuntimeError) -> None:
+    if match := re.search(_SHAPE_CHECK + r"(\w+)", str(error)):
+        raise ValueError(
+            f"The step {match[1]} has changed an image's size or channels. Its operators must keep them, as "
+            "fn.rotate does with keep_size=True."
+        ) from None

@@ -31,14 +31,24 @@ class Seats(NamedTuple):
 
 
 @dataclass
-class Draft:
-    """What a recipe made of some rows."""
+class Choices:
+    """What was chosen for some samples, and what was learnt of their images."""
 
-    samples: Rows
     seats: Seats
     values: dict[Address, Any]  # arrays, lists and Crops
     reading: Reading
     frames: dict[str, Frames]  # by field
+
+    def owners(self, crops: Crops, field: str) -> Array:
+        """The sample that each crop shows."""
+        return _owners(crops, field, self.reading)
+
+
+@dataclass
+class Draft(Choices):
+    """What a recipe made of some rows."""
+
+    samples: Rows
     # For each row:
     attempts: Array = field(default_factory=lambda: np.empty(0, np.int64))
     skipped: Array = field(default_factory=lambda: np.empty(0, np.int64))  # its slots that have met a bad sample
@@ -50,10 +60,6 @@ class Draft:
         """How many samples its rows should have had. A stand-in counts as the row that it replaces."""
         kept = np.bincount(self.seats.rows)
         return int(np.where(self.attempts, np.maximum(kept, self.skipped), kept + self.skipped).sum())
-
-    def owners(self, crops: Crops, field: str) -> Array:
-        """The sample that each crop shows."""
-        return _owners(crops, field, self.reading)
 
 
 def draft_rows(
@@ -93,7 +99,7 @@ def draft_rows(
                 int(owners[n]): rows.bad(int(owners[n]), name, why) for n, why in frames[name].faults.items()
             }:
                 raise RejectedError(faults)
-    return Draft(rows, seats, values, reading, frames)
+    return Draft(seats, values, reading, frames, rows)
 
 
 def _owners(crops: Crops, field: str, reading: Reading) -> Array:

@@ -178,10 +178,12 @@ class OpenPart:
         buckets = self.passes.buckets(spots.inner) if isinstance(self.passes, BucketPasses) else None
         while True:
             samples, seats = self.samples(spots.inner, attempts, dropped)
+            random = self._random(seed, spots, seats)
+            samples.draw_from(partial(random.keys, "item"))
             unwanted: Mapping[int, BadSample | None] = dict.fromkeys(self._excluded(samples))
             if not unwanted:
                 try:
-                    random, refused = self._random(seed, spots, seats), _refused(banned, seats, attempts)
+                    refused = _refused(banned, seats, attempts)
                     draft = draft_rows(samples, self.recipe, random, refused, seats, buckets)
                 except RejectedError as error:
                     if not skip:

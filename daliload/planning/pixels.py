@@ -11,7 +11,7 @@ from daliload.base.arrays import Array
 from daliload.pixels.cropping import window_of, write_crops
 from daliload.pixels.table import BLANK_IMAGE, LENGTH, PER_INPUT, SIZE, Columns
 from daliload.pixels.views import Crops, Input, Pieces
-from daliload.planning.drafts import Draft
+from daliload.planning.drafts import Choices
 from daliload.sources.content.decoded import region_of
 from daliload.sources.content.members import Members
 
@@ -35,7 +35,7 @@ class _Cropped(NamedTuple):
     within: Array  # each one's place among its row's frames
 
 
-def describe_pixels(drafts: Sequence[tuple[Array, Draft]], columns: Columns, count: int) -> Pixels:
+def describe_pixels(drafts: Sequence[tuple[Array, Choices]], columns: Columns, count: int) -> Pixels:
     """For a batch of `count` rows. `drafts` come with their rows."""
     cropped = {
         wanted: [found for rows, draft in drafts if (found := _crop(rows, draft, columns, wanted))]
@@ -71,7 +71,7 @@ def _share_size(pixels: Pixels, columns: Columns, name: str) -> None:
     sizes[:] = sizes.max(axis=0)
 
 
-def _crop(rows: Array, draft: Draft, columns: Columns, wanted: Input) -> _Cropped | None:
+def _crop(rows: Array, draft: Choices, columns: Columns, wanted: Input) -> _Cropped | None:
     crops: dict[str, Crops] = {
         name: found for name in columns.of(wanted) if (found := draft.values.get(tuple(name.split("/"))))
     }

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
+from daliload.pixels.own_graph import OwnGraph
 from daliload.pixels.views import View
 from daliload.recipes.crops import nearest_bucket
 from daliload.recipes.fields import Field
@@ -131,3 +132,11 @@ class Labelled(Recipe):
     @abstractmethod
     def take_labels(self, labels: Labels) -> None:
         """Called when the classes have been found."""
+
+
+class Graphed(Recipe):
+    """A recipe whose pixel work is a DALI graph of its own."""
+
+    @property
+    @abstractmethod
+    def graph(self) -> OwnGraph: ...

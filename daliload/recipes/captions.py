@@ -1,6 +1,7 @@
 """Captions, stored as text or as JSON."""
 
 import ast
+import inspect
 import json
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import check_count, spelt
+from daliload.base.generators import Generators
 from daliload.recipes.samples import Samples
 from daliload.recipes.tokenizer import clipped, encode, load_tokenizer, pad_tokens, special_id
 
@@ -50,6 +52,10 @@ def captions_among(samples: Samples, field: str, values: list[Any], choices: Arr
     return values if plain else samples.map(field, caption, values, choices)
 
 
+def _drawn_captions(samples: Samples, random: Random) -> list[str]:
+    return read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True)
+
+
 class CaptionTokens:
     """`input_ids` and `attention_mask` int64 [batch, max_length], from the field "caption"."""
 
@@ -62,7 +68,7 @@ class CaptionTokens:
         self._pad = special_id(self.tokenizer, *named or ("[PAD]", "<pad>", "<|endoftext|>"))
 
     def read(self, samples: Samples, random: Random) -> dict[str, Array]:
-        return self.encode(read_captions(samples, "caption", random.integers("caption", 2**31), wrap=True))
+        return self.encode(_drawn_captions(samples, random))
 
     def encode(self, captions: list[str]) -> dict[str, Array]:
         ids = encode(self.tokenizer, clipped(self.tokenizer, captions, self._length))
@@ -70,3 +76,44 @@ class CaptionTokens:
             "input_ids": ids.padded(self._length, self._pad),
             "attention_mask": ids.filled(self._length).astype(np.int64),
         }
+
+
+def is_called(tokenizer: Any) -> bool:
+    """Whether it is an object like open_clip's, and none that `load_tokenizer` takes."""
+    return callable(tokenizer) and not hasattr(tokenizer, "backend_tokenizer")
+
+
+class CalledTokens:
+    """As `CaptionTokens`, by an object that turns a list of texts into padded ids [texts, length]."""
+
+    def __init__(self, tokenizer: Any, max_length: int | None) -> None:
+        self._tokenizer = tokenizer
+        self._settings: dict[str, int] = {}
+        self._generators = Generators()
+        blank = np.asarray(tokenizer([""]))
+        if blank.ndim != 2 or blank.dtype.kind not in "iu":
+            raise ValueError(
+                f"The tokenizer {type(tokenizer).__name__} must turn a list of texts into ids [texts, length], as "
+                "open_clip's do. Of transformers' tokenizers, give a fast one."
+            )
+        self.length = blank.shape[1]
+        if max_length not in (None, self.length):
+            if "context_length" not in inspect.signature(tokenizer).parameters:
+                raise ValueError(f"The tokenizer gives {self.length} ids. Pass {spelt('max_length', self.length)}.")
+            check_count("max_length", max_length)
+            self.length = self._settings["context_length"] = max_length
+        self._pad = blank[0, -1]
+        self._pads_with_its_end = getattr(tokenizer, "eot_token_id", None) == self._pad
+
+    def read(self, samples: Samples, random: Random) -> dict[str, Array]:
+        # One at a time, since open_clip can shorten a long caption at random.
+        with self._generators.borrowed():
+            rows = self._generators.each(self._ids, _drawn_captions(samples, random), random.keys("tokens").tolist())
+        ids = np.array(rows, np.int64)
+        # The id that pads may stand within a text too, as CLIP's 0 does for "!".
+        trailing = (ids[:, ::-1] == self._pad).cumprod(axis=1).sum(axis=1)
+        lengths = self.length - trailing + self._pads_with_its_end
+        return {"input_ids": ids, "attention_mask": (np.arange(self.length) < lengths[:, None]).astype(np.int64)}
+
+    def _ids(self, caption: str) -> Array:
+        return np.asarray(self._tokenizer([caption], **self._settings))[0]

@@ -49,6 +49,11 @@ class Preset(Recipe):
             )
         super().__setattr__(name, value)
 
+    @property
+    def calls_users_code(self) -> bool:
+        """Whether `plan` does, as for a transform."""
+        return False
+
     def for_evaluation(self) -> Recipe:
         return self
 
@@ -72,7 +77,8 @@ class Preset(Recipe):
 
 def may_start_threads(recipe: Recipe) -> bool:
     """Whether its `plan` is a user's code, which may open a library that does not survive a fork."""
-    return not type(recipe).__module__.startswith("daliload.")
+    is_ours = type(recipe).__module__.startswith("daliload.")
+    return not is_ours or (isinstance(recipe, Preset) and recipe.calls_users_code)
 
 
 def preset_class(name: str) -> Any:

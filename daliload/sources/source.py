@@ -1,6 +1,7 @@
 """The user's description of where data is and how it is stored."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -8,6 +9,8 @@ from typing import Any
 
 from daliload.base.errors import check_count, check_flags, check_seconds, parse_bytes
 from daliload.sources.conditions import Where, parse_where
+
+_REMOTE = re.compile(r"pipe:|(?!file:)[a-z][a-z0-9+]*://", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,24 @@ class Source:
                 f"not a {type(self.path).__name__} like this. "
                 "A bare iterable cannot be shuffled or resumed exactly: write it to shards with `daliload pack`."
             )
-        return [os.fspath(path) for path in paths]
+        return [pattern for path in paths for pattern in _apart(os.fspath(path))]
+
+
+def _apart(joined: str) -> list[str]:
+    """webdataset's `a::b` names both. A name, a command or an IPv6 address may have two colons of its own."""
+    patterns = []
+    current, *pieces = joined.split("::")
+    for piece in pieces:
+        if _REMOTE.match(current):
+            begins_another = bool(_REMOTE.match(piece)) or piece.startswith(("/", "./", "../", "~"))
+        else:
+            begins_another = not os.path.exists(os.path.expanduser(f"{current}::{piece.partition('/')[0]}"))
+        if begins_another and current and piece:
+            patterns.append(current)
+            current = piece
+        else:
+            current += f"::{piece}"
+    return [*patterns, current]
 
 
 def as_source(source: Any) -> Source:

@@ -24,7 +24,7 @@ class Blur(KernelStep):
                 total += 2.0 * _bell(k, sigma)
             for k in each(len(weights)):
                 weights[k] = _bell(k, sigma) / total
-            convolve(planes, weights, True)
+            convolve(planes, weights, weights, True)
 
 
 @subkernel

@@ -19,10 +19,28 @@ class Convolve(KernelStep):
 
     @staticmethod
     def kernel(planes: Array, values: Array) -> None:
-        convolve(planes, values[1:], values[0] != 0)
+        convolve(planes, values[1:], values[1:], values[0] != 0)
         levels = flat(planes)
         for i in each(len(levels)):
             levels[i] = np.rint(levels[i])
+
+
+class ConvolveAxes(KernelStep):
+    """As `Convolve`, with other weights `down` than `across`. Borders reflect, and the result is not rounded."""
+
+    selective = True
+
+    def __init__(self, radius_down: int, radius_across: int) -> None:
+        self.parameters = {
+            "radius_down": radius_down,
+            "down": np.eye(1, radius_down + 1)[0],
+            "across": np.eye(1, radius_across + 1)[0],
+        }
+
+    @staticmethod
+    def kernel(planes: Array, values: Array) -> None:
+        middle = int(values[0]) + 2
+        convolve(planes, values[1:middle], values[middle:], True)
 
 
 @subkernel
@@ -72,20 +90,20 @@ def _filter_row(
 
 
 @subkernel
-def convolve(planes: Array, weights: Array, reflect: bool) -> None:
+def convolve(planes: Array, down: Array, across: Array, reflect: bool) -> None:
     height, width = planes.shape[1], planes.shape[2]
     # Further out, the padding would only repeat itself.
-    margin = min((len(weights) + 2) // 4 * 4, width - 1)
+    margin = min((len(across) + 2) // 4 * 4, width - 1)
     span = width + 2 * margin
     padded = np.empty(height * span, np.float32)
     for c in range(3):
         plane = channel(planes, c)
         for y in rows(height):
-            _filter_row(padded, y * span + margin, width, plane, y, width, height, weights, reflect)
+            _filter_row(padded, y * span + margin, width, plane, y, width, height, down, reflect)
         for y in rows(height):
             start = y * span + margin
             for k in columns(margin):
                 padded[start - k - 1] = padded[start + _inside(-k - 1, width, reflect)]
                 padded[start + width + k] = padded[start + _inside(width + k, width, reflect)]
         for y in rows(height):
-            _filter_row(plane, y * width, width, padded, y * span + margin, 0, width, weights, reflect)
+            _filter_row(plane, y * width, width, padded, y * span + margin, 0, width, across, reflect)

@@ -6,7 +6,7 @@ from typing import Any
 from daliload.base.cluster import connect
 from daliload.order.schedule import Schedule
 from daliload.planning.planner import Planner
-from daliload.planning.workers.base import Result, Ticket, Workers, serve
+from daliload.planning.workers.base import PlannerWorkers, Result, Ticket, serve
 from daliload.planning.workers.prefetch import Prefetcher
 
 _RETRIES = 5  # for one step, so that a step that kills every actor ends in an error
@@ -23,7 +23,7 @@ class _Actor:
         return serve(self._planner, self._schedule, ticket, inline=True)
 
 
-class RayWorkers(Workers):
+class RayWorkers(PlannerWorkers):
     """A plan depends on its step alone, so Ray can run it again on a restarted actor."""
 
     def __init__(

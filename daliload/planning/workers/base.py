@@ -4,21 +4,27 @@ import pickle
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError
 from daliload.base.waiting import wait_for
-from daliload.order.schedule import Schedule, Step
+from daliload.order.schedule import Schedule
 from daliload.planning.planner import Planner, for_another_process, for_this_process
 from daliload.planning.plans import Plan
+
+
+class Succession(Protocol):
+    """A `Schedule`, or whatever else tells each step's successor. A step has an `epoch`."""
+
+    def after(self, step: Any) -> Any: ...
 
 
 class Ticket(NamedTuple):
     """A request for one step's plan."""
 
     generation: int  # counts the seeks, so that what was planned before one can be told apart
-    step: Step | None  # None beyond the horizon
+    step: Any  # None beyond the horizon
     serial: int
 
 
@@ -33,13 +39,13 @@ class Result(NamedTuple):
 class Tickets:
     """The steps to plan, without end."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Succession) -> None:
         self._schedule = schedule
         self.generation = self._issued = 0
-        self._step: Step | None = None
+        self._step: Any = None
         self._cross_epochs = True
 
-    def seek(self, step: Step, *, cross_epochs: bool) -> None:
+    def seek(self, step: Any, *, cross_epochs: bool) -> None:
         self.generation, self._step, self._cross_epochs = self.generation + 1, step, cross_epochs
 
     def __iter__(self) -> Iterator[Ticket]:
@@ -64,10 +70,11 @@ def serve(
         plan = planner.plan(schedule, ticket.step, room=room)
         return Result(ticket, for_this_process(plan) if inline is None else for_another_process(plan, inline=inline))
     except Exception as error:
-        return Result(ticket, error=error if inline is None else _portable(error))
+        return Result(ticket, error=error if inline is None else portable(error))
 
 
-def _portable(error: Exception) -> Exception:
+def portable(error: Exception) -> Exception:
+    """For another process, with this one's traceback."""
     text = "".join(traceback.format_exception(error))
     try:
         copy = pickle.loads(pickle.dumps(error))
@@ -81,31 +88,40 @@ def _portable(error: Exception) -> Exception:
 class Workers(ABC):
     """Gives the result of each ticket, in order."""
 
-    def __init__(self, planner: Planner, schedule: Schedule, timeout: float) -> None:
-        self._planner, self._schedule, self._timeout = planner, schedule, timeout
+    def __init__(self, schedule: Succession) -> None:
         self.tickets = Tickets(schedule)
         self.count = 0  # of processes
 
     @abstractmethod
     def _receive(self) -> Result: ...
 
+    @abstractmethod
+    def wait(self, who: str, ticket: Ticket, ready: Callable[[float], object], **advice: str) -> None:
+        """For some work on a ticket, as `wait_for` does."""
+
     def next(self) -> Result:
         while (result := self._receive()).ticket.generation != self.tickets.generation:
             pass
         return result
 
-    def wait(self, who: str, ticket: Ticket, ready: Callable[[float], object], **advice: str) -> None:
-        """For some work on a ticket, as `wait_for` does."""
+    def close(self) -> None:  # noqa: B027
+        """Release the processes, if there are any."""
 
+
+class PlannerWorkers(Workers):
+    """Their plans are a `Planner`'s."""
+
+    def __init__(self, planner: Planner, schedule: Schedule, timeout: float) -> None:
+        super().__init__(schedule)
+        self._planner, self._schedule, self._timeout = planner, schedule, timeout
+
+    def wait(self, who: str, ticket: Ticket, ready: Callable[[float], object], **advice: str) -> None:
         def subject() -> str:
             return f"{who} for {self._planner.describe(self._schedule, ticket.step)}"
 
         wait_for(ready, self._timeout, subject, self._planner.progress, **advice)
 
-    def close(self) -> None:  # noqa: B027
-        """Release the processes, if there are any."""
 
-
-class NoWorkers(Workers):
+class NoWorkers(PlannerWorkers):
     def _receive(self) -> Result:
         return serve(self._planner, self._schedule, next(self.tickets))

@@ -9,10 +9,8 @@ import warnings
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from multiprocessing import Pipe
-from typing import Any
 
 import numpy as np
 
@@ -22,8 +20,8 @@ from daliload.base.processes import kill_tree, settle_worker
 from daliload.order.schedule import Schedule
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
-from daliload.planning.workers.base import Result, Ticket, Workers, serve
-from daliload.planning.workers.rooms import Room
+from daliload.planning.workers.base import PlannerWorkers, Result, Ticket, serve
+from daliload.planning.workers.rooms import Room, change_arrays
 
 _log = logging.getLogger("daliload")
 PREFETCH = 2  # tickets that each worker holds
@@ -75,7 +73,7 @@ class _Process:
         return 0
 
 
-class ForkedWorkers(Workers):
+class ForkedWorkers(PlannerWorkers):
     """They write a plan's arrays into a ring of rooms in anonymous shared memory, which needs no /dev/shm."""
 
     def __init__(
@@ -105,7 +103,7 @@ class ForkedWorkers(Workers):
         self._processes[0].send(next(self.tickets))
         self._processes.rotate(-1)
         if result.plan:
-            _change_arrays(result.plan, self._room(result.ticket).take)
+            change_arrays(result.plan, self._room(result.ticket).take)
         return result
 
     def _start(self, row_bytes: int) -> None:
@@ -127,7 +125,7 @@ class ForkedWorkers(Workers):
         room = self._room(ticket)
         result = serve(self._planner, self._schedule, ticket, inline=False, room=room.memory)
         if result.plan:
-            _change_arrays(result.plan, room.put)
+            change_arrays(result.plan, room.put)
         return result
 
     def _next_result(self) -> Result:
@@ -146,11 +144,3 @@ class ForkedWorkers(Workers):
                 self._processes[0].send(waiting)
         fix = "It may need too much memory, or crash a library; num_workers=0 shows which."
         return Result(ticket, error=DataError(f"Planning {step} has killed {_LIVES} workers. {fix}"))
-
-
-def _change_arrays(plan: Plan, change: Callable[[Any], Any]) -> None:
-    """Those that are too large for a pipe. The bundle comes first, since it was planned into a room's start."""
-    plan.bundle = change(plan.bundle)
-    for wanted, members in plan.images.items():
-        decoded = {line: change(region) for line, region in members.decoded.items()}
-        plan.images[wanted] = replace(members, data=change(members.data), decoded=decoded)

@@ -1,12 +1,15 @@
 """Shared memory, through which one plan's large arrays pass from a worker to the training process."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daliload.base.arrays import Array
+from daliload.planning.plans import Plan
 
-_ALIGNMENT = 64
+ALIGNMENT = 64
 
 
 class Place(NamedTuple):
@@ -24,7 +27,7 @@ class Room:
 
     def put(self, array: Array) -> Place | Array:
         """An array that does not fit stays as it is. One that has been written where it belongs is not copied."""
-        start = -(-self._end // _ALIGNMENT) * _ALIGNMENT
+        start = -(-self._end // ALIGNMENT) * ALIGNMENT
         if not array.size or start + array.nbytes > len(self.memory):
             return array
         place = Place(start, array.shape, array.dtype.str)
@@ -38,3 +41,11 @@ class Room:
         if not isinstance(given, Place):
             return given
         return np.ndarray(given.shape, given.dtype, self.memory, given.start)
+
+
+def change_arrays(plan: Plan, change: Callable[[Any], Any]) -> None:
+    """Those that are too large for a pipe. The bundle comes first, since it was planned into a room's start."""
+    plan.bundle = change(plan.bundle)
+    for wanted, members in plan.images.items():
+        decoded = {line: change(region) for line, region in members.decoded.items()}
+        plan.images[wanted] = replace(members, data=change(members.data), decoded=decoded)

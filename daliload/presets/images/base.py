@@ -1,5 +1,6 @@
 """What the presets of images share."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -7,12 +8,16 @@ from typing import Any, ClassVar
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import check_choice, check_fraction
+from daliload.drop_in.compose.transformed import Transformed
+from daliload.pixels.step import PixelStep
 from daliload.pixels.views import Crops, View
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import center_crop, check_range, random_resized_crop, whole_image
 from daliload.recipes.fields import Field
 from daliload.recipes.preset import PRESET, Preset
 from daliload.recipes.samples import Samples
+
+_log = logging.getLogger("daliload")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -75,3 +80,50 @@ class OneCrop(ImagePreset):
         if self.crop == "center":
             return Crops(center_crop(sizes, self.center_fraction, self.size))
         return Crops(whole_image(sizes))
+
+
+@dataclass(kw_only=True, eq=False)
+class Transformable(OneCrop):
+    """A user's `transform` can take the place of its own pixel work."""
+
+    transform: Any = PRESET
+
+    def _build(self) -> None:
+        self._transformed = None if self.transform is None else Transformed(self.transform)
+        if self._transformed:
+            self._settle(size=list(self._transformed.size))
+            _log.info("%s.", self._transformed.parted)
+        super()._build()
+        self._show_with([])
+
+    @property
+    def calls_users_code(self) -> bool:
+        return bool(self._transformed and self._transformed.parted.head)
+
+    def in_force(self) -> dict[str, Any]:
+        return super().in_force() | {"transform": self._transformed and repr(self._transformed)}
+
+    def for_evaluation(self) -> Recipe:
+        if self._transformed and self._transformed.draws():
+            raise ValueError("This transform draws at random. Give an evaluation a preset with a transform of its own.")
+        return super().for_evaluation()
+
+    def _show_with(self, steps: Sequence[PixelStep]) -> None:
+        """Sets the view, which ends with these steps. A transform of which nothing can be moved needs none."""
+        if not self._transformed:
+            self.views = {self._key: self._one_view(steps=steps)}
+        elif program := self._transformed.parted.program:
+            view = program.view(self._field)
+            # A float type is the preset's to narrow. Whole levels are the transform's own choice.
+            dtype = self.dtype if view.dtype == "float32" and self.dtype != "uint8" else view.dtype
+            changes: dict[str, Any] = self._shared | {"dtype": dtype, "steps": [*view.steps, *steps]}
+            self.views = {self._key: replace(view, **changes)}
+        elif steps:
+            raise ValueError(f"Mixing needs a transform that ends in DALI, and here {self._transformed.parted}.")
+        else:
+            self.views = {}
+
+    def _shown(self, samples: Samples, random: Random) -> Any:
+        if self._transformed:
+            return self._transformed.plan(samples, random, self._field, exif_transpose=self.exif_transpose)
+        return super()._shown(samples, random)

@@ -11,8 +11,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import check_choice, check_count, check_fraction, listed, spelt
-from daliload.pixels.views import Crops
-from daliload.presets.images.base import OneCrop
+from daliload.presets.images.base import Transformable
 from daliload.recipes.augmentation.base import Augmentation
 from daliload.recipes.augmentation.erasing import MODES, Erasing
 from daliload.recipes.augmentation.flipping import VerticalFlip
@@ -21,7 +20,7 @@ from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
 from daliload.recipes.base import Labelled, Recipe
-from daliload.recipes.captions import CaptionTokens
+from daliload.recipes.captions import CalledTokens, CaptionTokens, is_called
 from daliload.recipes.fields import CAPTION, LABEL, check_multi_label
 from daliload.recipes.hooks.cards import (
     Card,
@@ -41,7 +40,7 @@ _UNAUGMENTED |= {"label_smoothing": 0.0, "vertical_flip": 0.0}
 
 
 @dataclass(kw_only=True, eq=False)
-class Augmented(OneCrop):
+class Augmented(Transformable):
     """With timm's augmentations, in its order."""
 
     vertical_flip: float = PRESET
@@ -53,11 +52,11 @@ class Augmented(OneCrop):
     def _build(self) -> None:
         super()._build()
         self._augmentations = self._chosen()
-        self.views = {self._key: self._one_view(steps=[step for own in self._augmentations for step in own.steps])}
+        self._show_with([step for own in self._augmentations for step in own.steps])
 
     def for_evaluation(self) -> Recipe:
         changes: dict[str, Any] = {name: off for name, off in _UNAUGMENTED.items() if hasattr(self, name)}
-        return OneCrop.for_evaluation(replace(self, **changes))
+        return Transformable.for_evaluation(replace(self, **changes))
 
     def in_force(self) -> dict[str, Any]:
         """A preset's own `{training: value}` is off with the evaluation crop. A value that was asked for holds."""
@@ -68,6 +67,8 @@ class Augmented(OneCrop):
         return settings
 
     def _chosen(self) -> list[Augmentation]:
+        if self._transformed:
+            return []
         policy, jitter, erasing = map(self.in_force().get, ("auto_augment", "color_jitter", "random_erase"))
         check_fraction("random_erase", erasing)
         check_choice("erase_mode", self.erase_mode, MODES)
@@ -92,9 +93,10 @@ class Augmented(OneCrop):
             chosen.append(Erasing(erasing, self.erase_mode, self.size))
         return chosen
 
-    def _crops(self, sizes: Array, random: Random) -> Crops:
-        crops = super()._crops(sizes, random)
-        crops.steps = [values for own in self._augmentations for values in own.draw(random)]
+    def _shown(self, samples: Samples, random: Random) -> Any:
+        crops = super()._shown(samples, random)
+        if self._augmentations:
+            crops.steps = [*crops.steps, *(values for own in self._augmentations for values in own.draw(random))]
         return crops
 
 
@@ -207,9 +209,19 @@ class ImageText(Augmented):
 
     def _build(self) -> None:
         super()._build()
-        self._captions = CaptionTokens(self.tokenizer, self.max_length, self.pad_token)
-        self.text_tokenizer, self.vocab_size = self._captions.tokenizer, self._captions.tokenizer.get_vocab_size()
+        self._captions: CaptionTokens | CalledTokens
+        if is_called(self.tokenizer):
+            self._captions = CalledTokens(self.tokenizer, self.max_length)
+            self.vocab_size: int = getattr(self.tokenizer, "vocab_size", 0)
+        else:
+            self._captions = CaptionTokens(self.tokenizer, self.max_length, self.pad_token)
+            self.text_tokenizer = self._captions.tokenizer
+            self.vocab_size = self._captions.tokenizer.get_vocab_size()
         self.fields = {**self.fields, "caption": CAPTION}
+
+    @property
+    def calls_users_code(self) -> bool:
+        return super().calls_users_code or is_called(self.tokenizer)
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         tokens = self._captions.read(samples, random)
@@ -225,7 +237,7 @@ class ImageText(Augmented):
 
 
 @dataclass(kw_only=True, eq=False)
-class Images(OneCrop):
+class Images(Transformable):
     """Gives `image` float32 [B,3,S,S] alone, for embedding and inference."""
 
     defaults = "images"

@@ -14,6 +14,7 @@ from daliload.base.errors import check_choice, check_flags, spelt
 from daliload.pixels.views import FILTERS_OF_PILLOW, Crops
 from daliload.presets.images.classification import ImageText
 from daliload.recipes.base import Recipe
+from daliload.recipes.captions import CalledTokens, is_called
 from daliload.recipes.crops import box_of_resized
 from daliload.recipes.hooks.cards import Card, Row
 from daliload.recipes.preset import PRESET
@@ -34,20 +35,23 @@ class Clip(ImageText):
 
     def _build(self) -> None:
         own, self._rounds_down = _settings_of(os.fspath(self.checkpoint)) if self.checkpoint else ({}, False)
+        if is_called(self.tokenizer):
+            own["max_length"] = CalledTokens(self.tokenizer, None).length
         self._settle(
             **{name: own.get(name, usual) for name, usual in self.usual.items() if getattr(self, name) is None}
         )
         check_choice("evaluation_crop", self.evaluation_crop, ("center", "none"))
         check_flags(attention_mask=self.attention_mask, transformers_format=self.transformers_format)
         super()._build()
-        if self.transformers_format:
-            self.views = {"pixel_values": self.views["image"]}
+        self._image_key = "pixel_values" if self.transformers_format else "image"
+        if self.views:
+            self.views = {self._image_key: self.views["image"]}
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         batch = super().plan(samples, random)
         if not self.attention_mask:
             del batch["attention_mask"]
-        return {next(iter(self.views)): batch.pop("image"), **batch}
+        return {self._image_key: batch.pop("image"), **batch}
 
     def for_evaluation(self) -> Recipe:
         return ImageText.for_evaluation(

@@ -10,7 +10,8 @@ Drawn = list[dict[str, Any]]
 
 
 class Augmentation(Protocol):
-    steps: Sequence[PixelStep]
+    @property
+    def steps(self) -> Sequence[PixelStep]: ...
 
     def draw(self, random: Random) -> Drawn:
         """The parameters of each step."""

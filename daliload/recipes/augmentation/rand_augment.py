@@ -1,27 +1,83 @@
 """timm's RandAugment."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.pixels.step import PixelStep
-from daliload.pixels.steps.auto_contrast import AutoContrast
-from daliload.pixels.steps.enhance import BRIGHTNESS, CONTRAST, SATURATION, Enhance
-from daliload.pixels.steps.equalize import Equalize
-from daliload.pixels.steps.sharpen import Sharpen
-from daliload.pixels.steps.tones import Tones
-from daliload.pixels.steps.warp import CUBIC, LINEAR, Warp
 from daliload.recipes.augmentation.base import Drawn
+from daliload.recipes.augmentation.operations import either_filter, slot_steps, slot_values, unchanged
 
 OPERATIONS = (
     *("AutoContrast", "Equalize", "Invert", "Rotate", "Posterize", "Solarize", "SolarizeAdd", "Color", "Contrast"),
     *("Brightness", "Sharpness", "ShearX", "ShearY", "TranslateX", "TranslateY"),
 )
+_INCREASING = "Increasing"
 _DEFAULTS = {"m": 10.0, "n": 2.0, "p": 0.5, "mstd": 0.0, "mmax": 10.0, "inc": 0.0}
 _UNIFORM_ABOVE = 100
+
+
+class Magnitude(NamedTuple):
+    """What the amount of one of timm's operations depends on."""
+
+    strength: Array  # timm's magnitude over 10
+    sign: Array
+    shape: Any  # the image's height and width
+    translate_pct: float = 0.45
+    translate_const: float = 250
+
+    @property
+    def signed(self) -> Array:
+        return self.sign * self.strength
+
+    @property
+    def bits(self) -> Array:
+        return (4 * self.strength).astype(int)
+
+    @property
+    def threshold(self) -> Array:
+        return np.minimum(256 * self.strength, 256).astype(int)
+
+    @property
+    def factor(self) -> Array:
+        return 0.1 + 1.8 * self.strength
+
+    @property
+    def increasing_factor(self) -> Array:
+        return np.maximum(0.1, 1 + 0.9 * self.signed)
+
+
+# By timm's name: our operation, and its amount.
+TIMM_OPERATIONS: dict[str, tuple[str, Callable[[Magnitude], Any]]] = {
+    "AutoContrast": ("auto_contrast", lambda m: True),
+    "Equalize": ("equalize", lambda m: True),
+    "Invert": ("threshold", lambda m: 0),
+    "Rotate": ("rotate", lambda m: 30 * m.signed),
+    "Posterize": ("bits", lambda m: m.bits.clip(0, 8)),
+    "PosterizeIncreasing": ("bits", lambda m: (4 - m.bits).clip(0, 8)),
+    "PosterizeOriginal": ("bits", lambda m: (4 + m.bits).clip(0, 8)),
+    "Solarize": ("threshold", lambda m: m.threshold),
+    "SolarizeIncreasing": ("threshold", lambda m: 256 - m.threshold),
+    "SolarizeAdd": ("add", lambda m: np.minimum(110 * m.strength, 128).astype(int)),
+    "Color": ("saturation", lambda m: m.factor),
+    "ColorIncreasing": ("saturation", lambda m: m.increasing_factor),
+    "Contrast": ("contrast", lambda m: m.factor),
+    "ContrastIncreasing": ("contrast", lambda m: m.increasing_factor),
+    "Brightness": ("brightness", lambda m: m.factor),
+    "BrightnessIncreasing": ("brightness", lambda m: m.increasing_factor),
+    "Sharpness": ("sharpness", lambda m: m.factor),
+    "SharpnessIncreasing": ("sharpness", lambda m: m.increasing_factor),
+    "ShearX": ("shear_x", lambda m: 0.3 * m.signed),
+    "ShearY": ("shear_y", lambda m: 0.3 * m.signed),
+    "TranslateX": ("shift_x", lambda m: m.translate_const * m.signed),
+    "TranslateY": ("shift_y", lambda m: m.translate_const * m.signed),
+    "TranslateXRel": ("shift_x", lambda m: m.translate_pct * m.signed * m.shape[1]),
+    "TranslateYRel": ("shift_y", lambda m: m.translate_pct * m.signed * m.shape[0]),
+}
 
 
 class RandAugment:
@@ -33,8 +89,7 @@ class RandAugment:
     def __init__(self, policy: str, size: int | Sequence[int], interpolation: str, fill: Sequence[int]) -> None:
         self._settings, self._shape = _parsed(policy), np.broadcast_to(size, 2)
         self._random_filter = interpolation == "random"
-        slot = [Warp(interpolation, fill), Tones(), AutoContrast(), Equalize(), Enhance(), Sharpen()]
-        self.steps: Sequence[PixelStep] = slot * int(self._settings["n"])
+        self.steps: Sequence[PixelStep] = slot_steps(interpolation, fill) * int(self._settings["n"])
 
     def choose(self, random: Random) -> tuple[Array, Array, Array]:
         """[batch, slots] each: the number in OPERATIONS or -1, the magnitude over 10, and a sign."""
@@ -51,52 +106,22 @@ class RandAugment:
         slots = zip(*(choices.T for choices in self.choose(random)), strict=True)
         drawn = [values for slot in slots for values in self.slot(*slot)]
         for number, values in enumerate(drawn if self._random_filter else ()):
-            if "matrix" in values:  # With its filter changed, a warp that is not wanted would run too.
-                warps = (values["matrix"] != np.eye(2, 3)).any(axis=(1, 2))
-                values["filter"] = np.where(warps & random.chance(f"policy filter {number}", 0.5), LINEAR, CUBIC)
+            if "matrix" in values:
+                values["filter"] = either_filter(values["matrix"], random.chance(f"policy filter {number}", 0.5))
         return drawn
 
     def slot(self, operations: Array, strengths: Array, signs: Array) -> Drawn:
         """The parameters of one slot's steps."""
-        named = {name: operations == number for number, name in enumerate(OPERATIONS)}
-        bits, threshold = (4 * strengths).astype(int), np.minimum(256 * strengths, 256).astype(int)
-        if self._settings["inc"]:
-            bits, threshold, factors = 4 - bits, 256 - threshold, np.maximum(0.1, 1 + 0.9 * signs * strengths)
-        else:
-            factors = 0.1 + 1.8 * strengths
-        tones = {
-            "bits": np.where(named["Posterize"], bits.clip(0, 8), 8),
-            "add": np.where(named["SolarizeAdd"], np.minimum(110 * strengths, 128).astype(int), 0),
-            "threshold": np.select([named["Solarize"], named["Invert"]], [threshold, 0], 256),
-        }
-        enhancement = {
-            "kind": np.select([named["Color"], named["Contrast"]], [SATURATION, CONTRAST], BRIGHTNESS),
-            "factor": np.where(named["Color"] | named["Contrast"] | named["Brightness"], factors, 1),
-        }
-        return [
-            {"matrix": self._matrices(named, signs * strengths)},
-            tones,
-            {"on": named["AutoContrast"]},
-            {"on": named["Equalize"]},
-            enhancement,
-            {"factor": np.where(named["Sharpness"], factors, 1)},
-        ]
-
-    def _matrices(self, named: dict[str, Array], amounts: Array) -> Array:
-        angles, (height, width) = np.radians(30 * amounts) * named["Rotate"], self._shape
-        cos, sin = np.cos(angles), np.sin(angles)
-        shear, shift = 0.3 * amounts, 0.45 * amounts
-        across = [
-            cos,
-            shear * named["ShearX"] - sin,
-            (width * (1 - cos) + height * sin) / 2 + shift * width * named["TranslateX"],
-        ]
-        down = [
-            sin + shear * named["ShearY"],
-            cos,
-            (height * (1 - cos) - width * sin) / 2 + shift * height * named["TranslateY"],
-        ]
-        return np.array([across, down]).transpose(2, 0, 1)
+        amounts = unchanged(len(operations))
+        for number, name in enumerate(OPERATIONS):
+            if self._settings["inc"] and name + _INCREASING in TIMM_OPERATIONS:
+                name += _INCREASING
+            elif name.startswith("Translate"):
+                name += "Rel"
+            operation, amount = TIMM_OPERATIONS[name]
+            rows = operations == number
+            amounts[operation][rows] = amount(Magnitude(strengths[rows], signs[rows], self._shape))
+        return slot_values(amounts, self._shape.tolist())
 
 
 def _parsed(policy: str) -> dict[str, float]:

@@ -3,8 +3,8 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from PIL import Image
 from tqdm import tqdm
 
 from daliload.base.arrays import Array, Ragged
-from daliload.base.draws import key_of
-from daliload.base.errors import BadSample, DataError
+from daliload.base.draws import fold_each, key_of
+from daliload.base.errors import BadSample, DataError, listed
+from daliload.base.generators import Generators
 from daliload.base.identity import digest, identity
 from daliload.sources.content.members import Encoding, Files, Members, find_file
 from daliload.sources.content.python_values import as_decoded, as_encoded_image, as_pages, as_value, first_filled, plain
@@ -37,14 +38,27 @@ class ObjectRows(Rows):
 
     def __init__(self, dataset: "Objects", shards: Array, rows: Array) -> None:
         self.dataset, self._shards, self._rows, self._lost = dataset, shards, rows, {}
-        self._items: list[dict[str, Any]] = []
-        self._failures = {}
-        for row, number in enumerate(rows.tolist()):
-            try:
-                self._items.append(dataset.with_whole_row(dataset.item(number)))
-            except Exception as error:  # the user's own code
-                self._items.append({})
-                self._failures[row] = f"__getitem__ raised {type(error).__name__}: {error}"
+        self._draw_keys: Callable[[], Array] = partial(fold_each, key_of("scan"), rows.astype(np.int64))
+
+    def draw_from(self, keys: Callable[[], Array]) -> None:
+        self._draw_keys = keys
+
+    @cached_property
+    def _fetched(self) -> list[dict[str, Any] | str]:
+        """Each item, or why it cannot be had."""
+        generators = self.dataset.generators
+        with generators.borrowed():
+            return generators.each(self._fetch, self._rows.tolist(), self._draw_keys().tolist())
+
+    def _fetch(self, number: int) -> dict[str, Any] | str:
+        try:
+            return self.dataset.with_whole_row(self.dataset.item(number))
+        except Exception as error:  # the user's own code
+            return f"__getitem__ raised {type(error).__name__}: {error}"
+
+    @cached_property
+    def _items(self) -> list[dict[str, Any]]:
+        return [{} if isinstance(item, str) else item for item in self._fetched]
 
     @cached_property
     def keys(self) -> list[str]:
@@ -52,7 +66,7 @@ class ObjectRows(Rows):
         return [str(number if key is None else key) for key, number in zip(own, self._rows.tolist(), strict=True)]
 
     def faults(self) -> dict[int, BadSample]:
-        return {row: self.bad(row, "*", cause) for row, cause in self._failures.items()}
+        return {row: self.bad(row, "*", cause) for row, cause in enumerate(self._fetched) if isinstance(cause, str)}
 
     def missing(self, row: int, field: str) -> BadSample:
         return self.bad(row, field, self._lost.get((row, field), "the field is missing"))
@@ -126,6 +140,7 @@ class Objects(Dataset):
             self._items = given.astype(object).where(given.notna(), None).to_dict("records")
         self._columns: dict[tuple[str, ...], dict[str, list[str]]] = {}
         self._notes: Notes | None = None
+        self.generators = Generators([self._items])
         self._main = "video" if request.needs_video else "image"
 
     def root(self, number: int) -> str:
@@ -141,9 +156,15 @@ class Objects(Dataset):
         if hasattr(item, "_fields"):
             return item._asdict()  # type: ignore[union-attr]
         others = [field.spellings[0] for field in self.fields.values() if field.role not in ("image", "key")]
-        if not self.names.with_role("image"):
-            return dict(zip(others or ("text", "label"), item, strict=False))
-        return dict(zip([self._main, *(others or ["label"])], item, strict=False))
+        names = others or ["text", "label"]
+        if self.names.with_role("image"):
+            names = [self._main, *(others or ["label"])]
+        if len(item) > max(len(names), 2):
+            raise ValueError(
+                f"it is a tuple of {len(item)} values, and nothing says which are the recipe's ({listed(names)}); "
+                "return a pair, or a dict with those keys"
+            )
+        return dict(zip(names, item, strict=False))
 
     def with_whole_row(self, item: dict[str, Any]) -> dict[str, Any]:
         """With a field that is made from all of it: an item of just that, its images and its key."""
@@ -162,7 +183,9 @@ class Objects(Dataset):
 
     def lasting_name(self) -> str:
         """Its source is only the name of its class, so its first item's paths and bytes go into it."""
-        first = next(self._readable(range(min(len(self._items), _PROBES))), {})
+        with self.generators.borrowed():
+            self.generators.seed(0)
+            first = next(self._readable(range(min(len(self._items), _PROBES))), {})
         stored = [value for value in first.values() if isinstance(value, str | bytes | os.PathLike)]
         return digest(super().lasting_name(), identity(stored))
 
@@ -170,7 +193,10 @@ class Objects(Dataset):
         """Nothing is cached of an object, which has no version."""
 
     def _stored_notes(self, number: int, *, verify: bool) -> Notes:
-        self._notes = self._notes or self._probe()
+        if self._notes is None:
+            with self.generators.borrowed():
+                self.generators.seed(0)
+                self._notes = self._probe()
         return self._notes
 
     def _probe(self) -> Notes:

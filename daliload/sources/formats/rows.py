@@ -1,7 +1,7 @@
 """The samples of one batch, picked from a data set's indexes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,9 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def draw_from(self, keys: Callable[[], Array]) -> None:
+        """Before anything is read: a key for each row, from which a user's own data set makes its random choices."""
 
     def members(self, field: str, pages: Sequence[str] | None = None) -> Members:
         """Each row's member of a field; for a field with pages, the one named."""

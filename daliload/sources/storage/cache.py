@@ -30,7 +30,7 @@ class Cache:
     """Any of its files may vanish at any time, and is then made again."""
 
     def __init__(self, source: Source) -> None:
-        self.cache, self._opened = _cache_folder(source.cache_dir), time.time()
+        self.cache, self._opened = cache_folder(source.cache_dir), time.time()
         self.downloads = Downloads(self.cache / "downloads", parse_bytes("cache_size", source.cache_size))
 
     @contextmanager
@@ -122,7 +122,7 @@ class Cache:
         return False
 
 
-def _cache_folder(chosen: str | os.PathLike[str] | None) -> Path:
+def cache_folder(chosen: str | os.PathLike[str] | None) -> Path:
     chosen = chosen or os.environ.get("DALILOAD_CACHE")
     default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "daliload")
     folder = Path(chosen or default).expanduser().absolute()

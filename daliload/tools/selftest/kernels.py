@@ -17,6 +17,7 @@ from daliload.base.errors import listed
 from daliload.loader import Loader
 from daliload.pixels.step import PixelStep
 from daliload.pixels.steps.enhance import BRIGHTNESS, CONTRAST, SATURATION
+from daliload.pixels.steps.warp import PADDING_MODES
 from daliload.pixels.views import Crops, View
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import whole_image
@@ -67,6 +68,11 @@ def _warping(name: str, resampling: Image.Resampling) -> Case:
     return _step(steps.Warp(name, fill), {"matrix": matrix}, references.warped(matrix, resampling, fill))
 
 
+def _padding(mode: str) -> Case:
+    values = {"corner": (-5, 7), "cut": (8, 0)}
+    return _step(steps.Pad(mode, [90.0] * 3), values, lambda image: references.padded(image, mode, 90, **values))
+
+
 def _resizing(name: str, resampling: Image.Resampling) -> Case:
     view = _view(size=(40, 56), interpolation=name)
     return Case(view, {"flip": True}, lambda image: ImageOps.mirror(image.resize((56, 40), resampling)))
@@ -75,6 +81,7 @@ def _resizing(name: str, resampling: Image.Resampling) -> Case:
 _ON = {"on": True}
 _BOX = (10, 30, 40, 45)
 _WEIGHTS = np.array([0.4, 0.2, 0.1])
+_NARROW_WEIGHTS = np.array([0.8, 0.1])
 _PARTNERS = np.array([1, -1])
 _DISTORTION: dict[str, Any] = {"offset": 20.0, "saturation": 1.3, "hue": -12, "gain_after": 0.9}
 _MEAN_LEVEL = 255 * _MEAN  # what a normalised 0 stands for
@@ -91,11 +98,17 @@ CASES = {
         {"weights": _WEIGHTS},
         lambda image: references.separable(image, _WEIGHTS, "edge"),
     ),
+    "ConvolveAxes": _step(
+        steps.ConvolveAxes(2, 1),
+        {"down": _WEIGHTS, "across": _NARROW_WEIGHTS},
+        lambda image: references.separable(image, _WEIGHTS, "reflect", across=np.append(_NARROW_WEIGHTS, 0)),
+    ),
     "Enhance, brightness": _enhancing(BRIGHTNESS, ImageEnhance.Brightness),
     "Enhance, contrast": _enhancing(CONTRAST, ImageEnhance.Contrast),
     "Enhance, saturation": _enhancing(SATURATION, ImageEnhance.Color),
     "Equalize": _step(steps.Equalize(), _ON, ImageOps.equalize),
     "Erase": _step(steps.Erase(noise=False), {"box": _BOX}, lambda image: references.pasted(image, _BOX, _MEAN_LEVEL)),
+    "FlipHorizontally": _step(steps.FlipHorizontally(), _ON, ImageOps.mirror),
     "FlipVertically": _step(steps.FlipVertically(), _ON, ImageOps.flip),
     "Gray": _step(steps.Gray(), _ON, lambda image: image.convert("L").convert("RGB")),
     "Hide": Case(
@@ -115,6 +128,7 @@ CASES = {
     "Mix, pasting": _step(
         steps.Mix(), {"partner": _PARTNERS, "box": _BOX}, lambda image: references.pasted(image, _BOX, _partner(image))
     ),
+    **{f"Pad, {mode}": _padding(mode) for mode in PADDING_MODES},
     "Photometric": _step(steps.Photometric(), _DISTORTION, lambda image: references.distorted(image, **_DISTORTION)),
     "Sharpen": _step(steps.Sharpen(), {"factor": 1.8}, lambda image: ImageEnhance.Sharpness(image).enhance(1.8)),
     "Solarize": _step(steps.Solarize(), _ON, ImageOps.solarize),

@@ -10,14 +10,21 @@ from PIL import Image
 from daliload.base.arrays import Array
 
 
-def separable(image: Image.Image, weights: Array, border: Any) -> Array:
-    """Filtered down the columns and along the rows. `weights` run from the centre outwards."""
-    taps = np.concatenate([weights[:0:-1], weights])
+def separable(image: Image.Image, weights: Array, border: Any, across: Array | None = None) -> Array:
+    """Filtered down the columns and along the rows, there by `across` if given. Both run from the centre outwards."""
     margin = len(weights) - 1
     levels = np.pad(np.asarray(image, float), ((margin, margin), (margin, margin), (0, 0)), border)
-    for axis in (0, 1):
-        levels = np.apply_along_axis(np.convolve, axis, levels, taps, "valid")
+    for axis, own in enumerate((weights, weights if across is None else across)):
+        levels = np.apply_along_axis(np.convolve, axis, levels, np.concatenate([own[:0:-1], own]), "valid")
     return levels
+
+
+def padded(image: Image.Image, mode: Any, fill: int, corner: tuple[int, int], cut: tuple[int, int]) -> Array:
+    margin = max(image.size)
+    kept = np.asarray(image)[: image.height - cut[0], : image.width - cut[1]]
+    settings: dict[str, Any] = {"constant_values": fill} if mode == "constant" else {}
+    levels = np.pad(kept, ((margin, margin), (margin, margin), (0, 0)), mode, **settings)
+    return np.asarray(levels[margin + corner[0] :, margin + corner[1] :][: image.height, : image.width])
 
 
 def gaussian(image: Image.Image, sigma: float) -> Array:

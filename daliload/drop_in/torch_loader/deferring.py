@@ -1,0 +1,126 @@
+"""Runs the user's `__getitem__` with a placeholder for the transform's result, whose pixels DALI makes later."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from daliload.base.arrays import Array
+from daliload.drop_in.compose.forms import PILLOW, Form, as_pixels, form_of
+from daliload.drop_in.compose.splitting import run
+
+Stored = str | bytes | Array  # an image's path, the content of its file, or its pixels
+_MOST_IMAGES = 64  # of one item
+_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "pow", "mod", "matmul", "and", "or")
+_OTHER_USES = ("getitem", "setitem", "iter", "len", "bool", "neg", "abs", "lt", "le", "gt", "ge", "setattr")
+
+
+class RealImageNeeded(BaseException):
+    """An item needs its real image. This is no `Exception`, which the user's code might swallow."""
+
+
+def _refuse(*_: Any) -> Any:
+    raise RealImageNeeded
+
+
+class _Placeholder:
+    """It can only be handed on. Even `isinstance` is a use, since that asks for `__class__`."""
+
+    __getattribute__ = _refuse
+
+
+for _name in (*_OPERATORS, *(f"r{name}" for name in _OPERATORS), *_OTHER_USES):
+    setattr(_Placeholder, f"__{_name}__", _refuse)
+
+
+@dataclass(slots=True)
+class Line:
+    """Stands in an item for one of the batch's images."""
+
+    number: int  # among the item's own, until the batch is put together
+
+
+def replaced(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """With each object of exactly that `kind` changed, within tuples, lists and dicts."""
+    own = type(value)
+    if own is kind:
+        return change(value)
+    if own is tuple or own is list:
+        return own([replaced(member, kind, change) for member in value])
+    if own is dict:
+        return {name: replaced(member, kind, change) for name, member in value.items()}
+    if issubclass(own, tuple) and hasattr(own, "_make"):
+        return own._make(replaced(member, kind, change) for member in value)
+    return value
+
+
+class Deferral:
+    """Fetches items from data sets whose transform is a `transform_for`, and whose loader may be `load`."""
+
+    def __init__(self, taken: Form) -> None:
+        self._taken = taken
+        self._paths: dict[int, str] = {}  # by the id of each placeholder that `load` has given
+        self._images: dict[int, Stored] = {}  # the same for the transform's
+        self._placeholders: list[_Placeholder] = []  # keeps those ids in use
+
+    def fetch(self, dataset: Any, index: Any) -> tuple[Any, list[tuple[Line, Stored]]] | None:
+        """The item with a `Line` for each image. None if it has to be fetched with the real transform."""
+        self._paths = {}
+        self._images = {}
+        self._placeholders = []
+        lines: dict[int, Line] = {}
+
+        def line_for(placeholder: _Placeholder) -> Line:
+            return lines.setdefault(id(placeholder), Line(len(lines)))
+
+        try:
+            item = replaced(dataset[index], _Placeholder, line_for)
+        except (RealImageNeeded, Exception):  # If the error is not ours, the real transform will meet it too.
+            return None
+        if lines.keys() != self._images.keys():
+            return None
+        return item, [(line, self._images[key]) for key, line in lines.items()]
+
+    def load(self, path: Any) -> _Placeholder:
+        return self._new(self._paths, os.fsdecode(path))
+
+    def transform_for(self, head: Sequence[Any]) -> Callable[..., Any]:
+        def transform(image: Any, /) -> Any:
+            if len(self._images) >= _MOST_IMAGES:  # It may be trying again and again.
+                raise RealImageNeeded
+            if type(image) is _Placeholder:
+                return self._new(self._images, self._paths[id(image)])
+            image = run(head, image)
+            form = form_of(image)
+            if form is None or not self._taken.is_like(form):
+                raise RealImageNeeded
+            return self._new(self._images, _stored(image, form))
+
+        return transform
+
+    def _new(self, known: dict[int, Any], stored: Stored) -> _Placeholder:
+        placeholder = _Placeholder()
+        self._placeholders.append(placeholder)
+        known[id(placeholder)] = stored
+        return placeholder
+
+
+def _stored(image: Any, form: Form) -> Stored:
+    """Taken at once, since the data set may close the image or fill its array anew."""
+    if form.kind != PILLOW:
+        return np.array(as_pixels(image, form), order="C")
+    if _is_unread(image):
+        image.fp.seek(0)
+        return bytes(image.fp.read())
+    return np.asarray(image)
+
+
+def _is_unread(image: Image.Image) -> bool:
+    """Whether it has only been opened, and its whole file is to be decoded in the usual way."""
+    if not isinstance(image, ImageFile.ImageFile) or image.format not in ("JPEG", "PNG"):
+        return False
+    is_draft = bool(image.decoderconfig)
+    return bool(image.tile and image.fp) and not is_draft and not getattr(image, "is_animated", False)

@@ -1,0 +1,273 @@
+"""torch's DataLoader, with an exact stream and with its transform moved to DALI."""
+
+import logging
+import time
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch.utils import data
+
+from daliload.base.draws import key_of
+from daliload.base.errors import check_choice
+from daliload.drop_in.torch_loader.accelerating import mend_accelerate
+from daliload.drop_in.torch_loader.devices import Devices
+from daliload.drop_in.torch_loader.fetching import Fetcher
+from daliload.drop_in.torch_loader.order import Batch, Sampling
+from daliload.drop_in.torch_loader.position import Position
+from daliload.drop_in.torch_loader.probing import Finding, candidate_in, probe
+from daliload.drop_in.torch_loader.running import WorkersAlone, WorkersAndPipeline
+from daliload.drop_in.torch_loader.supply import ItemCaching
+from daliload.drop_in.torch_loader.workers import Pool
+from daliload.loader import placement
+from daliload.loader.frameworks import mend_lightning
+from daliload.loader.stats import Clock
+from daliload.pipeline.decoder import Decoder
+from daliload.pipeline.setup import Setup
+from daliload.planning.losses import Ledger, Losses
+
+_log = logging.getLogger("daliload")
+_MAX_ERROR_RATE = 0.05
+_Running = WorkersAlone | WorkersAndPipeline
+
+
+class DataLoader(data.DataLoader[Any]):
+    """Takes torch's arguments and gives its batches, for any data set with a length.
+
+    The longest tail of the data set's `transform` that DALI can run is moved there. Each item draws from its own
+    position, so the stream is the same for any `num_workers`, and resumes exactly. Batches always come in order.
+
+    Args:
+        device: Where images are decoded and all tensors are put: "cpu", "cuda", "cuda:N" or "auto". None is the CPU;
+            but with `pin_memory` and no `collate_fn`, the images alone are decoded on this rank's GPU and stay there.
+        seed: Decides the order and every random choice. None: a `DistributedSampler`'s, else one drawn from
+            `generator` or from torch's own.
+        on_error: "raise" raises an item's error. "skip" puts another of the sampler's items in its place, for up to
+            5% of them.
+        decoder: The settings of decoding, with the cache of decoded images.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: str | torch.device | None = None,
+        seed: int | None = None,
+        on_error: str = "raise",
+        decoder: Decoder | None = None,
+    ) -> None:
+        _check(dataset, on_error, decoder)
+        super().__init__(
+            dataset,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            num_workers=num_workers,
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
+        )
+        # Lightning builds a loader anew from the attributes that are named as its arguments.
+        self.device = device
+        self.seed = seed
+        self.on_error = on_error
+        self.decoder = decoder
+        if device is not None:
+            placement.find_device(device)
+
+        self._position = Position(Sampling(self.sampler, self.batch_sampler), seed, generator)
+        self._ledger = Ledger(_MAX_ERROR_RATE, max(len(dataset), 1), [Losses([], max(len(dataset), 1))])
+        self._caching = ItemCaching(dataset, (decoder or Decoder()).cache_limit())
+        self._clock = Clock()
+        self._epochs: weakref.WeakSet[_Epoch] = weakref.WeakSet()
+        self._kept: tuple[_Running, Devices] | None = None  # between epochs, with `persistent_workers`
+        self._division = ""
+
+    def __iter__(self) -> Any:
+        """The next epoch, or the rest of the one that a loaded state stopped in."""
+        epoch = _Epoch(self)
+        self._epochs.add(epoch)
+        return epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Pick the epoch of the next iterator. The sampler's own `set_epoch` does that too."""
+        self._position.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that was handed out: small and JSON-serialisable."""
+        return self._position.save(len(self.dataset))  # type: ignore[arg-type]
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved position, with any workers and batch size; with a `DistributedSampler`, on any ranks."""
+        self._position.load(state, len(self.dataset))  # type: ignore[arg-type]
+
+    def stats(self) -> dict[str, Any]:
+        """As `Loader.stats`. `transform` says which steps DALI runs, and what keeps the others in the workers."""
+        counts = {"skipped": self._ledger.skipped, "lost": self._ledger.report, **self._caching.report()}
+        return {**self._clock.report(self._advice), **counts, "transform": self._division}
+
+    def close(self) -> None:
+        """Release the workers and the pipeline. Iterating again starts new ones."""
+        for epoch in list(self._epochs):
+            epoch.close()
+        if self._kept:
+            self._kept[0].close()
+        self._kept = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_epochs": None, "_kept": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _epochs=weakref.WeakSet())
+
+    def _start(self, epoch: int) -> tuple[_Running, Devices]:
+        """The data set is looked at anew, since its transform may have changed since the last epoch."""
+        if self._kept:
+            kept, self._kept = self._kept, None
+            return kept
+        pool = Pool(self, key_of(self._position.seed, "workers", epoch))
+        finding = self._probe(pool)
+        fetcher = Fetcher(self.dataset, self.collate_fn, self.batch_sampler is not None, self.on_error == "skip")
+        devices = Devices.of(self)
+        if finding.obstacle:
+            self._say(f"Python runs all of the data set, since {finding.obstacle}")
+            return WorkersAlone(pool, fetcher), devices
+
+        fetcher.finding = finding
+        self._say(f"On {devices.decoding}, {fetcher.parted}")
+        world_size = placement.find_rank(None, None)[1]
+        self._caching.nodes = placement.node_count(world_size, 1)
+        _, threads = placement.default_resources(
+            placement.cores_of_rank(world_size), decodes=True, gpu=devices.decoding.type == "cuda"
+        )
+        setup = Setup(fetcher.columns, self.batch_size or 1, devices.decoding, threads, self.decoder or Decoder())
+        return WorkersAndPipeline(pool, fetcher, setup, self._caching, pins=devices.pins), devices
+
+    def _probe(self, pool: Pool) -> Finding:
+        if self.batch_sampler is None:
+            return Finding("batch_size=None asks for single items")
+        if isinstance(candidate := candidate_in(self.dataset), str):
+            return Finding(candidate)
+        finding: Finding = pool.once(partial(probe, self.dataset, travels=pool.count > 0))
+        return finding
+
+    def _say(self, division: str) -> None:
+        if division != self._division:
+            _log.info("%s.", division)
+        self._division = division
+
+    def _advice(self, stage: str) -> str:
+        if stage == "planning":
+            return f"raise num_workers (now {self.num_workers})"
+        if stage == "reading":
+            return "use a faster disk"
+        return self._caching.advice() or 'use more cores, or device="cuda"'
+
+
+mend_accelerate(DataLoader, lambda loader: loader._position)
+mend_lightning(DataLoader)
+
+
+def _check(dataset: Any, on_error: str, decoder: Decoder | None) -> None:
+    if isinstance(dataset, data.IterableDataset) or not hasattr(dataset, "__len__"):
+        raise TypeError(
+            f"{type(dataset).__name__} has no length and items by index, so no position in it can be resumed. Give "
+            "its files to daliload.Loader, with daliload.preset(NAME, transform=...); or keep torch's DataLoader."
+        )
+    check_choice("on_error", on_error, ("raise", "skip"))
+    if not isinstance(decoder, Decoder | None):
+        raise ValueError(f"decoder must be a daliload.Decoder, not {decoder!r}.")
+
+
+class _Epoch:
+    """Not a generator, which an error would end. As in torch, `next` goes on after a batch whose item has raised."""
+
+    def __init__(self, loader: DataLoader) -> None:
+        self._loader = loader
+        self._has_begun = False
+        self._is_first = True
+        self._batch: Batch | None = None
+        self._started: tuple[_Running, Devices] | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        loader = self._loader
+        asked = time.perf_counter()
+        if not self._has_begun:
+            self._batch = loader._position.begin(spares=loader.on_error == "skip")
+            self._has_begun = True
+        batch = self._batch
+        if batch is None:
+            raise StopIteration
+
+        self._started = self._started or loader._start(batch.epoch)
+        running, devices = self._started
+        try:
+            plan = running.get(batch)
+        except BaseException:
+            if batch.has_failed:
+                self._batch = batch.following
+            else:
+                self.close()  # Whatever broke, the next call starts afresh at the same batch.
+            raise
+        content, plan.content = devices.placed(plan.content), None
+
+        loader._ledger.add(plan, 0)
+        loader._position.go_past(batch)
+        loader._clock.add(plan, asked, running.waits.seconds, first=self._is_first)
+        self._is_first = False
+        self._batch = batch.following
+        if self._batch is None:
+            self._release()
+        return content
+
+    def close(self) -> None:
+        if self._started:
+            self._started[0].close()
+        self._started = None
+
+    def __del__(self) -> None:
+        self._release()
+
+    def _release(self) -> None:
+        if self._loader.persistent_workers and self._started and not self._loader._kept:
+            self._loader._kept, self._started = self._started, None
+        self.close()

@@ -1,0 +1,1 @@
+"""A user's own DALI graph in place of the engine's."""
