@@ -7,6 +7,7 @@ from typing import Any
 
 from nvidia.dali import Pipeline, fn, ops
 from nvidia.dali import pipeline as pipelines
+from nvidia.dali._utils import dali_trace
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
@@ -29,8 +30,14 @@ def sources_of(pipeline: Pipeline) -> set[str]:
 def with_conditionals(pipeline: Pipeline, function: Callable[..., Any]) -> Callable[..., Any]:
     """What `pipeline_def(enable_conditionals=True)` does to both. Nodes that are made later can be used in branches."""
     pipelines._preprocess_pipe_object(pipeline, True, (), {})
-    converted: Callable[..., Any] = pipelines._preprocess_pipe_func(function, True)
-    return converted
+    converted = pipelines._preprocess_pipe_func(function, True)
+
+    def call(*nodes: Any, **named_nodes: Any) -> Any:
+        # DALI notes where each operator is made, and fails unless that trace begins in the converted function.
+        pipeline._definition_frame_start = dali_trace.get_stack_depth()
+        return converted(*nodes, **named_nodes)
+
+    return call
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from daliload.pipeline.cuda.streams import own_stream
 from daliload.pipeline.cuda.tail import Tails
 from daliload.pipeline.graph import Readers, define, image_feeds
 from daliload.pipeline.internals import OutputIterator, shut_down, sources_of
+from daliload.pipeline.own.graph import raise_if_an_output_is_ragged
 from daliload.pipeline.parameters import Parameters
 from daliload.pipeline.setup import DEPTH, Setup
 from daliload.pipeline.steps import raise_if_a_step_is_to_blame
@@ -103,6 +104,8 @@ class Runner:
             try:
                 outputs: Outputs = next(self._iterator)[0]
             except RuntimeError as error:
+                if self._setup.graph:
+                    raise_if_an_output_is_ragged(error)
                 raise_if_a_step_is_to_blame(error)
                 raise
             if self._tails:

@@ -49,6 +49,14 @@ def own_feeds(values: Mapping[str, Sequence[Array] | Array], keys: Array) -> dic
     return {_source_of(name): own for name, own in values.items()} | {_source_of(DRAWS): _states_of(keys)}
 
 
+def raise_if_an_output_is_ragged(error: RuntimeError) -> None:
+    if "IsDenseTensor" in str(error):
+        raise ValueError(
+            "The samples of one of the graph's outputs differ in shape, so they make no tensor. Resize or crop them, "
+            "or use fn.pad."
+        ) from None
+
+
 def _source_of(field: str) -> str:
     return f"field {field}"
 

@@ -1,0 +1,214 @@
+"""The order and the draws of `daliload.DataLoader`, and its state."""
+
+import itertools
+import json
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import data as theirs
+
+from tests.builders import fixture
+from tests.drop_in.sets import TRAIN, Held, ours, photos, rows
+
+
+class Noisy:
+    def __init__(self, count=22):
+        self.count, self.read = count, []
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        self.read.append(index)
+        return torch.tensor([random.random(), np.random.rand(), torch.rand(()).item()]), index
+
+
+class Lazy:
+    """Draws each index when it is asked for, without end."""
+
+    def __iter__(self):
+        while True:
+            yield (random.randrange(22) + int(np.random.randint(22))) % 22
+
+
+class Uneven:
+    def __iter__(self):
+        return (own.tolist() for own in torch.randperm(22).split([5, 1, 7, 2, 7]))
+
+
+class Counting:
+    """Goes on to the next epoch by itself."""
+
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter(np.random.default_rng(self.epoch).permutation(22))
+
+
+ORDERS = {
+    "in turn": dict,
+    "shuffled": lambda: {"shuffle": True, "drop_last": True},
+    "own generator": lambda: {"shuffle": True, "generator": torch.Generator().manual_seed(4)},
+    "weighted": lambda: {"sampler": theirs.WeightedRandomSampler([1, 3] * 11, 18)},
+    "distributed": lambda: {"sampler": theirs.DistributedSampler(range(22), 2, 1)},
+    "batches": lambda: {"batch_sampler": Uneven()},
+    "counting": lambda: {"sampler": Counting()},
+}
+
+
+def listed(batches):
+    return [rows([batch]) for batch in batches]
+
+
+@pytest.mark.parametrize("name", ORDERS)
+def test_a_resume_at_every_step_gives_the_rest_and_reads_nothing_else(name):
+    loader, batches, states = ours(Noisy(), **ORDERS[name]()), [], []
+    for epoch in range(3):
+        if name == "distributed":
+            loader.sampler.set_epoch(epoch)
+        for batch in loader:
+            batches.append(rows([batch]))
+            states.append(json.loads(json.dumps(loader.state_dict())))
+    each = len(batches) // 3
+    assert len({pixels for batch in batches for _, pixels in batch}) == sum(map(len, batches))
+
+    for done, state in enumerate(states[: 2 * each], 1):
+        resumed = ours(Noisy(), **ORDERS[name]())
+        resumed.load_state_dict(state)
+        rest = []
+        for epoch in range(done // each, 3):
+            if name == "distributed":
+                resumed.sampler.set_epoch(epoch)
+            rest += listed(resumed)
+        assert rest == batches[done:]
+        assert resumed.dataset.read == [index for batch in rest for index, _ in batch]
+
+
+def test_an_endless_sampler_resumes_with_another_batch_size():
+    loader = ours(Noisy(), sampler=Lazy())
+    batches = iter(loader)
+    list(itertools.islice(batches, 200))
+    resumed = ours(Noisy(), sampler=Lazy(), batch_size=3)
+    resumed.load_state_dict(loader.state_dict())
+    assert rows(itertools.islice(resumed, 400)) == rows(itertools.islice(batches, 300))
+
+
+def test_a_distributed_sampler_gives_its_own_indices_and_its_set_epoch_acts():
+    sampler = theirs.DistributedSampler(range(22), 3, 2, seed=5)
+    loader = ours(Noisy(), sampler=sampler)
+    for epoch in (0, 0, 7, 3):
+        sampler.set_epoch(epoch)
+        assert [index for index, _ in rows(loader)] == list(sampler)
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 1), (1, 3), (3, 2), (2, 4)])
+def test_a_resume_on_other_ranks_neither_repeats_nor_drops_a_sample(before, after):
+    def on(rank, ranks, batch_size):
+        sampler = theirs.DistributedSampler(range(22), ranks, rank)
+        return ours(Held(photos(22), TRAIN), sampler=sampler, batch_size=batch_size)
+
+    stopped = [on(rank, before, 5) for rank in range(before)]
+    first = [row for loader in stopped for row in rows([next(iter(loader))])]
+    assert all(loader.state_dict() == stopped[0].state_dict() for loader in stopped)
+    rests = []
+    for rank in range(after):
+        (resumed := on(rank, after, 2)).load_state_dict(stopped[0].state_dict())
+        rests.append(rows(resumed))
+    assert len(set(map(len, rests))) == 1  # or a rank would wait forever
+    in_order = [row for turn in zip(*rests, strict=True) for row in turn]
+    assert sorted(first + in_order[: 22 - len(first)]) == sorted(rows(on(0, 1, 4)))
+    assert len(first + in_order) < 22 + after
+
+
+class Rarely(Noisy):
+    def __getitem__(self, index):
+        return torch.tensor([random.random() + np.random.rand() if index % 9 == 8 else 0.0]), index
+
+
+class Albumentation:
+    """Keeps a generator of its own, as those of Albumentations 2 do."""
+
+    generator = np.random.default_rng()
+
+    def set_random_seed(self, seed):
+        self.generator = np.random.default_rng(seed)
+
+    def __call__(self, image):
+        return torch.tensor([self.generator.random()])
+
+
+@pytest.mark.parametrize("dataset", [Noisy(), Rarely(), Held(photos(22), TRAIN), Held(range(22), Albumentation())])
+def test_the_stream_is_the_same_for_any_workers_and_batch_size(dataset):
+    expected = rows(ours(dataset, seed=2))
+    assert rows(ours(dataset, seed=2, num_workers=2, batch_size=3)) == expected
+    assert rows(ours(dataset, seed=2, batch_size=22)) == expected != rows(ours(dataset, seed=3))
+
+
+def test_without_a_seed_torchs_own_decides_and_two_loaders_differ():
+    torch.manual_seed(0)
+    first, second = (rows(ours(Noisy(), shuffle=True)) for _ in range(2))
+    torch.manual_seed(0)
+    assert rows(ours(Noisy(), shuffle=True)) == first != second
+
+
+class Repeating:
+    def __init__(self, rank, num_replicas=2):
+        self.rank, self.num_replicas = rank, num_replicas
+
+    def __iter__(self):
+        return iter(range(8))
+
+
+def test_ranks_that_get_one_index_crop_it_differently_and_cannot_resume_on_others():
+    loaders = [ours(Noisy(), sampler=Repeating(rank), seed=0) for rank in range(2)]
+    assert not set(rows([next(iter(loaders[0]))])) & set(rows(loaders[1]))
+    with pytest.raises(ValueError, match="on 2 ranks, and this run has 3"):
+        ours(Noisy(), sampler=Repeating(0, 3)).load_state_dict(loaders[0].state_dict())
+
+
+def test_ranks_with_their_own_seeds_keep_them_under_the_first_ranks_state(monkeypatch, caplog):
+    def on(rank):
+        monkeypatch.setenv("RANK", str(rank))
+        torch.manual_seed(rank)
+        return ours(Noisy(), sampler=theirs.WeightedRandomSampler([1] * 22, 12))
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    next(iter(stopped := on(0)))
+    state = stopped.state_dict()
+    (resumed := on(1)).load_state_dict(state)
+    assert rows(resumed) == rows(on(1))[4:] and "state of rank 0" in caplog.text
+
+
+def test_a_state_of_another_order_is_refused():
+    next(iter(loader := ours(Noisy(), sampler=list(range(22)))))
+    state = loader.state_dict()
+    with pytest.raises(ValueError, match="22 samples"):
+        ours(Noisy(23), sampler=list(range(22))).load_state_dict(state)
+    with pytest.raises(ValueError, match="version 2"):
+        loader.load_state_dict(state | {"version": 2})
+    with pytest.raises(ValueError, match="damaged"):
+        loader.load_state_dict(state | {"offset": "4"})
+    (other := ours(Noisy(), sampler=list(range(21, -1, -1)))).load_state_dict(state)
+    with pytest.raises(ValueError, match="other indices"):
+        next(iter(other))
+
+
+def test_set_epoch_picks_an_epochs_order_and_draws():
+    loader = ours(Noisy(), shuffle=True, seed=0)
+    epochs = [rows(loader) for _ in range(3)]
+    loader.set_epoch(1)
+    assert [rows(loader), rows(loader)] == epochs[1:]
+
+
+def test_a_stored_state_of_version_1_gives_its_stream():
+    stored = fixture("data_loader_state_1.json")
+    loader = ours(Noisy(), shuffle=True)
+    loader.load_state_dict(stored["state"])
+    draws, indices = next(iter(loader))
+    assert (indices.tolist(), draws.tolist()) == (stored["indices"], stored["draws"])
