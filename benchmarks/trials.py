@@ -58,7 +58,8 @@ def _serve(sender: Any, function: Callable[..., Any], arguments: tuple[Any, ...]
 
 def prepare(bench: Bench, work: str) -> None:
     """The work's data, and what its contenders make of that once."""
-    data.prepare(bench, WORKS[work].data)
+    if name := WORKS[work].data:
+        data.prepare(bench, name)
     for contender in WORKS[work].contenders:
         if contender.prepare and contender.is_installed():
             contender.prepare(bench)

@@ -5,7 +5,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from benchmarks import cached, ours, training
+from benchmarks import cached, drop_in, ours, training
 from benchmarks.data import CLIPS, LARGE_BATCH, Bench
 from benchmarks.peers import augmenting, dense, fourm, images, processors, text, video
 from benchmarks.report import SYNTHETIC
@@ -24,7 +24,7 @@ class Contender(NamedTuple):
 
 
 class Work(NamedTuple):
-    data: str
+    data: str | None  # None if its contenders prepare their own
     contenders: list[Contender]  # daliload comes first
     patience: int = 1  # times the seconds of a measurement, for batches that take long
 
@@ -35,6 +35,15 @@ def _preset(name: str, data: str, **overrides: object) -> Contender:
 
 _VISION, _TOKENS_ONLY = ("torchvision.transforms.v2", "webdataset"), ("rgb@224", "det")
 _LOCA = ("tensorflow", "scenic.projects.loca.ops")
+
+
+def _drop_in(dataset_of: Callable[[Bench], object], **options: bool) -> Work:
+    start = partial(drop_in.batches, dataset_of=dataset_of, **options)
+    contenders = [
+        Contender("daliload.DataLoader", partial(start, ours=True), ("torchvision",), prepare=drop_in.write_folder),
+        Contender("torch's DataLoader", partial(start, ours=False), ("torchvision",)),
+    ]
+    return Work(None, contenders)
 
 
 def _floor(data: str, cropped: bool = True) -> Contender:
@@ -299,6 +308,13 @@ WORKS = {
             _floor("labelled", cropped=False),
         ],
     ),
+    "ImageFolder": _drop_in(drop_in.usual),
+    "ImageFolder, short epochs": _drop_in(drop_in.usual, long_epochs=False)._replace(patience=3),
+    "ImageFolder, TrivialAugmentWide": _drop_in(drop_in.trivially_augmented),
+    "ImageFolder, nothing movable": _drop_in(drop_in.immovable),
+    "32-pixel arrays": _drop_in(drop_in.Tiny),
+    "tokens": _drop_in(drop_in.Tokens),
+    "tokens, no workers": _drop_in(drop_in.Tokens, workers=False),
     "classification, cached": Work(
         "labelled",
         [

@@ -53,8 +53,6 @@ def _quota() -> int:
 
 def settle_worker(parent: int) -> None:
     """The first call in a forked worker."""
-    # Collecting inherited garbage could destroy a DALI pipeline whose threads did not survive the fork.
-    gc.freeze()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.

@@ -1,7 +1,6 @@
 """Gives the batch of any step: starts and stops the stream for this rank."""
 
 import logging
-import weakref
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from daliload.base.releasing import released_with
 from daliload.loader import placement
 from daliload.loader.caching import PartsCaching
 from daliload.loader.corpus import Corpus
@@ -177,4 +177,4 @@ class Producer:
             workers = NoWorkers(planner, schedule, settings.timeout)
         supply = self._supply_class()(planner, schedule, self._setup(), self.caching)
         stream = Stream(workers, supply, prefetcher)
-        return _Running(stream, workers, schedule, device, weakref.finalize(self, stream.close))
+        return _Running(stream, workers, schedule, device, released_with(self, stream.close))

@@ -1,7 +1,6 @@
 """A running DALI pipeline behind its `DALIGenericIterator`, and the thread that feeds it."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -51,7 +50,6 @@ class Runner:
         self._iterator = OutputIterator(self._pipeline, list(outputs), ragged, copies=setup.gpu)
         self._stream = own_stream(setup.device, "feeding")
         self._thread = ThreadPoolExecutor(1, "daliload-feeder")
-        self._feeder = self._thread.submit(threading.get_ident).result()
         self._jobs: deque[Callable[[], Outputs | None]] = deque()
         # Without pixels, a thread costs more than the work that it would take.
         self._inline = not setup.columns.views and not setup.graph
@@ -72,13 +70,9 @@ class Runner:
     def close(self) -> None:
         """Wait for DALI's threads."""
         self._ended = True
-        if threading.get_ident() == self._feeder:  # The collector may close a loader on any thread.
-            self._thread.submit(shut_down, self._pipeline).add_done_callback(lambda _: self._held.clear())
-            self._thread.shutdown(wait=False)
-        else:
-            self._thread.shutdown(cancel_futures=True)
-            shut_down(self._pipeline)
-            self._jobs.clear()
+        self._thread.shutdown(cancel_futures=True)
+        shut_down(self._pipeline)
+        self._jobs.clear()
 
     def _feed_and_take(
         self, bundle: Array, table: Array, images: Images, own_feeds: Mapping[str, Any]

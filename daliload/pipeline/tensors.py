@@ -28,6 +28,11 @@ def assemble(plan: Plan, outputs: Mapping[str, torch.Tensor], columns: Columns) 
     return nested({address: found[address] for address in plan.order})
 
 
+def with_own_storage(part: torch.Tensor) -> torch.Tensor:
+    """Saving or sending it then takes nothing else along. On the CPU it is not copied."""
+    return part.clone() if part.is_cuda else from_dlpack(to_dlpack(part))
+
+
 def _unbundled(bundle: torch.Tensor, slots: Mapping[Address, Slot]) -> dict[Address, torch.Tensor]:
     """Each has a storage of its own, since `torch.save` refuses views of one storage that differ in dtype."""
     slices = [bundle[slot.start : slot.end] for slot in slots.values()]
@@ -37,7 +42,7 @@ def _unbundled(bundle: torch.Tensor, slots: Mapping[Address, Slot]) -> dict[Addr
         if slices:
             torch._foreach_copy_(apart, slices)
     else:
-        apart = [from_dlpack(to_dlpack(piece)) for piece in slices]
+        apart = list(map(with_own_storage, slices))
     return {
         address: piece.view(getattr(torch, slot.dtype)).view(slot.shape)
         for (address, slot), piece in zip(slots.items(), apart, strict=True)

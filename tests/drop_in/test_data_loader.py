@@ -1,7 +1,9 @@
 """`daliload.DataLoader` gives torch's batches, whatever the data set does."""
 
+import contextlib
 import copy
 import io
+import itertools
 import logging
 import multiprocessing
 import pickle
@@ -369,6 +371,32 @@ def test_a_transform_that_is_changed_between_epochs_acts(num_workers):
     list(loader)
     loader.dataset.transform = v1.Compose([v1.Resize((8, 8)), v1.ToTensor()])
     assert {images.shape[-1] for images, _ in loader} == {8}
+    loader.dataset.transform.transforms[0].size = (8, 12)
+    assert {images.shape[-1] for images, _ in loader} == {12} and moved(loader)
+    loader.dataset.transform.transforms.insert(1, v1.RandomHorizontalFlip(1))
+    assert_alike(list(loader), list(theirs.DataLoader(loader.dataset, 4)))
+
+
+@pytest.mark.parametrize("transform", [EVALUATE, v1.Compose([EVALUATE, torch.neg])])
+def test_workers_end_with_their_epoch(transform):
+    before = set(multiprocessing.active_children())
+    loader = ours(Held(photos(), transform), num_workers=2)
+    assert len(list(itertools.islice(loader, 2))) == 2
+    assert set(multiprocessing.active_children()) <= before
+
+
+@WORKERS
+def test_quick_batches_that_go_together_keep_their_own_images_errors_and_storage(tmp_path, num_workers):
+    dataset = folder(tmp_path, TRAIN, 60)
+    expected = rows(ours(dataset, batch_size=60, seed=0))
+    (tmp_path / "40/1.jpg").write_bytes(undecodable())
+    (tmp_path / "45/1.jpg").unlink()
+    batches, found = iter(ours(dataset, batch_size=2, seed=0, num_workers=num_workers)), []
+    for _ in range(30):
+        with contextlib.suppress(OSError):
+            found.append(next(batches))
+    assert rows(found) == [row for row in expected if row[0] not in (40, 41, 44, 45)]
+    assert {images.untyped_storage().nbytes() for images, _ in found} == {2 * 3 * 16 * 16 * 4}
 
 
 @pytest.mark.parametrize("persistent_workers", [False, True])

@@ -132,7 +132,7 @@ def test_a_loaders_sampler_is_as_long_as_a_distributed_samplers(shards):
 
 
 def test_a_tuple_of_three_is_refused():
-    with pytest.raises(daliload.DataError, match="tuple of 3 values.*a pair, or a dict"):
+    with pytest.raises(daliload.DataError, match=r"tuple of 3 values.*a pair, or a dict"):
         read([(photo(number), number, 3) for number in range(4)])
 
 

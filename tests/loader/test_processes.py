@@ -3,9 +3,11 @@
 import functools
 import gc
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -138,6 +140,28 @@ def test_garbage_collection_releases_the_workers(shards):
     assert len(children() - before) == 2
     del loader
     assert children() == before
+
+
+def _in_a_cycle(loader):
+    next(iter(loader))
+    loader.itself = loader
+
+
+def test_a_loader_that_is_collected_under_one_of_threadings_locks_is_released(shards):
+    before = children()
+    _in_a_cycle(load(shards, num_workers=1))
+    with getattr(threading, "_shutdown_locks_lock", threading.Lock()):  # A thread holds it while it starts.
+        gc.collect()
+    wait_until(lambda: children() == before)
+
+
+def test_a_fork_does_not_collect_the_pipeline_that_it_inherits(shards):
+    gc.collect()
+    _in_a_cycle(load(shards))
+    fork = multiprocessing.get_context("fork").Process(target=lambda: (gc.collect(), time.sleep(0.3)), daemon=True)
+    fork.start()
+    fork.join(20)
+    assert fork.exitcode == 0 and gc.isenabled()
 
 
 def test_fifty_alternating_epochs_leave_memory_files_and_threads_flat(demo):

@@ -50,7 +50,7 @@ def blamed_with_these_switched_off(kinds, device, monkeypatch):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_sound_kernels_pass(device):
-    assert "27 cases" in kernels.check_kernels(None, device)
+    assert "33 cases" in kernels.check_kernels(None, device)
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)

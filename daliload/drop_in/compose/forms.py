@@ -29,7 +29,7 @@ def form_of(image: Any) -> Form | None:
     """None for anything but one grey or RGB image: an array [height, width, channels], or a tensor in torch's order."""
     if isinstance(image, Image.Image):
         channels = _CHANNELS_OF_MODE.get(image.mode)
-        return Form(PILLOW, channels, "uint8", (image.height, image.width)) if channels else None
+        return Form(PILLOW, channels, "uint8", image.size[::-1]) if channels else None
     if type(image) in (np.ndarray, np.memmap):
         if image.ndim == 2:
             return Form(ARRAY, 1, image.dtype.name, image.shape)

@@ -40,7 +40,7 @@ for _name in (*_OPERATORS, *(f"r{name}" for name in _OPERATORS), *_OTHER_USES):
 class Line:
     """Stands in an item for one of the batch's images."""
 
-    number: int  # among the item's own, until the batch is put together
+    number: int = 0  # It is set when the batch is put together.
 
 
 def replaced(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
@@ -74,7 +74,7 @@ class Deferral:
         lines: dict[int, Line] = {}
 
         def line_for(placeholder: _Placeholder) -> Line:
-            return lines.setdefault(id(placeholder), Line(len(lines)))
+            return lines.setdefault(id(placeholder), Line())
 
         try:
             item = replaced(dataset[index], _Placeholder, line_for)
@@ -115,7 +115,8 @@ def _stored(image: Any, form: Form) -> Stored:
     if _is_unread(image):
         image.fp.seek(0)
         return bytes(image.fp.read())
-    return np.asarray(image)
+    shape = form.size if form.channels == 1 else (*form.size, 3)
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
 
 
 def _is_unread(image: Image.Image) -> bool:

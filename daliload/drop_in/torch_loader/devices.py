@@ -13,7 +13,7 @@ from daliload.loader.placement import find_device
 class Devices(NamedTuple):
     decoding: torch.device
     of_batches: torch.device | None  # None leaves each tensor where it is
-    pins: bool  # whether the images go into pinned memory
+    pins: bool  # whether what stays on the host goes into pinned memory
 
     @classmethod
     def of(cls, loader: Any) -> "Devices":
@@ -26,7 +26,7 @@ class Devices(NamedTuple):
             decoding = torch.device("cpu")
         on_gpu = decoding.type == "cuda"
         of_batches = decoding if on_gpu and loader.device is not None else None
-        return cls(decoding, of_batches, loader.pin_memory and not on_gpu and torch.cuda.is_available())
+        return cls(decoding, of_batches, loader.pin_memory and of_batches is None and torch.cuda.is_available())
 
     def placed(self, batch: Any) -> Any:
         return batch if self.of_batches is None else _moved(batch, self.of_batches)

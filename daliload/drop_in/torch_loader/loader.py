@@ -18,7 +18,7 @@ from daliload.drop_in.torch_loader.fetching import Fetcher
 from daliload.drop_in.torch_loader.order import Batch, Sampling
 from daliload.drop_in.torch_loader.position import Position
 from daliload.drop_in.torch_loader.probing import Finding, candidate_in, probe
-from daliload.drop_in.torch_loader.running import WorkersAlone, WorkersAndPipeline
+from daliload.drop_in.torch_loader.running import Running, WorkersAlone, WorkersAndPipeline
 from daliload.drop_in.torch_loader.supply import ItemCaching
 from daliload.drop_in.torch_loader.workers import Pool
 from daliload.loader import placement
@@ -30,7 +30,6 @@ from daliload.planning.losses import Ledger, Losses
 
 _log = logging.getLogger("daliload")
 _MAX_ERROR_RATE = 0.05
-_Running = WorkersAlone | WorkersAndPipeline
 
 
 class DataLoader(data.DataLoader[Any]):
@@ -107,7 +106,8 @@ class DataLoader(data.DataLoader[Any]):
         self._caching = ItemCaching(dataset, (decoder or Decoder()).cache_limit())
         self._clock = Clock()
         self._epochs: weakref.WeakSet[_Epoch] = weakref.WeakSet()
-        self._kept: tuple[_Running, Devices] | None = None  # between epochs, with `persistent_workers`
+        self._kept: Running | None = None  # for the next epoch, if no iterator is using it by then
+        self._probed: tuple[Any, Finding] | None = None
         self._division = ""
 
     def __iter__(self) -> Any:
@@ -138,7 +138,7 @@ class DataLoader(data.DataLoader[Any]):
         for epoch in list(self._epochs):
             epoch.close()
         if self._kept:
-            self._kept[0].close()
+            self._kept.close()
         self._kept = None
 
     def __enter__(self) -> Self:
@@ -148,41 +148,55 @@ class DataLoader(data.DataLoader[Any]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_epochs": None, "_kept": None}
+        return {**self.__dict__, "_epochs": None, "_kept": None, "_probed": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _epochs=weakref.WeakSet())
 
-    def _start(self, epoch: int) -> tuple[_Running, Devices]:
+    def _start(self, number: int) -> Running:
         """The data set is looked at anew, since its transform may have changed since the last epoch."""
-        if self._kept:
-            kept, self._kept = self._kept, None
+        in_use = any(epoch.running is self._kept for epoch in self._epochs)
+        kept = None if in_use else self._kept
+        if kept and self.persistent_workers:
             return kept
-        pool = Pool(self, key_of(self._position.seed, "workers", epoch))
-        finding = self._probe(pool)
-        fetcher = Fetcher(self.dataset, self.collate_fn, self.batch_sampler is not None, self.on_error == "skip")
+        pool = Pool(self, key_of(self._position.seed, "workers", number))
         devices = Devices.of(self)
+        fetcher = Fetcher(self.dataset, self.collate_fn, self.batch_sampler is not None, self.on_error == "skip")
+        finding = self._probe(pool)
         if finding.obstacle:
             self._say(f"Python runs all of the data set, since {finding.obstacle}")
-            return WorkersAlone(pool, fetcher), devices
+        else:
+            fetcher.finding = finding
+            self._say(f"On {devices.decoding}, {fetcher.parted}")
 
-        fetcher.finding = finding
-        self._say(f"On {devices.decoding}, {fetcher.parted}")
+        if kept:
+            self._kept = None
+            if kept.takes_over(pool, fetcher, devices):
+                return kept
+            kept.close()
+        if finding.obstacle:
+            return WorkersAlone(pool, fetcher, devices)
+        return WorkersAndPipeline(pool, fetcher, devices, self._setup(fetcher, devices), self._caching)
+
+    def _setup(self, fetcher: Fetcher, devices: Devices) -> Setup:
         world_size = placement.find_rank(None, None)[1]
         self._caching.nodes = placement.node_count(world_size, 1)
         _, threads = placement.default_resources(
             placement.cores_of_rank(world_size), decodes=True, gpu=devices.decoding.type == "cuda"
         )
-        setup = Setup(fetcher.columns, self.batch_size or 1, devices.decoding, threads, self.decoder or Decoder())
-        return WorkersAndPipeline(pool, fetcher, setup, self._caching, pins=devices.pins), devices
+        # The pipeline is built again if a batch has more images.
+        stated = getattr(self.batch_sampler, "batch_size", None)
+        batch_size = stated if isinstance(stated, int) else 1
+        return Setup(fetcher.columns, batch_size, devices.decoding, threads, self.decoder or Decoder())
 
     def _probe(self, pool: Pool) -> Finding:
         if self.batch_sampler is None:
             return Finding("batch_size=None asks for single items")
         if isinstance(candidate := candidate_in(self.dataset), str):
             return Finding(candidate)
-        finding: Finding = pool.once(partial(probe, self.dataset, travels=pool.count > 0))
-        return finding
+        if self._probed is None or self._probed[0] != candidate.mark:
+            self._probed = candidate.mark, pool.once(partial(probe, self.dataset, travels=pool.count > 0))
+        return self._probed[1]
 
     def _say(self, division: str) -> None:
         if division != self._division:
@@ -220,7 +234,7 @@ class _Epoch:
         self._has_begun = False
         self._is_first = True
         self._batch: Batch | None = None
-        self._started: tuple[_Running, Devices] | None = None
+        self.running: Running | None = None
 
     def __iter__(self) -> Self:
         return self
@@ -238,36 +252,42 @@ class _Epoch:
         if batch is None:
             raise StopIteration
 
-        self._started = self._started or loader._start(batch.epoch)
-        running, devices = self._started
+        running = self._started(batch)
         try:
-            plan = running.get(batch)
+            outcome = running.get(batch)
         except BaseException:
-            if batch.has_failed:
-                self._batch = batch.following
-            else:
-                self.close()  # Whatever broke, the next call starts afresh at the same batch.
+            self.close()  # Whatever broke, the next call starts afresh at the same batch.
             raise
-        content, plan.content = devices.placed(plan.content), None
-
-        loader._ledger.add(plan, 0)
-        loader._position.go_past(batch)
-        loader._clock.add(plan, asked, running.waits.seconds, first=self._is_first)
-        self._is_first = False
         self._batch = batch.following
         if self._batch is None:
-            self._release()
-        return content
+            self._finish()
+        if outcome.error:
+            raise outcome.error
+
+        account = outcome.account
+        loader._ledger.add(account, 0)
+        loader._position.go_past(batch)
+        loader._clock.add(account, asked, running.waits.seconds, first=self._is_first)
+        self._is_first = False
+        return outcome.content
 
     def close(self) -> None:
-        if self._started:
-            self._started[0].close()
-        self._started = None
+        if self.running is None:
+            return
+        running, self.running = self.running, None
+        if running is self._loader._kept:
+            self._loader._kept = None
+        running.close()
 
-    def __del__(self) -> None:
-        self._release()
+    def _started(self, batch: Batch) -> Running:
+        if self.running is None:
+            self.running = self._loader._start(batch.epoch)
+            if self._loader.persistent_workers:  # They also outlast an epoch that is given up.
+                self._loader._kept = self._loader._kept or self.running
+        return self.running
 
-    def _release(self) -> None:
-        if self._loader.persistent_workers and self._started and not self._loader._kept:
-            self._loader._kept, self._started = self._started, None
+    def _finish(self) -> None:
+        self._loader._kept = self._loader._kept or self.running
+        if self.running is self._loader._kept:
+            self.running = None
         self.close()

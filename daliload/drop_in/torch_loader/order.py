@@ -15,7 +15,6 @@ from torch.utils.data import BatchSampler, DistributedSampler
 
 from daliload.base.arrays import Array
 from daliload.base.draws import fold_each, key_of
-from daliload.base.errors import listed
 from daliload.base.generators import Generators
 from daliload.loader.placement import find_rank
 from daliload.order.schedule import Step
@@ -35,30 +34,19 @@ class Request(NamedTuple):
 
 @dataclass(eq=False)
 class Batch:
-    """Takes the place of a `Step` in the engine. Two are equal only if they are the same."""
+    """One of this rank's, which knows the next."""
 
     epoch: int
     request: Request
     end: int  # the epoch's offset after it
     checksum: int  # of this rank's indices up to there
     order: "EpochOrder"
-    has_failed: bool = False  # whether the user's code has raised an error for it
     _following: "Batch | None" = field(default=None, repr=False)
 
     @property
     def following(self) -> "Batch | None":
         self._following = self._following or self.order.next_batch()
         return self._following
-
-    def __str__(self) -> str:
-        return f"epoch {self.epoch} at the indices {listed(self.request.indices, 8)}"
-
-
-class Chain:
-    """The engine's schedule, for batches that know the one after them."""
-
-    def after(self, step: Batch) -> Batch | Step:
-        return step.following or Step(step.epoch + 1, 0)
 
 
 class Sampling:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from daliload.base.generators import Generators
-from daliload.drop_in.compose.rules import name_of, steps_of
+from daliload.drop_in.compose.rules import is_known, name_of, steps_of
 from daliload.drop_in.compose.splitting import Split, Trace, split, traced
 from daliload.drop_in.torch_loader.deferring import Deferral, replaced
 from daliload.drop_in.torch_loader.transport import can_travel
@@ -27,6 +27,12 @@ class Candidate(NamedTuple):
     @property
     def steps(self) -> list[Any]:
         return steps_of(self.route.transform)
+
+    @property
+    def mark(self) -> tuple[Any, ...]:
+        """Changes with anything that a finding depends on, also with a step's settings."""
+        settings = [repr(vars(step)) if is_known(step) else None for step in self.steps]
+        return id(self.leaves[0]), self.route.names, reads_with_pillow(self.leaves[0]), self.steps, settings
 
 
 @dataclass(frozen=True)

@@ -1,100 +1,180 @@
 """The workers and the pipeline that give an epoch's batches."""
 
-import weakref
+import math
+from abc import ABC, abstractmethod
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
+from torch.utils.data._utils.pin_memory import pin_memory
 
+from daliload.base.releasing import released_with
 from daliload.drop_in.torch_loader.deferring import Line, replaced
-from daliload.drop_in.torch_loader.fetching import VIEW, Fetcher, ItemPlan, Lines
-from daliload.drop_in.torch_loader.order import Batch, Chain
+from daliload.drop_in.torch_loader.devices import Devices
+from daliload.drop_in.torch_loader.fetching import Fetcher
+from daliload.drop_in.torch_loader.loads import Load, Loads
+from daliload.drop_in.torch_loader.order import Batch
+from daliload.drop_in.torch_loader.outcomes import VIEW, Lines, LoadPlan, Outcome
 from daliload.drop_in.torch_loader.supply import ItemCaching, ItemSupply
-from daliload.drop_in.torch_loader.workers import Pool, TorchWorkers, opened, parcel_for
+from daliload.drop_in.torch_loader.transport import unpacked
+from daliload.drop_in.torch_loader.workers import Pool, TorchWorkers, parcel_for
 from daliload.loader.stats import Waits
 from daliload.loader.stream import Stream
 from daliload.pipeline.cpu.compiling import compiling_ahead
 from daliload.pipeline.setup import Setup
+from daliload.pipeline.tensors import with_own_storage
+
+_MOST_PIXELS = 2**20  # in a load of several batches
+_MOST_IMAGES = 1024
 
 
-class WorkersAlone:
-    """For a data set of which nothing is moved. A plan's `content` is its batch."""
+class Running(ABC):
+    """`get(batch)` is quick for the batch after the last one, and starts anew for any other."""
 
-    def __init__(self, pool: Pool, fetcher: Fetcher) -> None:
-        self.waits = Waits()
-        self._workers = TorchWorkers(pool, fetcher)
-        self._next: Batch | None = None
+    waits: Waits  # during the last `get`
 
-    def get(self, batch: Batch) -> ItemPlan:
-        if batch is not self._next:
-            self._workers.tickets.seek(batch, cross_epochs=False)
+    def __init__(self, loads: Loads, devices: Devices) -> None:
+        self._loads = loads
+        self._devices = devices
+        self._load: Load | None = None
+        self._waiting: dict[Batch, Outcome] = {}  # those of that load that have not been asked for
+
+    def get(self, batch: Batch) -> Outcome:
+        """An error of the user's code is in the outcome. After any other, this cannot be used again."""
         self.waits.reset()
-        with self.waits.of("planning"):
-            result = self._workers.next()
-        self._next = batch.following
-        if result.error is not None:
-            raise result.error
-        assert isinstance(result.plan, ItemPlan)
-        return result.plan
+        if batch not in self._waiting:
+            following = self._load and self._loads.following(self._load)
+            self._load = following if following and following.batches[0] is batch else Load(batch, 1)
+            plan = self._plan(self._load)
+            self._loads.adapt(self._load.batches, plan.plan_seconds)
+            self._waiting = dict(zip(self._load.batches, plan.outcomes, strict=True))
+            plan.outcomes = []
+        outcome = self._completed(batch, self._waiting.pop(batch))
+        outcome.content = self._devices.placed(outcome.content)
+        return outcome
+
+    def takes_over(self, pool: Pool, fetcher: Fetcher, devices: Devices) -> bool:
+        """Whether it will serve another epoch with these, which spares building a pipeline."""
+        return False
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _plan(self, load: Load) -> LoadPlan: ...
+
+    def _completed(self, batch: Batch, outcome: Outcome) -> Outcome:
+        return outcome
+
+
+class WorkersAlone(Running):
+    """For a data set of which nothing is moved. As in torch, nothing is read ahead without workers."""
+
+    def __init__(self, pool: Pool, fetcher: Fetcher, devices: Devices) -> None:
+        super().__init__(Loads(most=1), devices)
+        self.waits = Waits()
+        self._workers = TorchWorkers(pool, fetcher, self._loads)
+        self._expected: Load | None = None
 
     def close(self) -> None:
         self._workers.close()
 
+    def _plan(self, load: Load) -> LoadPlan:
+        if load is not self._expected:
+            self._workers.tickets.seek(load, cross_epochs=False)
+        with self.waits.of("planning"):
+            plan = self._workers.next().plan
+        self._expected = self._loads.following(load)
+        if self._expected is None:
+            self._workers.next()  # torch's iterator ends its workers when it is exhausted.
+        assert isinstance(plan, LoadPlan)
+        return plan
 
-class WorkersAndPipeline:
-    """As `WorkersAlone`, with the images that DALI has made put into each batch."""
 
-    def __init__(self, pool: Pool, fetcher: Fetcher, setup: Setup, caching: ItemCaching, *, pins: bool) -> None:
+class WorkersAndPipeline(Running):
+    """Puts the images that DALI has made into each batch. `setup` is for one batch."""
+
+    def __init__(self, pool: Pool, fetcher: Fetcher, devices: Devices, setup: Setup, caching: ItemCaching) -> None:
+        images = min(_MOST_PIXELS // math.prod(fetcher.columns.views[VIEW].shape), _MOST_IMAGES)
+        most = max(images // setup.batch_size, 1)
+        super().__init__(Loads(most), devices)
         self._pool = pool
         self._fetcher = fetcher
-        self._setup = setup
-        self._pins = pins
-        self._stream = Stream(TorchWorkers(pool, fetcher), ItemSupply(Chain(), setup, caching), None)
-        self._has_begun = False
+        self._setup = replace(setup, batch_size=most * setup.batch_size)
+        supply = ItemSupply(self._loads, self._setup, caching)
+        self._workers = TorchWorkers(pool, fetcher, self._loads)
+        self._stream = Stream(self._workers, supply, None)
+        self._release = released_with(self, self._stream.close)
         self.waits = self._stream.waits
-        self.close = weakref.finalize(self, self._stream.close)
+        self._latest: tuple[LoadPlan, torch.Tensor] | None = None
 
-    def get(self, batch: Batch) -> ItemPlan:
-        is_first = not self._has_begun and self._pool.count > 0
-        self._has_begun = True
-        with compiling_ahead(self._setup) if is_first else nullcontext():
-            if is_first:
+    def takes_over(self, pool: Pool, fetcher: Fetcher, devices: Devices) -> bool:
+        if not fetcher.finding or devices != self._devices or fetcher.columns.views != self._setup.columns.views:
+            return False
+        self._pool = pool
+        self._fetcher = fetcher
+        self._workers.use(pool, fetcher)
+        return True
+
+    def close(self) -> None:
+        self._release()
+
+    def _plan(self, load: Load) -> LoadPlan:
+        forks_now = self._latest is None and self._pool.count > 0
+        with compiling_ahead(self._setup) if forks_now else nullcontext():
+            if forks_now:
                 self._fetcher.load_kernels()
-            plan, tensors = self._stream.get(batch, lambda tensors: tensors)
-        assert isinstance(plan, ItemPlan)
-        try:
-            return self._completed(batch, plan, tensors[VIEW])
-        except Exception:
-            batch.has_failed = True
-            raise
+            plan, tensors = self._stream.get(load, lambda tensors: tensors)
+        assert isinstance(plan, LoadPlan)
+        self._latest = plan, tensors[VIEW]
+        return plan
 
-    def _completed(self, batch: Batch, plan: ItemPlan, images: torch.Tensor) -> ItemPlan:
-        if plan.rejected_rows:
-            plan, images = self._with_real_rows(batch, plan, images)
-        assert self._fetcher.parted.taken and self._fetcher.finding
+    def _completed(self, batch: Batch, outcome: Outcome) -> Outcome:
+        assert self._latest and self._fetcher.parted.taken
+        plan, images = self._latest
+        if not plan.rejected_rows.isdisjoint(outcome.rows) and not outcome.error:
+            outcome, lines = self._with_real_rows(batch, outcome, plan)
+            images = images[lines]
+        elif len(outcome.lines) < len(images):
+            images = with_own_storage(images[outcome.lines.start : outcome.lines.stop])
         if self._fetcher.parted.taken.channels == 1:
             images = images[:, :1].contiguous()
 
-        if plan.is_collated:
-            plan.content = replaced(plan.content, Lines, partial(self._tensor_of, images))
-            return plan
-        images = images.cpu() if plan.has_real_images else images
+        if not outcome.error:
+            try:
+                outcome.content = self._content(batch, outcome, images)
+            except Exception as error:  # the user's `collate_fn`
+                outcome.error = error
+        return outcome
+
+    def _content(self, batch: Batch, outcome: Outcome, images: torch.Tensor) -> Any:
+        assert self._fetcher.finding
+        if outcome.is_collated:
+            content = self._pinned(outcome.content)
+            return replaced(content, Lines, lambda lines: self._pinned(_rows(images, lines.numbers)))
+        if outcome.has_real_images:
+            images = images.cpu()
         result_type = self._fetcher.finding.result_type
-        items = replaced(plan.content, Line, lambda line: images[line.number].as_subclass(result_type))
-        plan.content = self._fetcher.collated(items, batch.request)
-        return plan
+        items = replaced(outcome.content, Line, lambda line: images[line.number].as_subclass(result_type))
+        content = self._fetcher.collated(items, batch.request)
+        return content if images.is_cuda else self._pinned(content)
 
-    def _tensor_of(self, images: torch.Tensor, lines: Lines) -> torch.Tensor:
-        if lines.numbers != list(range(len(images))):
-            images = images[lines.numbers]
-        return images.pin_memory() if self._pins else images
+    def _pinned(self, content: Any) -> Any:
+        is_on_gpu = isinstance(content, torch.Tensor) and content.is_cuda
+        return pin_memory(content) if self._devices.pins and not is_on_gpu else content
 
-    def _with_real_rows(self, batch: Batch, plan: ItemPlan, images: torch.Tensor) -> tuple[ItemPlan, torch.Tensor]:
-        """The user's own loader has the last word on a file that DALI cannot decode."""
-        task = partial(parcel_for, self._fetcher, batch.request, plan.rejected_rows, travels=self._pool.count > 0)
-        again = opened(self._pool.once(task))
-        if isinstance(again, Exception):
-            raise again
-        line_of: dict[Any, int] = {tuple(seat): line for line, seat in enumerate(plan.seats[VIEW].tolist())}
-        return again, images[[line_of[tuple(seat)] for seat in again.seats[VIEW].tolist()]]
+    def _with_real_rows(self, batch: Batch, outcome: Outcome, plan: LoadPlan) -> tuple[Outcome, list[int]]:
+        """The user's own loader has the last word on a file that DALI cannot decode. Also the other images' lines."""
+        first = outcome.rows.start
+        rejected = [row - first for row in plan.rejected_rows if row in outcome.rows]
+        task = partial(parcel_for, self._fetcher, [batch.request], rejected, travels=self._pool.count > 0)
+        again = unpacked(self._pool.once(task))
+        (repaired,) = again.outcomes
+        line_of = {(row - first, slot): line for line, (row, slot) in enumerate(plan.seats[VIEW].tolist())}
+        return repaired, [line_of[row, slot] for row, slot in again.seats[VIEW][: len(repaired.lines)].tolist()]
+
+
+def _rows(images: torch.Tensor, numbers: list[int]) -> torch.Tensor:
+    return images if numbers == list(range(len(images))) else images[numbers]

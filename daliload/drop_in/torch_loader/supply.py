@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from daliload.base.identity import digest
-from daliload.drop_in.torch_loader.fetching import VIEW, ItemPlan
-from daliload.drop_in.torch_loader.order import Batch
+from daliload.drop_in.torch_loader.loads import Load
+from daliload.drop_in.torch_loader.outcomes import VIEW, LoadPlan
 from daliload.drop_in.torch_loader.twins import leaves
 from daliload.loader.caching import Caching, Reuse
 from daliload.loader.supply import Supply
@@ -30,18 +30,18 @@ class ItemCaching(Caching):
         """An entry is named by its image's content, so data sets that share this name only share their room."""
         return digest(*((type(leaf).__name__, str(getattr(leaf, "root", ""))) for leaf in leaves(self._dataset)))
 
-    def idle_since(self, schedule: Any, step: Batch) -> int:
+    def idle_since(self, schedule: Any, step: Load) -> int:
         self._reuse.go_to_pass(step.epoch, self.nodes)
         return self._reuse.since
 
 
 class ItemSupply(Supply):
-    def describe(self, step: Batch) -> str:
+    def describe(self, step: Load) -> str:
         return str(step)
 
-    def _planned_again(self, step: Batch, plan: Plan, banned: Banned) -> Plan:
+    def _planned_again(self, step: Load, plan: Plan, banned: Banned) -> Plan:
         """With blanks, since the user's code must not run on this thread. Those rows are fetched again later."""
-        assert isinstance(plan, ItemPlan)
+        assert isinstance(plan, LoadPlan)
         rows = plan.seats[VIEW][:, 0].tolist()
         rejected = plan.rejected_rows | ({row for row, _, _ in banned} or set(rows))
         ((wanted, members),) = plan.images.items()

@@ -1,22 +1,20 @@
 """torch's own worker processes, so that `worker_init_fn`, `get_worker_info` and the other arguments act as ever."""
 
-import gc
-import pickle
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.utils import data
 
 from daliload.base.waiting import TIMEOUT, wait_for
-from daliload.drop_in.torch_loader.fetching import Fetcher, ItemPlan
-from daliload.drop_in.torch_loader.order import Chain, Request
-from daliload.drop_in.torch_loader.transport import pickled, put_into_shared_memory, take_from_shared_memory
-from daliload.planning.workers.base import Result, Ticket, Tickets, Workers, portable
+from daliload.drop_in.torch_loader.fetching import Fetcher
+from daliload.drop_in.torch_loader.loads import Loads
+from daliload.drop_in.torch_loader.order import Request
+from daliload.drop_in.torch_loader.transport import Parcel, packed, unpacked
+from daliload.planning.workers.base import Result, Ticket, Tickets, Workers
 
 
 class _Tasks(data.Dataset[Any]):
@@ -29,8 +27,6 @@ class _Tasks(data.Dataset[Any]):
 
 
 def _start_worker(users_function: Callable[[int], None] | None, number: int) -> None:
-    # Collecting inherited garbage could destroy a DALI pipeline whose threads did not survive the fork.
-    gc.freeze()
     info: Any = data.get_worker_info()
     object.__setattr__(info, "dataset", info.dataset.dataset)
     if users_function:
@@ -86,46 +82,10 @@ class Pool:
             )
 
 
-@dataclass
-class _Envelope:
-    """torch's thread for pinning memory does not look into it."""
-
-    plan: ItemPlan | None = None
-    error: Exception | None = None
-    memory: torch.Tensor | None = None
-    items: bytes | None = None
-
-
-class Parcel(NamedTuple):
-    content: Any
-    envelope: _Envelope
-
-
-def parcel_for(fetcher: Fetcher, request: Request, real_rows: Iterable[int] = (), *, travels: bool) -> Parcel:
-    """An error travels as data, to be raised at its own batch."""
-    try:
-        plan = fetcher.plan(request, set(real_rows), own_process=travels)
-        content, plan.content = plan.content, None
-        if not travels:
-            return Parcel(content, _Envelope(plan))
-        plan.images = {wanted: members.portable() for wanted, members in plan.images.items()}
-        memory = put_into_shared_memory(plan)
-        if plan.is_collated:
-            return Parcel(content, _Envelope(plan, memory=memory))
-        return Parcel(None, _Envelope(plan, memory=memory, items=pickled(content)))
-    except Exception as error:
-        return Parcel(None, _Envelope(error=portable(error) if travels else error))
-
-
-def opened(parcel: Parcel) -> ItemPlan | Exception:
-    content, envelope = parcel
-    if envelope.plan is None:
-        assert envelope.error is not None
-        return envelope.error
-    if envelope.memory is not None:
-        take_from_shared_memory(envelope.plan, envelope.memory)
-    envelope.plan.content = content if envelope.items is None else pickle.loads(envelope.items)
-    return envelope.plan
+def parcel_for(
+    fetcher: Fetcher, requests: Sequence[Request], real_rows: Sequence[int] = (), *, travels: bool
+) -> Parcel:
+    return packed(fetcher.plan(requests, real_rows, own_process=travels), travels=travels)
 
 
 class _Requests:
@@ -135,22 +95,26 @@ class _Requests:
         self._tickets = tickets
         self.sent: deque[Ticket] = deque()
 
-    def __iter__(self) -> Iterator[Request]:
+    def __iter__(self) -> Iterator[list[Request]]:
         while (ticket := next(self._tickets)).step is not None:
             self.sent.append(ticket)
-            yield ticket.step.request
+            yield [batch.request for batch in ticket.step.batches]
 
 
 class TorchWorkers(Workers):
     """Unless they are persistent, each seek starts new processes."""
 
-    def __init__(self, pool: Pool, fetcher: Fetcher) -> None:
-        super().__init__(Chain())
-        self.count = pool.count
+    def __init__(self, pool: Pool, fetcher: Fetcher, loads: Loads) -> None:
+        super().__init__(loads)
         self._requests = _Requests(self.tickets)
-        self._loader = pool.results(partial(parcel_for, fetcher, travels=pool.count > 0), self._requests)
         self._parcels: Iterator[Parcel] = iter(())
         self._generation = self.tickets.generation
+        self.use(pool, fetcher)
+
+    def use(self, pool: Pool, fetcher: Fetcher) -> None:
+        """From the next seek on."""
+        self.count = pool.count
+        self._loader = pool.results(partial(parcel_for, fetcher, travels=pool.count > 0), self._requests)
 
     def wait(self, who: str, ticket: Ticket, ready: Callable[[float], object], **advice: str) -> None:
         wait_for(ready, TIMEOUT, lambda: f"{who} for {ticket.step}")
@@ -169,9 +133,4 @@ class TorchWorkers(Workers):
         parcel = next(self._parcels, None)
         if parcel is None:
             return Result(next(self.tickets))
-        ticket = self._requests.sent.popleft()
-        outcome = opened(parcel)
-        if isinstance(outcome, Exception):
-            ticket.step.has_failed = True
-            return Result(ticket, error=outcome)
-        return Result(ticket, outcome)
+        return Result(self._requests.sent.popleft(), unpacked(parcel))

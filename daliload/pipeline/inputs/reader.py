@@ -95,7 +95,7 @@ class ImageReader:
         is_grey_map = wanted.channels == "index" and region.shape[2] == 1
         if is_grey_map and any(view.channel for view in self._setup.columns.of(wanted).values()):
             region = region.repeat(3, axis=2)
-        return np.require(region, requirements=["C_CONTIGUOUS", "WRITEABLE"])
+        return region if region.flags.carray else region.copy()  # contiguous and writeable
 
     def _shares(self, batch: _Batch, lines: list[int]) -> list[list[int]]:
         """A large photo is a share by itself, so that only as many are in memory as there are threads."""

@@ -21,7 +21,7 @@ from daliload.order.schedule import Schedule
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
 from daliload.planning.workers.base import PlannerWorkers, Result, Ticket, serve
-from daliload.planning.workers.rooms import Room, change_arrays
+from daliload.planning.workers.rooms import Room
 
 _log = logging.getLogger("daliload")
 PREFETCH = 2  # tickets that each worker holds
@@ -103,7 +103,7 @@ class ForkedWorkers(PlannerWorkers):
         self._processes[0].send(next(self.tickets))
         self._processes.rotate(-1)
         if result.plan:
-            change_arrays(result.plan, self._room(result.ticket).take)
+            self._room(result.ticket).take(result.plan)
         return result
 
     def _start(self, row_bytes: int) -> None:
@@ -125,7 +125,7 @@ class ForkedWorkers(PlannerWorkers):
         room = self._room(ticket)
         result = serve(self._planner, self._schedule, ticket, inline=False, room=room.memory)
         if result.plan:
-            change_arrays(result.plan, room.put)
+            room.put(result.plan)
         return result
 
     def _next_result(self) -> Result:
