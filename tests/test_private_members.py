@@ -5,7 +5,8 @@ import re
 
 import datasets
 import torch
-from nvidia.dali import Pipeline, fn
+from nvidia.dali import Pipeline, fn, ops
+from nvidia.dali import pipeline as dali_pipeline
 from nvidia.dali.plugin.numba import NumbaFunction
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
@@ -56,6 +57,25 @@ def test_a_hub_data_sets_fingerprint_follows_its_selection():
     assert dataset._fingerprint != dataset.select([1])._fingerprint
 
 
+def test_dali_has_what_a_users_own_graph_needs():
+    parameters = list(inspect.signature(ops._OperatorInstance.__init__).parameters)
+    assert parameters == ["self", "inputs", "arg_inputs", "arguments", "_processed_arguments", "op"]
+    assert callable(dali_pipeline._preprocess_pipe_func) and callable(dali_pipeline._preprocess_pipe_object)
+    assert Pipeline(1, 1, None)._definition_frame_start == 0
+
+
+def test_torchvisions_policies_list_their_operations():
+    from torchvision import transforms
+    from torchvision.transforms import v2
+
+    assert transforms.AutoAugment()._augmentation_space(10, (8, 8)).keys() == v2.AutoAugment._AUGMENTATION_SPACE.keys()
+    assert v2.AutoAugment()._policies == transforms.AutoAugment().policies
+
+
+def test_torch_makes_shared_memory_in_new_shared():
+    assert torch.UntypedStorage._new_shared(8).is_shared()
+
+
 def test_no_other_module_reaches_into_another_object():
     reaching = {
         str(path.relative_to(ROOT / "daliload"))
@@ -65,9 +85,16 @@ def test_no_other_module_reaches_into_another_object():
         )
     }
     own_class = {"presets/text/bert.py", "sources/formats/dataset.py", "loader/loader.py", "sources/content/members.py"}
-    own_class |= {"presets/vlm/conversations.py", "recipes/fields.py"}
+    own_class |= {"presets/vlm/conversations.py", "recipes/fields.py", "drop_in/torch_loader/loader.py"}
+    own_class |= {"drop_in/compose/program.py"}
     assert reaching - own_class == {
         "base/identity.py",
+        "drop_in/compose/forms.py",
+        "drop_in/compose/policies.py",
+        "drop_in/compose/rules.py",
+        "drop_in/torch_loader/fetching.py",
+        "drop_in/torch_loader/running.py",
+        "drop_in/torch_loader/transport.py",
         "loader/frameworks.py",
         "pipeline/internals.py",
         "pipeline/tensors.py",

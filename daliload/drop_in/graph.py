@@ -38,9 +38,11 @@ class Graph(Graphed):
 
     @property
     def graph(self) -> OwnGraph:
+        """What the pipeline is built from."""
         return OwnGraph(self.function, self._feeds, self.outputs)
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
+        """The graph's inputs."""
         inputs: dict[str, Any] = {DRAWS: random.keys("graph")}
         for name, feed in self._feeds.items():
             if feed is Feed.IMAGE:

@@ -52,8 +52,8 @@ def replaced(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
         return own([replaced(member, kind, change) for member in value])
     if own is dict:
         return {name: replaced(member, kind, change) for name, member in value.items()}
-    if issubclass(own, tuple) and hasattr(own, "_make"):
-        return own._make(replaced(member, kind, change) for member in value)
+    if issubclass(own, tuple) and hasattr(own, "_fields"):
+        return own(*(replaced(member, kind, change) for member in value))
     return value
 
 
