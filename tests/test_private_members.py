@@ -93,6 +93,7 @@ def test_no_other_module_reaches_into_another_object():
         "drop_in/compose/policies.py",
         "drop_in/compose/rules.py",
         "drop_in/torch_loader/fetching.py",
+        "drop_in/torch_loader/frameworks.py",
         "drop_in/torch_loader/running.py",
         "drop_in/torch_loader/transport.py",
         "loader/frameworks.py",

@@ -24,8 +24,13 @@ def mend_accelerate(kind: type, share: _Share) -> None:
 
 
 def mend_lightning(kind: type) -> None:
+    precede_in_lightning("reset", partial(_before_fitting, kind))
+
+
+def precede_in_lightning(method_name: str, first: Callable[..., None]) -> None:
+    """A method of its fit loop."""
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        _precede(f"{package}.loops.fit_loop", "_FitLoop", "reset", partial(_before_fitting, kind))
+        _precede(f"{package}.loops.fit_loop", "_FitLoop", method_name, first)
 
 
 def _precede(module_name: str, class_name: str, method_name: str, first: Callable[..., None]) -> None:

@@ -146,6 +146,55 @@ def test_a_result_that_only_some_items_use_is_right_in_those(name, num_workers):
     assert moved(as_torch(Shaped(shape), batch_size=2, num_workers=num_workers))
 
 
+class Forgiving(datasets.ImageFolder):
+    def __getitem__(self, index):
+        while True:
+            try:
+                return self.transform(self.loader(self.samples[index][0]).convert("RGB")), index
+            except:  # noqa: E722
+                index = (index + 1) % len(self)
+
+
+def test_a_bare_except_does_not_hide_that_a_placeholder_was_used(tmp_path):
+    assert moved(as_torch(folder(tmp_path, EVALUATE, kind=Forgiving)))
+
+    def shape(transform, image, index):
+        try:
+            return transform(image).flip(-1) if index < 3 else transform(image)
+        except:  # noqa: E722
+            return torch.zeros(3, 16, 16)
+
+    assert moved(as_torch(Shaped(shape)))
+
+
+def test_a_cache_of_only_some_results_is_an_error_with_its_fix():
+    cache = {}
+    loader = ours(
+        Shaped(
+            lambda transform, image, index: cache.setdefault(index, transform(image)) if index < 2 else transform(image)
+        )
+    )
+    list(loader)
+    with pytest.raises(daliload.DataError, match="Lambda"):
+        list(loader)
+
+
+def test_a_transform_that_the_workers_set_for_themselves_acts():
+    other = v1.Compose([v1.Resize(20), v1.CenterCrop(8), v1.ToTensor()])
+    start = lambda _: setattr(theirs.get_worker_info().dataset, "transform", other)  # noqa: E731
+    found = list(ours(Held(photos(), EVALUATE), num_workers=1, worker_init_fn=start))
+    assert_alike(found, list(theirs.DataLoader(Held(photos(), other), 4)))
+
+
+def test_a_step_of_v2_leaves_an_array_as_it_is():
+    as_torch(Held([np.array(photo(0))], v2.Compose([v2.RandomHorizontalFlip(1), v2.ToImage()])))
+
+
+def test_a_type_that_is_added_to_torchs_collating_is_known(monkeypatch):
+    monkeypatch.setitem(theirs._utils.collate.default_collate_fn_map, range, lambda batch, **_: len(batch))
+    assert moved(as_torch(Shaped(lambda transform, image, index: (transform(image), range(index)))))
+
+
 class Caching(Held):
     def __init__(self, *arguments):
         super().__init__(*arguments)

@@ -50,6 +50,13 @@ def test_a_random_transform_draws_by_position_and_is_refused_in_an_evaluation(sh
         load(shards, recipe, evaluation=True)
 
 
+@pytest.mark.parametrize("name", ["all moved", "nothing moved"])
+def test_dtype_and_channels_last_still_act(shards, name):
+    recipe = daliload.preset("classification", transform=TRANSFORMS[name], dtype="bfloat16", channels_last=True)
+    images = next(iter(load(shards, recipe)))["image"]
+    assert images.dtype == torch.bfloat16 and images.is_contiguous(memory_format=torch.channels_last)
+
+
 def test_mixup_follows_a_transform_and_an_evaluation_keeps_it(shards):
     recipe = daliload.preset("classification", transform=EVALUATE, mixup=1.0, num_classes=45)
     plain, mixed = read(shards, recipe, evaluation=True), read(shards, recipe, drop_last=True)
@@ -134,6 +141,7 @@ def test_a_loaders_sampler_is_as_long_as_a_distributed_samplers(shards):
 def test_a_tuple_of_three_is_refused():
     with pytest.raises(daliload.DataError, match=r"tuple of 3 values.*a pair, or a dict"):
         read([(photo(number), number, 3) for number in range(4)])
+    assert len(read([(photo(0), 0, "path")], daliload.preset("images"))["image"]) == 1
 
 
 class Resizing(daliload.PixelStep):

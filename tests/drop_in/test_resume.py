@@ -185,6 +185,64 @@ def test_ranks_with_their_own_seeds_keep_them_under_the_first_ranks_state(monkey
     assert rows(resumed) == rows(on(1))[4:] and "state of rank 0" in caplog.text
 
 
+class ByNumPy:
+    def __init__(self, rank=0, ranks=1):
+        self.share = slice(rank, None, ranks)
+
+    def __iter__(self):
+        return iter(np.random.permutation(22)[self.share].tolist())
+
+
+def test_a_sampler_keeps_what_the_ranks_have_seeded_alike_and_apart():
+    def indices(numpy_seed, torch_seed, sampler):
+        torch.manual_seed(0)
+        loader = ours(Noisy(), sampler=sampler)
+        np.random.seed(numpy_seed)
+        torch.manual_seed(torch_seed)
+        return [index for index, _ in rows(loader)]
+
+    assert sorted(indices(0, 1, ByNumPy(0, 2)) + indices(0, 2, ByNumPy(1, 2))) == list(range(22))
+    assert indices(1, 0, ByNumPy()) != indices(2, 0, ByNumPy())
+    assert indices(0, 1, theirs.RandomSampler(range(22))) != indices(0, 2, theirs.RandomSampler(range(22)))
+
+
+class Budgeted(Repeating):
+    def __iter__(self):
+        return iter([[[0, 1, 2], [3], [4]], [[5], [6], [7, 2**63]]][self.rank])
+
+
+def test_ranks_whose_batches_differ_in_size_resume_from_the_first_ranks_state():
+    next(iter(stopped := ours(Noisy(), batch_sampler=Budgeted(0), seed=0, collate_fn=list)))
+    resumed = ours(Noisy(), batch_sampler=Budgeted(1), seed=0, collate_fn=list)
+    resumed.load_state_dict(stopped.state_dict())
+    assert [[index for _, index in batch] for batch in resumed] == [[6], [7, 2**63]]
+
+
+def test_without_workers_a_sampler_is_asked_only_when_its_batch_is_due():
+    def wishes():
+        for _ in range(5):
+            yield len(seen)
+
+    seen = []
+    for _, indices in ours(Noisy(), sampler=wishes(), batch_size=1):
+        seen += indices.tolist()
+    assert seen == [0, 1, 2, 3, 4]
+
+
+def test_a_sampler_that_is_put_in_later_acts():
+    loader = ours(Noisy())
+    loader.batch_sampler.sampler = [7, 3]
+    assert [index for index, _ in rows(loader)] == [7, 3]
+
+
+def test_a_look_at_another_iterator_does_not_take_the_position_from_the_loop():
+    loader = ours(Noisy(), shuffle=True)
+    batches = iter(loader)
+    next(batches), next(iter(loader)), next(batches)
+    (resumed := ours(Noisy(), shuffle=True)).load_state_dict(loader.state_dict())
+    assert rows(resumed) == rows(batches)
+
+
 def test_a_state_of_another_order_is_refused():
     next(iter(loader := ours(Noisy(), sampler=list(range(22)))))
     state = loader.state_dict()

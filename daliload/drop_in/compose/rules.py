@@ -1,12 +1,13 @@
 """The one table of the transforms that can be moved, and the compiler that goes by it."""
 
 import copy
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from daliload.base.draws import Random
 from daliload.drop_in.compose import colours, geometry, policies
-from daliload.drop_in.compose.forms import TENSOR, Form, type_name
+from daliload.drop_in.compose.forms import ARRAY, TENSOR, Form, type_name
 from daliload.drop_in.compose.program import ImmovableError, Program, draws_of, where_chosen
 from daliload.pixels.step import PixelStep
 from daliload.recipes.augmentation.base import Augmentation, Drawn
@@ -101,6 +102,7 @@ _KEEP_THE_FORM = (
     *(policies.auto_augment, policies.rand_augment, policies.trivial_augment),
     *(policies.timms_auto_augment, policies.timms_rand_augment),
 )
+_TAKE_ARRAYS = (colours.same_levels, colours.to_pillow, colours.to_tensor)
 _COMPOSES = ("torchvision.transforms.transforms.Compose", "torchvision.transforms.v2._container.Compose")
 _SEQUENTIAL = "torch.nn.modules.container.Sequential"
 
@@ -133,11 +135,18 @@ def name_of(step: Any) -> str:
     return str(getattr(step, "__name__", type(step).__name__))
 
 
+def without_addresses(text: str) -> str:
+    """A `repr` that is the same in every run."""
+    return re.sub(r" at 0x[0-9a-f]+", "", text)
+
+
 def compiled(steps: Sequence[Any], taken: Form, results: Sequence[Form | None]) -> Program:
     """`results` has the form that each step gives. Raises `ImmovableError`, which names a step."""
     program = Program(taken)
     for step, result in zip(steps, results, strict=True):
         try:
+            if program.form.kind == ARRAY and rule_of(step) not in _TAKE_ARRAYS:
+                raise ImmovableError("is given an array")  # The steps of v2 pass one on as it is.
             rule_of(step)(step, program)
             if result is None or result.channels != program.form.channels:
                 raise ImmovableError("changes the channels")

@@ -1,6 +1,5 @@
 """A user's transform as the pixel work of a preset, on any source."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.generators import Generators
 from daliload.drop_in.compose.forms import TENSOR, as_pixels, form_of
-from daliload.drop_in.compose.rules import steps_of
+from daliload.drop_in.compose.rules import steps_of, without_addresses
 from daliload.drop_in.compose.splitting import Split, run, split, traced
 from daliload.pixels.views import Crops
 from daliload.recipes.samples import Samples
@@ -37,13 +36,14 @@ class Transformed:
         if traces[1][-1] != result:
             raise ValueError("transform must give all images one size. Add a crop, or Resize((height, width)).")
         self.size = result.size
+        self.dtype = result.dtype
         self.parted = split(self._steps, traces)
         if self.parted.tail and result.channels == 1:
             self.parted = Split(self._steps, [], obstacle="the result is grey")
 
     def __repr__(self) -> str:
         """The same in every run."""
-        return re.sub(r" at 0x[0-9a-f]+", "", repr(self._transform))
+        return without_addresses(repr(self._transform))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Transformed, (self._transform,)
@@ -96,7 +96,7 @@ class Transformed:
             raise result
         if tuple(result.shape[1:]) != self.size:
             raise ValueError(f"the transform gives it the shape {list(result.shape)}, and others the size {self.size}")
-        return np.asarray(result.numpy())
+        return np.asarray((result.float() if self.dtype == "bfloat16" else result).numpy())  # NumPy lacks that type.
 
 
 def _example(size: tuple[int, int]) -> Image.Image:

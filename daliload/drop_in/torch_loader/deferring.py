@@ -1,7 +1,7 @@
 """Runs the user's `__getitem__` with a placeholder for the transform's result, whose pixels DALI makes later."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +9,28 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from daliload.base.arrays import Array
+from daliload.base.errors import DataError
 from daliload.drop_in.compose.forms import PILLOW, Form, as_pixels, form_of
-from daliload.drop_in.compose.splitting import run
+from daliload.drop_in.compose.splitting import Split, run
 
 Stored = str | bytes | Array  # an image's path, the content of its file, or its pixels
-_MOST_IMAGES = 64  # of one item
+_MOST_PLACEHOLDERS = 128  # of one item
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "pow", "mod", "matmul", "and", "or")
 _OTHER_USES = ("getitem", "setitem", "iter", "len", "bool", "neg", "abs", "lt", "le", "gt", "ge", "setattr")
+KEPT_PLACEHOLDER = (
+    "The data set has kept the transform's result for some items, and got a placeholder for it. Build it anew with "
+    "Lambda(lambda pixels: pixels) as the transform's last step, which keeps all steps in the workers."
+)
 
 
 class RealImageNeeded(BaseException):
     """An item needs its real image. This is no `Exception`, which the user's code might swallow."""
+
+    count = 0  # of those raised in this process, since a bare `except:` swallows it too
+
+    def __init__(self) -> None:
+        super().__init__(KEPT_PLACEHOLDER)
+        RealImageNeeded.count += 1
 
 
 def _refuse(*_: Any) -> Any:
@@ -45,23 +56,27 @@ class Line:
 
 def replaced(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """With each object of exactly that `kind` changed, within tuples, lists and dicts."""
-    own = type(value)
-    if own is kind:
+    value_type = type(value)
+    if value_type is kind:
         return change(value)
-    if own is tuple or own is list:
-        return own([replaced(member, kind, change) for member in value])
-    if own is dict:
+    if value_type is tuple or value_type is list:
+        return value_type([replaced(member, kind, change) for member in value])
+    if value_type is dict:
         return {name: replaced(member, kind, change) for name, member in value.items()}
-    if issubclass(own, tuple) and hasattr(own, "_fields"):
-        return own(*(replaced(member, kind, change) for member in value))
+    if issubclass(value_type, tuple) and hasattr(value_type, "_fields"):
+        return value_type(*(replaced(member, kind, change) for member in value))
     return value
 
 
 class Deferral:
-    """Fetches items from data sets whose transform is a `transform_for`, and whose loader may be `load`."""
+    """Fetches items from twins of a `leaf`, whose transform is our `transform`, and whose loader may be `load`."""
 
-    def __init__(self, taken: Form) -> None:
-        self._taken = taken
+    def __init__(self, parted: Split, leaf: Any) -> None:
+        assert parted.taken
+        self._parted = parted
+        self._taken = parted.taken
+        self._leaf = leaf
+        self._refusals = 0  # before this item
         self._paths: dict[int, str] = {}  # by the id of each placeholder that `load` has given
         self._images: dict[int, Stored] = {}  # the same for the transform's
         self._placeholders: list[_Placeholder] = []  # keeps those ids in use
@@ -71,6 +86,7 @@ class Deferral:
         self._paths = {}
         self._images = {}
         self._placeholders = []
+        self._refusals = RealImageNeeded.count
         lines: dict[int, Line] = {}
 
         def line_for(placeholder: _Placeholder) -> Line:
@@ -80,26 +96,35 @@ class Deferral:
             item = replaced(dataset[index], _Placeholder, line_for)
         except (RealImageNeeded, Exception):  # If the error is not ours, the real transform will meet it too.
             return None
-        if lines.keys() != self._images.keys():
+        if not lines.keys() <= self._images.keys() | self._paths.keys():
+            raise DataError(KEPT_PLACEHOLDER)
+        if self._is_spoilt or lines.keys() != self._images.keys():
             return None
         return item, [(line, self._images[key]) for key, line in lines.items()]
 
-    def load(self, path: Any) -> _Placeholder:
+    def load(self, path: Any) -> Any:
+        if self._is_spoilt:
+            return self._leaf.loader(path)
         return self._new(self._paths, os.fsdecode(path))
 
-    def transform_for(self, head: Sequence[Any]) -> Callable[..., Any]:
-        def transform(image: Any, /) -> Any:
-            if len(self._images) >= _MOST_IMAGES:  # It may be trying again and again.
-                raise RealImageNeeded
-            if type(image) is _Placeholder:
-                return self._new(self._images, self._paths[id(image)])
-            image = run(head, image)
-            form = form_of(image)
-            if form is None or not self._taken.is_like(form):
-                raise RealImageNeeded
-            return self._new(self._images, _stored(image, form))
+    def transform(self, image: Any, /) -> Any:
+        path = self._paths.get(id(image))
+        if self._is_spoilt:
+            real = image if path is None else self._leaf.loader(path)
+            return run([*self._parted.head, *self._parted.tail], real)
+        if path is not None:
+            return self._new(self._images, path)
+        image = run(self._parted.head, image)
+        form = form_of(image)
+        if form is None or not self._taken.is_like(form):
+            RealImageNeeded.count += 1
+            return run(self._parted.tail, image)
+        return self._new(self._images, _stored(image, form))
 
-        return transform
+    @property
+    def _is_spoilt(self) -> bool:
+        """The item will then be fetched again. Until it ends it gets real images, or it might try again forever."""
+        return RealImageNeeded.count != self._refusals or len(self._placeholders) >= _MOST_PLACEHOLDERS
 
     def _new(self, known: dict[int, Any], stored: Stored) -> _Placeholder:
         placeholder = _Placeholder()

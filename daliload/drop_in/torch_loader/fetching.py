@@ -13,10 +13,11 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from daliload.base.arrays import Array
 from daliload.base.draws import fold_pairs
+from daliload.base.errors import DataError
 from daliload.base.processes import uncollected
 from daliload.drop_in.compose.program import Program
 from daliload.drop_in.compose.splitting import Split, split
-from daliload.drop_in.torch_loader.deferring import Deferral, Line, Stored
+from daliload.drop_in.torch_loader.deferring import KEPT_PLACEHOLDER, Deferral, Line, RealImageNeeded, Stored
 from daliload.drop_in.torch_loader.images import CroppedImages
 from daliload.drop_in.torch_loader.items import Items
 from daliload.drop_in.torch_loader.order import Request
@@ -25,7 +26,6 @@ from daliload.drop_in.torch_loader.probing import Candidate, Finding, candidate_
 from daliload.drop_in.torch_loader.twins import rerouted, with_leaves
 from daliload.pixels.table import BLANK_IMAGE, Columns
 
-_COLLATING_LINES = default_collate_fn_map | {Line: lambda lines, **_: Lines([line.number for line in lines])}
 _Row = tuple[Any, list[tuple[Line, Stored]]]  # an item, and its images
 
 
@@ -97,14 +97,13 @@ class Fetcher:
 
     @cached_property
     def _fetch_deferred(self) -> Callable[[Any], Any]:
-        assert self.finding and self.parted.taken
-        deferral = Deferral(self.parted.taken)
-        transform = deferral.transform_for(self.parted.head)
+        assert self.finding
+        deferral = Deferral(self.parted, self._candidate.leaves[0])
         loader = deferral.load if self.finding.by_path else None
         moved = set(map(id, self._candidate.leaves))
 
         def twin_of(leaf: Any) -> Any:
-            return rerouted(leaf, self._candidate.route, transform, loader) if id(leaf) in moved else leaf
+            return rerouted(leaf, self._candidate.route, deferral.transform, loader) if id(leaf) in moved else leaf
 
         twin = with_leaves(self.dataset, twin_of)
         return lambda index: deferral.fetch(twin, index)
@@ -115,6 +114,8 @@ class Fetcher:
         self._items.bad = outcome.bad
         try:
             yield
+        except RealImageNeeded:  # The real transform gives no placeholder.
+            outcome.error = DataError(KEPT_PLACEHOLDER)
         except Exception as error:  # the user's own code
             outcome.error = error
 
@@ -193,5 +194,12 @@ class Fetcher:
         outcome.has_real_images = len(counts) > 1 or counts == {0}
         outcome.is_collated = self.collate_fn is default_collate and not outcome.has_real_images
         with self._recorded_in(outcome):
-            outcome.content = collate(items, collate_fn_map=_COLLATING_LINES) if outcome.is_collated else items
+            outcome.content = _collated_with_lines(items) if outcome.is_collated else items
         return outcome
+
+
+def _collated_with_lines(items: list[Any]) -> Any:
+    def joined(lines: list[Line], **_: Any) -> Lines:
+        return Lines([line.number for line in lines])
+
+    return collate(items, collate_fn_map=default_collate_fn_map | {Line: joined})

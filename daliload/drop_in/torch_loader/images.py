@@ -63,13 +63,13 @@ def _inspected(stored: Sequence[Stored]) -> Images:
 
 def _members_of(files: Sequence[Any]) -> Members:
     """Each is a path or a file's content. One that cannot be read is empty, and so a fault."""
-    held = Members.in_memory(Ragged.of_bytes([own if isinstance(own, bytes) else b"" for own in files]))
+    held = Members.in_memory(Ragged.of_bytes([file if isinstance(file, bytes) else b"" for file in files]))
     numbers, offsets, sizes = held.file.copy(), held.offset.copy(), held.size.copy()
     paths: list[str] = []
-    for line, own in enumerate(files):
-        if isinstance(own, str) and os.access(own, os.R_OK) and os.path.isfile(own):
+    for line, file in enumerate(files):
+        if isinstance(file, str) and os.access(file, os.R_OK) and os.path.isfile(file):
             numbers[line] = len(paths)
             offsets[line] = 0
-            sizes[line] = os.path.getsize(own)
-            paths.append(os.path.abspath(own))
+            sizes[line] = os.path.getsize(file)
+            paths.append(os.path.abspath(file))
     return Members(Files(paths), numbers, offsets, sizes, held.encoding, held.data)

@@ -12,9 +12,9 @@ from torch.utils import data
 
 from daliload.base.draws import key_of
 from daliload.base.errors import check_choice
-from daliload.drop_in.torch_loader.accelerating import mend_accelerate
 from daliload.drop_in.torch_loader.devices import Devices
 from daliload.drop_in.torch_loader.fetching import Fetcher
+from daliload.drop_in.torch_loader.frameworks import mend_accelerate, mend_lightnings_epochs
 from daliload.drop_in.torch_loader.order import Batch, Sampling
 from daliload.drop_in.torch_loader.position import Position
 from daliload.drop_in.torch_loader.probing import Finding, candidate_in, probe
@@ -101,7 +101,7 @@ class DataLoader(data.DataLoader[Any]):
         if device is not None:
             placement.find_device(device)
 
-        self._position = Position(Sampling(self.sampler, self.batch_sampler), seed, generator)
+        self._tracked = Position(Sampling(self.sampler, self.batch_sampler), seed, generator)
         self._ledger = Ledger(_MAX_ERROR_RATE, max(len(dataset), 1), [Losses([], max(len(dataset), 1))])
         self._caching = ItemCaching(dataset, (decoder or Decoder()).cache_limit())
         self._clock = Clock()
@@ -153,13 +153,19 @@ class DataLoader(data.DataLoader[Any]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _epochs=weakref.WeakSet())
 
+    @property
+    def _position(self) -> Position:
+        """With the samplers as they are now. Scripts replace an inner one, and subclasses wrap the outer one."""
+        self._tracked.sampling = Sampling(self.sampler, self.batch_sampler)
+        return self._tracked
+
     def _start(self, number: int) -> Running:
         """The data set is looked at anew, since its transform may have changed since the last epoch."""
         in_use = any(epoch.running is self._kept for epoch in self._epochs)
         kept = None if in_use else self._kept
         if kept and self.persistent_workers:
             return kept
-        pool = Pool(self, key_of(self._position.seed, "workers", number))
+        pool = Pool(self, key_of(self._position.seeds.main, "workers", number))
         devices = Devices.of(self)
         fetcher = Fetcher(self.dataset, self.collate_fn, self.batch_sampler is not None, self.on_error == "skip")
         finding = self._probe(pool)
@@ -176,7 +182,9 @@ class DataLoader(data.DataLoader[Any]):
             kept.close()
         if finding.obstacle:
             return WorkersAlone(pool, fetcher, devices)
-        return WorkersAndPipeline(pool, fetcher, devices, self._setup(fetcher, devices), self._caching)
+        # Without workers, torch fetches each batch before it asks the sampler for the next.
+        groups = pool.count > 0 or not self._position.sampling.may_react
+        return WorkersAndPipeline(pool, fetcher, devices, self._setup(fetcher, devices), self._caching, groups=groups)
 
     def _setup(self, fetcher: Fetcher, devices: Devices) -> Setup:
         world_size = placement.find_rank(None, None)[1]
@@ -195,7 +203,10 @@ class DataLoader(data.DataLoader[Any]):
         if isinstance(candidate := candidate_in(self.dataset), str):
             return Finding(candidate)
         if self._probed is None or self._probed[0] != candidate.mark:
-            self._probed = candidate.mark, pool.once(partial(probe, self.dataset, travels=pool.count > 0))
+            self._probed = (
+                candidate.mark,
+                pool.once(partial(probe, self.dataset, candidate.settings, travels=pool.count > 0)),
+            )
         return self._probed[1]
 
     def _say(self, division: str) -> None:
@@ -213,6 +224,7 @@ class DataLoader(data.DataLoader[Any]):
 
 mend_accelerate(DataLoader, lambda loader: loader._position)
 mend_lightning(DataLoader)
+mend_lightnings_epochs(DataLoader)
 
 
 def _check(dataset: Any, on_error: str, decoder: Decoder | None) -> None:
@@ -233,7 +245,8 @@ class _Epoch:
         self._loader = loader
         self._has_begun = False
         self._is_first = True
-        self._batch: Batch | None = None
+        self._due: Batch | None = None  # It has been drawn, and not been served.
+        self._served: Batch | None = None
         self.running: Running | None = None
 
     def __iter__(self) -> Self:
@@ -245,11 +258,9 @@ class _Epoch:
     def __next__(self) -> Any:
         loader = self._loader
         asked = time.perf_counter()
-        if not self._has_begun:
-            self._batch = loader._position.begin(spares=loader.on_error == "skip")
-            self._has_begun = True
-        batch = self._batch
+        batch = self._due = self._due or self._next_batch()
         if batch is None:
+            self._finish()
             raise StopIteration
 
         running = self._started(batch)
@@ -258,15 +269,15 @@ class _Epoch:
         except BaseException:
             self.close()  # Whatever broke, the next call starts afresh at the same batch.
             raise
-        self._batch = batch.following
-        if self._batch is None:
+        self._served, self._due = batch, None
+        if batch.is_known_to_be_last:  # Lightning counts the batches, and does not ask for one more.
             self._finish()
         if outcome.error:
             raise outcome.error
 
         account = outcome.account
         loader._ledger.add(account, 0)
-        loader._position.go_past(batch)
+        loader._tracked.go_past(batch)
         loader._clock.add(account, asked, running.waits.seconds, first=self._is_first)
         self._is_first = False
         return outcome.content
@@ -279,6 +290,13 @@ class _Epoch:
             self._loader._kept = None
         running.close()
 
+    def _next_batch(self) -> Batch | None:
+        if self._has_begun:
+            return self._served and self._served.following
+        first = self._loader._position.begin(spares=self._loader.on_error == "skip")
+        self._has_begun = True
+        return first
+
     def _started(self, batch: Batch) -> Running:
         if self.running is None:
             self.running = self._loader._start(batch.epoch)
@@ -287,6 +305,9 @@ class _Epoch:
         return self.running
 
     def _finish(self) -> None:
+        if self.running is None:
+            return
+        self.running.end_epoch()
         self._loader._kept = self._loader._kept or self.running
         if self.running is self._loader._kept:
             self.running = None

@@ -1,6 +1,7 @@
 """One epoch of the user's sampler, as batches whose items each have a key to draw from."""
 
 import copy
+import random
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +15,13 @@ import torch
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from daliload.base.arrays import Array
-from daliload.base.draws import fold_each, key_of
+from daliload.base.draws import fold, fold_each, key_of
 from daliload.base.generators import Generators
+from daliload.drop_in.torch_loader.seeds import Seeds
 from daliload.loader.placement import find_rank
 from daliload.order.schedule import Step
 
-_AHEAD = 512  # indices that are drawn at once, since changing the generators has a fixed cost
+_AHEAD = 512  # indices of torch's samplers that are drawn at once, since changing the generators has a fixed cost
 _SPARES = 32
 _WRAPPED = ("batch_sampler", "sampler")
 
@@ -48,6 +50,11 @@ class Batch:
         self._following = self._following or self.order.next_batch()
         return self._following
 
+    @property
+    def is_known_to_be_last(self) -> bool:
+        """This asks the sampler for nothing."""
+        return self._following is None and self.order.has_ended
+
 
 class Sampling:
     """A loader's samplers. `batch_sampler` is None where each index is a batch by itself."""
@@ -56,7 +63,7 @@ class Sampling:
         self.outermost = sampler if batch_sampler is None else batch_sampler
         self.batched = batch_sampler is not None
         self.layers = [self.outermost]
-        while (inner := _wrapped_by(self.layers[-1])) is not None and all(inner is not own for own in self.layers):
+        while (inner := _wrapped_by(self.layers[-1])) is not None and all(inner is not layer for layer in self.layers):
             self.layers.append(inner)
         # Torch's own batching can begin at any index, and so can go on with another batch size.
         self.batching = batch_sampler if type(batch_sampler) is BatchSampler else None
@@ -72,9 +79,18 @@ class Sampling:
         return None
 
     @property
-    def knows_of_ranks(self) -> bool:
-        """Whether each rank may get a share of its own. Torch's plain samplers know nothing of ranks."""
-        return any(type(layer).__module__ != BatchSampler.__module__ for layer in self.layers)
+    def is_torchs(self) -> bool:
+        """Whether all are torch's plain ones, which know nothing of ranks, of the loop or of other libraries."""
+        return all(type(layer).__module__ == BatchSampler.__module__ for layer in self.layers)
+
+    @property
+    def may_react(self) -> bool:
+        """Whether it may matter when its indices are drawn, as if it follows the loss or sets the data set's size."""
+        return not self.is_torchs and self.distributed is None
+
+    @property
+    def has_own_batches(self) -> bool:
+        return self.batched and self.batching is None
 
     @property
     def place(self) -> tuple[int, int]:
@@ -110,17 +126,22 @@ class Sampling:
 
 def _wrapped_by(sampler: Any) -> Any:
     inner = (getattr(sampler, name, None) for name in _WRAPPED)
-    return next((own for own in inner if isinstance(own, Iterable) and not isinstance(own, str)), None)
+    return next((held for held in inner if isinstance(held, Iterable) and not isinstance(held, str)), None)
 
 
 class _SamplerDraws:
     """The generators as the samplers have left them, which are in force only while those run."""
 
-    def __init__(self, own_generators: Sequence[torch.Generator], key: int, *, with_own_seeds: bool) -> None:
+    def __init__(
+        self, own_generators: Sequence[torch.Generator], seeds: Seeds, epoch: int, *, with_own_seeds: bool
+    ) -> None:
+        key = key_of(seeds.main, "sampler", epoch)
         self._shared = Generators()
         self._own = [generator for generator in own_generators if generator is not torch.default_generator]
         with self._shared.borrowed():
             self._shared.seed(key)
+            np.random.seed(key_of(seeds.numpy, "NumPy", epoch) % 2**32)
+            random.seed(key_of(seeds.python, "Python", epoch))
             self._shared_states = self._shared.states()
         self._own_states = []
         for generator in self._own:
@@ -149,55 +170,75 @@ class _SamplerDraws:
 class EpochOrder:
     """Draws the indices as they are needed, so a sampler may be endless.
 
-    An offset counts this rank's indices; with a `DistributedSampler`, those of all ranks.
+    An offset counts this rank's indices; with a `DistributedSampler`, those of all ranks; and with a batch sampler of
+    the user's its batches, since only their number is the same on all ranks.
     """
 
-    def __init__(self, sampling: Sampling, seed: int, start: Step, *, with_own_seeds: bool, spares: bool) -> None:
+    def __init__(self, sampling: Sampling, seeds: Seeds, start: Step, *, with_own_seeds: bool, spares: bool) -> None:
         self._sampling = sampling
+        self.sampler_epoch = sampling.epoch
         self._epoch, self._offset = start
         self.checksum = 0  # of the indices that have been drawn or skipped
-        self._drawn: deque[list[Any]] = deque()
+        self._drawn: deque[Sequence[Any]] = deque()
+        self._is_exhausted = False
+        self._ahead = 1 if sampling.may_react else _AHEAD
+        self._checks = sampling.distributed is None
 
         rank, ranks = sampling.place
         in_one_stream = sampling.distributed is not None
         self._first, self._stride = (rank, ranks) if in_one_stream else (0, 1)
         # Otherwise ranks that are given the same index in the same place would crop it alike.
-        own_rank = rank if sampling.knows_of_ranks and not in_one_stream else 0
-        self._item_key = key_of(seed, "item", start.epoch, own_rank)
+        own_rank = 0 if sampling.is_torchs or in_one_stream else rank
+        self._item_key = key_of(seeds.main, "item", start.epoch, own_rank)
 
-        sampler_key = key_of(seed, "sampler", start.epoch)
-        self._draws = _SamplerDraws(sampling.generators, sampler_key, with_own_seeds=with_own_seeds)
+        self._draws = _SamplerDraws(sampling.generators, seeds, start.epoch, with_own_seeds=with_own_seeds)
         with self._draws.in_force():
             self._batches = self._remaining_batches()
-        self._draw_ahead()
-        self._spares = [index for batch in self._drawn for index in batch][:_SPARES] if spares else []
+        self._spares = []
+        if spares:
+            self._draw(_SPARES)
+            self._spares = [index for batch in self._drawn for index in batch][:_SPARES]
+
+    @property
+    def has_ended(self) -> bool:
+        return self._is_exhausted and not self._drawn
 
     def next_batch(self) -> Batch | None:
         """None at the epoch's end."""
-        if not self._drawn:
-            self._draw_ahead()
+        if not self._drawn and not self._is_exhausted:
+            self._draw(self._ahead)
         if not self._drawn:
             return None
         indices = self._drawn.popleft()
-        count = max(len(indices), 1)
-        positions = self._offset + self._first + self._stride * np.arange(count)
-        self._offset += self._stride * count
-        if self._sampling.distributed is None:
+        rows = np.arange(max(len(indices), 1))  # An empty batch needs a key too.
+        if self._sampling.has_own_batches:
+            keys = fold_each(fold(self._item_key, self._offset), rows)
+            self._offset += 1
+        else:
+            keys = fold_each(self._item_key, self._offset + self._first + self._stride * rows)
+            self._offset += self._stride * len(rows)
+        if self._checks:
             self.checksum = _checksum(indices, self.checksum)
-        request = Request(indices, fold_each(self._item_key, positions), self._spares)
-        return Batch(self._epoch, request, self._offset, self.checksum, self)
+        return Batch(self._epoch, Request(indices, keys, self._spares), self._offset, self.checksum, self)
 
-    def _draw_ahead(self) -> None:
-        count = 0
+    def _draw(self, least: int) -> None:
+        """Batches with that many indices in all."""
         with self._draws.in_force():
-            while count < _AHEAD and (batch := next(self._batches, None)) is not None:
+            while least > 0:
+                batch = next(self._batches, None)
+                if batch is None:
+                    self._is_exhausted = True
+                    return
                 self._drawn.append(batch)
-                count += max(len(batch), 1)
+                least -= max(len(batch), 1)
 
-    def _remaining_batches(self) -> Iterator[list[Any]]:
+    def _remaining_batches(self) -> Iterator[Sequence[Any]]:
         sampling = self._sampling
-        if sampling.batched and sampling.batching is None:
-            return self._after_skipping(map(list, sampling.outermost))
+        if sampling.has_own_batches:
+            batches = map(_kept, sampling.outermost)
+            for skipped in islice(batches, self._offset):
+                self.checksum = _checksum(skipped, self.checksum)
+            return batches
 
         indices: Iterator[Any]
         if sampling.distributed is not None:
@@ -210,12 +251,14 @@ class EpochOrder:
             return ([index] for index in indices)
         return iter(BatchSampler(indices, sampling.batching.batch_size, sampling.batching.drop_last))
 
-    def _after_skipping(self, batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
-        skipped = 0
-        while skipped < self._offset and (batch := next(batches, None)) is not None:
-            skipped += max(len(batch), 1)
-            self.checksum = _checksum(batch, self.checksum)
-        return batches
+
+def _kept(batch: Any) -> Any:
+    """A copy, since the sampler may fill it anew. An array or a tensor stays one, for `__getitems__`."""
+    if isinstance(batch, torch.Tensor):
+        return batch.clone()
+    if isinstance(batch, np.ndarray):
+        return batch.copy()
+    return list(batch)
 
 
 def _share_from(sampler: DistributedSampler[Any], offset: int) -> list[int]:
@@ -237,11 +280,12 @@ def _share_from(sampler: DistributedSampler[Any], offset: int) -> list[int]:
 
 def _checksum(indices: Sequence[Any], before: int) -> int:
     """The same however the indices are cut into batches. An object that is no number or text counts for nothing."""
-    numbers = [_as_number(index) for index in indices] if set(map(type, indices)) - {int} else indices
-    return zlib.crc32(np.array(numbers, np.int64).data, before)
+    return zlib.crc32(np.array([_as_number(index) % 2**64 for index in indices], np.uint64).data, before)
 
 
 def _as_number(index: Any) -> int:
+    if type(index) is int:
+        return index
     plain = index.tolist() if hasattr(index, "tolist") else index
     if isinstance(plain, int):
         return plain

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from daliload.base.generators import Generators
-from daliload.drop_in.compose.rules import is_known, name_of, steps_of
+from daliload.drop_in.compose.rules import is_known, name_of, steps_of, without_addresses
 from daliload.drop_in.compose.splitting import Split, Trace, split, traced
 from daliload.drop_in.torch_loader.deferring import Deferral, replaced
 from daliload.drop_in.torch_loader.transport import can_travel
@@ -29,10 +29,15 @@ class Candidate(NamedTuple):
         return steps_of(self.route.transform)
 
     @property
+    def settings(self) -> list[str]:
+        """Each step's, as a text that is the same in any process."""
+        texts = [f"{name_of(step)} {vars(step) if is_known(step) else ''}" for step in self.steps]
+        return list(map(without_addresses, texts))
+
+    @property
     def mark(self) -> tuple[Any, ...]:
-        """Changes with anything that a finding depends on, also with a step's settings."""
-        settings = [repr(vars(step)) if is_known(step) else None for step in self.steps]
-        return id(self.leaves[0]), self.route.names, reads_with_pillow(self.leaves[0]), self.steps, settings
+        """Changes with anything that a finding depends on."""
+        return id(self.leaves[0]), self.route.names, reads_with_pillow(self.leaves[0]), self.steps, self.settings
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,11 @@ def candidate_in(dataset: Any) -> Candidate | str:
     return max(groups.values(), key=lambda candidate: sum(map(len, candidate.leaves)))
 
 
-def probe(dataset: Any, *, travels: bool) -> Finding:
-    """Runs where the items will be fetched. `travels`: whether they will be pickled."""
+def probe(dataset: Any, settings: list[str], *, travels: bool) -> Finding:
+    """Runs where items are fetched. `settings` are the training process's; `travels` if that is another."""
     candidate = candidate_in(dataset)
-    assert isinstance(candidate, Candidate)
+    if isinstance(candidate, str) or candidate.settings != settings:
+        return Finding("the workers have another transform than the training process")
     generators = Generators()
     with generators.borrowed():
         generators.seed(0)
@@ -178,8 +184,6 @@ def _calls_of(names: frozenset[str]) -> Iterator[list[str]]:
 
 
 def _deferred(candidate: Candidate, parted: Split, index: int, *, by_path: bool) -> Any:
-    assert parted.taken
-    deferral = Deferral(parted.taken)
-    transform = deferral.transform_for(parted.head)
-    twin = rerouted(candidate.leaves[0], candidate.route, transform, deferral.load if by_path else None)
+    deferral = Deferral(parted, candidate.leaves[0])
+    twin = rerouted(candidate.leaves[0], candidate.route, deferral.transform, deferral.load if by_path else None)
     return deferral.fetch(twin, index)

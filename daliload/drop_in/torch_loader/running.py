@@ -45,8 +45,7 @@ class Running(ABC):
         """An error of the user's code is in the outcome. After any other, this cannot be used again."""
         self.waits.reset()
         if batch not in self._waiting:
-            following = self._load and self._loads.following(self._load)
-            self._load = following if following and following.batches[0] is batch else Load(batch, 1)
+            self._load = self._load_from(batch)
             plan = self._plan(self._load)
             self._loads.adapt(self._load.batches, plan.plan_seconds)
             self._waiting = dict(zip(self._load.batches, plan.outcomes, strict=True))
@@ -54,6 +53,9 @@ class Running(ABC):
         outcome = self._completed(batch, self._waiting.pop(batch))
         outcome.content = self._devices.placed(outcome.content)
         return outcome
+
+    def end_epoch(self) -> None:  # noqa: B027
+        """After its last batch."""
 
     def takes_over(self, pool: Pool, fetcher: Fetcher, devices: Devices) -> bool:
         """Whether it will serve another epoch with these, which spares building a pipeline."""
@@ -68,6 +70,13 @@ class Running(ABC):
     def _completed(self, batch: Batch, outcome: Outcome) -> Outcome:
         return outcome
 
+    def _load_from(self, batch: Batch) -> Load:
+        if self._load and self._load.batches[0].order is batch.order:
+            following = self._loads.following(self._load)
+            if following and following.batches[0] is batch:
+                return following
+        return Load(batch, 1)
+
 
 class WorkersAlone(Running):
     """For a data set of which nothing is moved. As in torch, nothing is read ahead without workers."""
@@ -76,29 +85,32 @@ class WorkersAlone(Running):
         super().__init__(Loads(most=1), devices)
         self.waits = Waits()
         self._workers = TorchWorkers(pool, fetcher, self._loads)
-        self._expected: Load | None = None
+        self._previous: Load | None = None
+
+    def end_epoch(self) -> None:
+        self._workers.next()  # torch's iterator ends its workers when it is exhausted.
 
     def close(self) -> None:
         self._workers.close()
 
     def _plan(self, load: Load) -> LoadPlan:
-        if load is not self._expected:
+        if self._previous is None or load is not self._previous.next_load:
             self._workers.tickets.seek(load, cross_epochs=False)
         with self.waits.of("planning"):
             plan = self._workers.next().plan
-        self._expected = self._loads.following(load)
-        if self._expected is None:
-            self._workers.next()  # torch's iterator ends its workers when it is exhausted.
+        self._previous = load
         assert isinstance(plan, LoadPlan)
         return plan
 
 
 class WorkersAndPipeline(Running):
-    """Puts the images that DALI has made into each batch. `setup` is for one batch."""
+    """Puts the images that DALI has made into each batch. `setup` is for one batch; `groups` allows larger loads."""
 
-    def __init__(self, pool: Pool, fetcher: Fetcher, devices: Devices, setup: Setup, caching: ItemCaching) -> None:
+    def __init__(
+        self, pool: Pool, fetcher: Fetcher, devices: Devices, setup: Setup, caching: ItemCaching, *, groups: bool
+    ) -> None:
         images = min(_MOST_PIXELS // math.prod(fetcher.columns.views[VIEW].shape), _MOST_IMAGES)
-        most = max(images // setup.batch_size, 1)
+        most = max(images // setup.batch_size, 1) if groups else 1
         super().__init__(Loads(most), devices)
         self._pool = pool
         self._fetcher = fetcher

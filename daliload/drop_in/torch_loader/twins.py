@@ -93,8 +93,10 @@ def _can_have_twin(original: Any) -> bool:
 
 
 def _attributes(holder: Any) -> dict[str, Any]:
-    own = dict(getattr(holder, "__dict__", {}))
-    return own | dict(holder.named_children()) if isinstance(holder, nn.Module) else own
+    attributes = dict(getattr(holder, "__dict__", {}))
+    if isinstance(holder, nn.Module):
+        attributes.update(holder.named_children())
+    return attributes
 
 
 def _is_plain(dataset: Any, kind: type) -> bool:

@@ -43,21 +43,24 @@ class Tickets:
         self._schedule = schedule
         self.generation = self._issued = 0
         self._step: Any = None
+        self._is_issued = False
         self._cross_epochs = True
 
     def seek(self, step: Any, *, cross_epochs: bool) -> None:
         self.generation, self._step, self._cross_epochs = self.generation + 1, step, cross_epochs
+        self._is_issued = False
 
     def __iter__(self) -> Iterator[Ticket]:
         return self
 
     def __next__(self) -> Ticket:
-        step = self._step
-        if step:
-            following = self._schedule.after(step)
-            self._step = following if self._cross_epochs or following.epoch == step.epoch else None
+        # A successor is found only when it is needed, since a user's sampler may depend on that moment.
+        if self._step and self._is_issued:
+            following = self._schedule.after(self._step)
+            self._step = following if self._cross_epochs or following.epoch == self._step.epoch else None
+        self._is_issued = True
         self._issued += 1
-        return Ticket(self.generation, step, self._issued)
+        return Ticket(self.generation, self._step, self._issued)
 
 
 def serve(

@@ -108,15 +108,37 @@ class Transformable(OneCrop):
             raise ValueError("This transform draws at random. Give an evaluation a preset with a transform of its own.")
         return super().for_evaluation()
 
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Where the workers have run all of a transform, this does what a view's settings would."""
+        if self.views or not self._transformed:
+            return batch
+        images = batch[self._image_key]
+        if narrowed := {"float16": images.half, "bfloat16": images.bfloat16}.get(self._dtype_of(self._transformed)):
+            images = narrowed()
+        if self.channels_last:
+            images = images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+        return batch | {self._image_key: images}
+
+    @property
+    def _image_key(self) -> str:
+        """In the finished batch."""
+        return self._key
+
+    def _dtype_of(self, transformed: Transformed) -> str:
+        """float32 is the preset's to narrow. Any other type is the transform's own choice."""
+        own = str(self.dtype).removeprefix("torch.")
+        return own if transformed.dtype == "float32" and own != "uint8" else transformed.dtype
+
     def _show_with(self, steps: Sequence[PixelStep]) -> None:
         """Sets the view, which ends with these steps. A transform of which nothing can be moved needs none."""
         if not self._transformed:
             self.views = {self._key: self._one_view(steps=steps)}
         elif program := self._transformed.parted.program:
             view = program.view(self._field)
-            # A float type is the preset's to narrow. Whole levels are the transform's own choice.
-            dtype = self.dtype if view.dtype == "float32" and self.dtype != "uint8" else view.dtype
-            changes: dict[str, Any] = self._shared | {"dtype": dtype, "steps": [*view.steps, *steps]}
+            changes: dict[str, Any] = self._shared | {
+                "dtype": self._dtype_of(self._transformed),
+                "steps": [*view.steps, *steps],
+            }
             self.views = {self._key: replace(view, **changes)}
         elif steps:
             raise ValueError(f"Mixing needs a transform that ends in DALI, and here {self._transformed.parted}.")

@@ -176,7 +176,7 @@ class Classification(Augmented, Labelled):
         if _SHARE in batch:
             partners = batch["target"].unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
             batch["target"] = batch["target"].lerp(partners, batch.pop(_SHARE)[:, None])
-        return batch
+        return super().finish(batch)
 
     def check_samples(self, samples: Samples) -> dict[str, Array]:
         return {

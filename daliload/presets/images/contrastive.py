@@ -43,9 +43,12 @@ class Clip(ImageText):
         check_choice("evaluation_crop", self.evaluation_crop, ("center", "none"))
         check_flags(attention_mask=self.attention_mask, transformers_format=self.transformers_format)
         super()._build()
-        self._image_key = "pixel_values" if self.transformers_format else "image"
         if self.views:
             self.views = {self._image_key: self.views["image"]}
+
+    @property
+    def _image_key(self) -> str:
+        return "pixel_values" if self.transformers_format else "image"
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         batch = super().plan(samples, random)

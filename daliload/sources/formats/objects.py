@@ -159,7 +159,8 @@ class Objects(Dataset):
         names = others or ["text", "label"]
         if self.names.with_role("image"):
             names = [self._main, *(others or ["label"])]
-        if len(item) > max(len(names), 2):
+        is_image_alone = not others and self.names.with_role("image")
+        if len(item) > max(len(names), 2) and not is_image_alone:
             raise ValueError(
                 f"it is a tuple of {len(item)} values, and nothing says which are the recipe's ({listed(names)}); "
                 "return a pair, or a dict with those keys"
