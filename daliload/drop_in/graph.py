@@ -1,17 +1,21 @@
 """A user's own DALI graph as a recipe."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from daliload.base.draws import Random
+from daliload.base.errors import listed
 from daliload.pixels.own_graph import DRAWS, GRAPH, Feed, OwnGraph
 from daliload.pixels.views import Crops, View
 from daliload.recipes.base import Graphed, Recipe
 from daliload.recipes.crops import whole_image
 from daliload.recipes.fields import LABEL, Field
 from daliload.recipes.samples import Samples
+
+_ANY_NUMBER = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class Graph(Graphed):
@@ -83,5 +87,12 @@ def _check(function: Any, fields: Any, outputs: Any) -> None:
     for name, field in fields.items():
         if field.parts or not field.required or "/" in name:
             raise ValueError(f"A graph takes one value a sample, so {name!r} must be required, without parts or a '/'.")
+    parameters = inspect.signature(function).parameters.values()
+    needed = [one.name for one in parameters if one.default is one.empty and one.kind not in _ANY_NUMBER]
+    if len(needed) > len(fields):
+        raise ValueError(
+            f"The function needs {listed(needed)}, and gets only the fields {listed(fields)}. Give it its other "
+            "arguments with functools.partial."
+        )
     if isinstance(outputs, str) or not outputs or len(set(outputs)) < len(outputs):
         raise ValueError(f'outputs must list a name for each result, as in ["data", "label"], not {outputs!r}.')

@@ -8,7 +8,7 @@ import torch
 
 from daliload.base.errors import check_choice, listed
 from daliload.loader.gathering import rows_at
-from daliload.loader.loader import Loader, never_empty, set_drop_last
+from daliload.loader.loader import Loader, drops_unasked, never_empty, set_drop_last
 
 _log = logging.getLogger("daliload")
 _POLICIES = ("FILL", "DROP", "PARTIAL")
@@ -24,7 +24,7 @@ class DALIGenericIterator:
         reader_name, last_batch_padded, prepare_first_batch: They change nothing, and let a call stay as it is.
         auto_reset: Whether the epoch's end resets the iterator: True, False, "yes" or "no".
         last_batch_policy: DALI's `LastBatchPolicy`, which sets the loader's `drop_last`. FILL repeats a short batch's
-            last row. None leaves the loader as it is.
+            last row. None is FILL for a loader that shuffles and was given no `drop_last`, and leaves any other as it is.
     """
 
     def __init__(
@@ -46,6 +46,8 @@ class DALIGenericIterator:
         check_choice("auto_reset", auto_reset, (True, False, None, "yes", "no"))
         self._resets_itself = auto_reset in (True, "yes")
         self._policy = getattr(last_batch_policy, "name", last_batch_policy)
+        if self._policy is None and drops_unasked(self._loader):
+            self._policy = "FILL"  # as in DALI, where nothing is dropped by default
         if self._policy is not None:
             check_choice("last_batch_policy", self._policy, _POLICIES)
             set_drop_last(self._loader, self._policy == "DROP")
@@ -82,7 +84,7 @@ class DALIGenericIterator:
 
     @property
     def size(self) -> int:
-        """This rank's samples in an epoch; with FILL, or a loader that drops its last batch, those of all batches."""
+        """This rank's samples in an epoch; with FILL, or a loader with `drop_last`, those of all its batches."""
         if self._policy == "FILL" or (self._policy is None and self._loader.drop_last):
             return len(self) * self.batch_size
         return len(self._loader.sampler)

@@ -312,16 +312,24 @@ def share_batches(loader: Loader, replicas: int) -> None:
     loader._group, loader._replicas = None, replicas
 
 
+def drops_unasked(loader: Loader) -> bool:
+    """Whether it drops a short last batch only because it shuffles."""
+    return loader.drop_last and not loader._settings.drop_last_is_given and loader._settings.reader != "dali"
+
+
 def set_drop_last(loader: Loader, drop_last: bool) -> None:
     """As if it had been built so. It goes on from where it stands."""
-    if drop_last == loader.drop_last:
+    settings = loader._settings
+    if drop_last == settings.drop_last:
         return
-    settings = replace(loader._settings, drop_last=drop_last)
-    data = Corpus(loader._source, loader._given_recipe, settings)
+    if settings.evaluation:
+        raise ValueError("An evaluation gives each sample once, so its last batch cannot be dropped. Use PARTIAL.")
     state = loader.state_dict()
     loader.close()
-    loader._settings, loader._data, loader.drop_last = settings, data, drop_last
-    loader._producer = Producer(data, settings, loader._devices_of_rank())
+    loader.drop_last = settings.drop_last = drop_last
+    if not settings.shuffle:  # Whether stand-ins get a row has changed, which the planner is built with.
+        loader._data = Corpus(loader._source, loader._given_recipe, settings)
+        loader._producer = Producer(loader._data, settings, loader._devices_of_rank())
     loader.load_state_dict(state)
 
 

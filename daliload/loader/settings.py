@@ -64,6 +64,7 @@ class Settings:
                     f"as_tuple must list keys of the batch, as in {spelt('as_tuple', ['image', 'label'])}."
                 )
         native = self.reader == "dali"
+        self.drop_last_is_given = self.drop_last is not None
         defaults: dict[str, Any] = {
             "on_error": "raise" if native else "skip",
             "shuffle_window": 1 if native else _WINDOW,

@@ -43,7 +43,7 @@ def test_the_iterator_waits_for_reset_which_acts_only_at_an_epochs_end(ten):
 
 
 def test_auto_reset_goes_on_to_the_next_epoch_under_new_names(ten):
-    iterator = DALIGenericIterator([load(ten)], {"x": "image", "label": "label"}, auto_reset="yes")
+    iterator = DALIGenericIterator([load(ten, drop_last=True)], {"x": "image", "label": "label"}, auto_reset="yes")
     found = [next(iterator, None) for _ in range(5)]
     loader = load(ten)
     assert found[2] is None and list(found[0][0]) == ["x", "label"]
@@ -61,6 +61,13 @@ def test_the_last_batch_policy_holds_whatever_the_loader_was_built_with(ten, pol
     assert [len(data[0]["__key__"]) for data in batches] == list(map(len, labels(batches))) == sizes
     assert len(set(itertools.chain(*labels(batches)))) == min(sum(sizes), 10)
     assert (len(iterator), iterator.size, iterator._size) == (len(sizes), size, size)
+
+
+def test_by_default_no_sample_is_dropped_and_an_evaluation_refuses_that(ten):
+    batches = labels(DALIClassificationIterator(load(ten)))
+    assert list(map(len, batches)) == [4, 4, 4] and set(itertools.chain(*batches)) == set(range(10))
+    with pytest.raises(ValueError, match="PARTIAL"):
+        DALIClassificationIterator(load(ten, evaluation=True), last_batch_policy=LastBatchPolicy.DROP)
 
 
 def test_an_unknown_key_or_a_pipeline_is_refused_with_the_way_on(ten):
@@ -95,7 +102,7 @@ def test_a_graph_with_conditionals_resumes_with_the_same_pixels(ten, device):
     resumed.load_state_dict(iterator.state_dict())
     rest = pixels(iterator) + pixels(iterator)
     assert pixels(resumed) + pixels(resumed) == rest
-    assert len(set(first + rest)) == 6
+    assert len(set(first + rest)) == 8
 
 
 def test_each_operator_sample_rank_and_epoch_draws_its_own_unless_they_share_a_seed(ten):
@@ -141,6 +148,7 @@ def test_a_graph_serves_a_mixture_and_need_not_use_every_field(ten):
         (lambda image, label: fn.readers.file(files=[__file__])[1], "could not restore"),
         (lambda image, label: (label, label), "for each of its outputs"),
         (lambda image, label: image, "differ in shape"),
+        (lambda image, label, crop: label, "functools.partial"),
         (pipeline_def(lambda: None), "@pipeline_def"),
     ],
 )
