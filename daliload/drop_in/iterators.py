@@ -24,7 +24,7 @@ class DALIGenericIterator:
         reader_name, last_batch_padded, prepare_first_batch: They change nothing, and let a call stay as it is.
         auto_reset: Whether the epoch's end resets the iterator: True, False, "yes" or "no".
         last_batch_policy: DALI's `LastBatchPolicy`, which sets the loader's `drop_last`. FILL repeats a short batch's
-            last row. None is FILL for a loader that shuffles and was given no `drop_last`, and leaves any other as it is.
+            last row. None is FILL for a loader that shuffles and has no `drop_last`, and leaves any other as it is.
     """
 
     def __init__(

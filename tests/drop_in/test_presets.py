@@ -64,6 +64,11 @@ def test_mixup_follows_a_transform_and_an_evaluation_keeps_it(shards):
     assert (mixed["image"] - expected).abs().max() < 2 / 255
 
 
+def test_a_preset_of_clips_refuses_a_transform():
+    with pytest.raises(ValueError, match="has clips"):
+        daliload.preset("video_classification", transform=EVALUATE)
+
+
 def test_an_image_smaller_than_the_crop_is_a_bad_sample(tmp_path):
     shard = write_samples(tmp_path / "0.tar", [{"png": photo(0, side, side), "cls": side} for side in (40, 20, 30)])
     recipe = daliload.preset("classification", transform=v1.Compose([v1.RandomCrop(30), v1.ToTensor()]))

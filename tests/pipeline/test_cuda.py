@@ -26,7 +26,7 @@ from daliload.recipes.augmentation.flipping import VerticalFlip
 from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
-from daliload.steps import Blur, ColorJitter, Gray, Jitter, Solarize
+from daliload.steps import Blur, ColorJitter, ConvolveAxes, FlipHorizontally, Gray, Jitter, Pad, Solarize
 from tests.builders import load, photo, run_python, small
 from tests.pipeline.back_ends import rendered
 
@@ -58,6 +58,10 @@ MIXING = {"partner": 1 - np.arange(COUNT) % 2 * 2, "share": 0.3 * SOME, "box": ~
 CASES = {
     **{name: policy(name) for name in ("nearest", "bilinear", "bicubic")},
     "3-Augment and erasing": drawn(ThreeAugment(), Erasing(0.8, "pixel", 20)),
+    "padding": (
+        {"steps": [Pad("reflect", [0] * 3), FlipHorizontally(), ConvolveAxes(1, 2)]},
+        {"steps": [{"corner": (-3, 4), "cut": (2, 0)}, {"on": SOME}, {"down": (0.6, 0.2), "across": (0.4, 0.2, 0.1)}]},
+    ),
     "upside down": drawn(VerticalFlip(0.5)),
     "mixing": ({"steps": Mixing.steps}, {"steps": [MIXING]}),
     "hsv": drawn(ColorJitter([0.5, 0.5, 0.5, 0.5])),

@@ -73,9 +73,9 @@ def test_only_the_region_reaches_the_graph_and_nothing_is_encoded(monkeypatch, f
     items = [{"image": form(photo(n, 300, 200))} for n in range(4)]
     shapes, feed = [], Runner.feed
 
-    def watched(runner, bundle, table, images):
+    def watched(runner, bundle, table, images, own_feeds):
         shapes.extend(image.shape for own in images.values() for image in own)
-        feed(runner, bundle, table, images)
+        feed(runner, bundle, table, images, own_feeds)
 
     monkeypatch.setattr(Runner, "feed", watched)
     monkeypatch.setattr(Image.Image, "save", None)

@@ -17,13 +17,13 @@ from daliload.base.errors import DataError
 from daliload.base.processes import uncollected
 from daliload.drop_in.compose.program import Program
 from daliload.drop_in.compose.splitting import Split, split
-from daliload.drop_in.torch_loader.deferring import KEPT_PLACEHOLDER, Deferral, Line, RealImageNeeded, Stored
 from daliload.drop_in.torch_loader.images import CroppedImages
 from daliload.drop_in.torch_loader.items import Items
-from daliload.drop_in.torch_loader.order import Request
+from daliload.drop_in.torch_loader.moving.deferring import KEPT_PLACEHOLDER, Deferral, Line, RealImageNeeded, Stored
+from daliload.drop_in.torch_loader.moving.probing import Candidate, Finding, candidate_in
+from daliload.drop_in.torch_loader.moving.twins import rerouted, with_leaves
+from daliload.drop_in.torch_loader.ordering.order import Request
 from daliload.drop_in.torch_loader.outcomes import NO_TABLE, VIEW, Lines, LoadPlan, Outcome
-from daliload.drop_in.torch_loader.probing import Candidate, Finding, candidate_in
-from daliload.drop_in.torch_loader.twins import rerouted, with_leaves
 from daliload.pixels.table import BLANK_IMAGE, Columns
 
 _Row = tuple[Any, list[tuple[Line, Stored]]]  # an item, and its images

@@ -9,7 +9,7 @@ from typing import Any
 import wrapt
 from torch.utils import data
 
-from daliload.drop_in.torch_loader.position import at_its_epochs_end, is_state
+from daliload.drop_in.torch_loader.ordering.position import at_its_epochs_end, is_state
 from daliload.loader.frameworks import precede_in_lightning
 
 _OWN_ARGUMENTS = ("device", "on_error", "decoder")

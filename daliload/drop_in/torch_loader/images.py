@@ -10,7 +10,7 @@ from PIL import Image
 from daliload.base.arrays import Array, Ragged
 from daliload.base.draws import Random
 from daliload.drop_in.compose.program import Program
-from daliload.drop_in.torch_loader.deferring import Stored
+from daliload.drop_in.torch_loader.moving.deferring import Stored
 from daliload.drop_in.torch_loader.outcomes import VIEW, LoadPlan
 from daliload.pixels.table import Columns
 from daliload.planning.drafts import Choices, Seats

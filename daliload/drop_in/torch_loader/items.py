@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from daliload.base.errors import BadSample, DataError
 from daliload.base.generators import Generators
-from daliload.drop_in.torch_loader.order import Request
-from daliload.drop_in.torch_loader.twins import has_own_batches, leaves
+from daliload.drop_in.torch_loader.moving.twins import has_own_batches, leaves
+from daliload.drop_in.torch_loader.ordering.order import Request
 
 _Item = TypeVar("_Item")
 

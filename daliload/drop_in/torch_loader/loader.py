@@ -15,9 +15,9 @@ from daliload.base.errors import check_choice
 from daliload.drop_in.torch_loader.devices import Devices
 from daliload.drop_in.torch_loader.fetching import Fetcher
 from daliload.drop_in.torch_loader.frameworks import mend_accelerate, mend_lightnings_epochs
-from daliload.drop_in.torch_loader.order import Batch, Sampling
-from daliload.drop_in.torch_loader.position import Position
-from daliload.drop_in.torch_loader.probing import Finding, candidate_in, probe
+from daliload.drop_in.torch_loader.moving.probing import Finding, candidate_in, probe
+from daliload.drop_in.torch_loader.ordering.order import Batch, Sampling
+from daliload.drop_in.torch_loader.ordering.position import Position
 from daliload.drop_in.torch_loader.running import Running, WorkersAlone, WorkersAndPipeline
 from daliload.drop_in.torch_loader.supply import ItemCaching
 from daliload.drop_in.torch_loader.workers import Pool

@@ -11,11 +11,11 @@ import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from daliload.base.releasing import released_with
-from daliload.drop_in.torch_loader.deferring import Line, replaced
 from daliload.drop_in.torch_loader.devices import Devices
 from daliload.drop_in.torch_loader.fetching import Fetcher
-from daliload.drop_in.torch_loader.loads import Load, Loads
-from daliload.drop_in.torch_loader.order import Batch
+from daliload.drop_in.torch_loader.moving.deferring import Line, replaced
+from daliload.drop_in.torch_loader.ordering.loads import Load, Loads
+from daliload.drop_in.torch_loader.ordering.order import Batch
 from daliload.drop_in.torch_loader.outcomes import VIEW, Lines, LoadPlan, Outcome
 from daliload.drop_in.torch_loader.supply import ItemCaching, ItemSupply
 from daliload.drop_in.torch_loader.transport import unpacked

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from daliload.base.identity import digest
-from daliload.drop_in.torch_loader.loads import Load
+from daliload.drop_in.torch_loader.moving.twins import leaves
+from daliload.drop_in.torch_loader.ordering.loads import Load
 from daliload.drop_in.torch_loader.outcomes import VIEW, LoadPlan
-from daliload.drop_in.torch_loader.twins import leaves
 from daliload.loader.caching import Caching, Reuse
 from daliload.loader.supply import Supply
 from daliload.pixels.table import BLANK_IMAGE

@@ -11,8 +11,8 @@ from torch.utils import data
 
 from daliload.base.waiting import TIMEOUT, wait_for
 from daliload.drop_in.torch_loader.fetching import Fetcher
-from daliload.drop_in.torch_loader.loads import Loads
-from daliload.drop_in.torch_loader.order import Request
+from daliload.drop_in.torch_loader.ordering.loads import Loads
+from daliload.drop_in.torch_loader.ordering.order import Request
 from daliload.drop_in.torch_loader.transport import Parcel, packed, unpacked
 from daliload.planning.workers.base import Result, Ticket, Tickets, Workers
 

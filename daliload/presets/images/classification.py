@@ -93,10 +93,15 @@ class Augmented(Transformable):
             chosen.append(Erasing(erasing, self.erase_mode, self.size))
         return chosen
 
+    def _crops(self, sizes: Array, random: Random) -> Crops:
+        return self._augmented(super()._crops(sizes, random), random)
+
     def _shown(self, samples: Samples, random: Random) -> Any:
-        crops = super()._shown(samples, random)
-        if self._augmentations:
-            crops.steps = [*crops.steps, *(values for own in self._augmentations for values in own.draw(random))]
+        shown = super()._shown(samples, random)
+        return self._augmented(shown, random) if self._transformed and self._augmentations else shown
+
+    def _augmented(self, crops: Crops, random: Random) -> Crops:
+        crops.steps = [*crops.steps, *(values for own in self._augmentations for values in own.draw(random))]
         return crops
 
 

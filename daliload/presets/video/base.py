@@ -29,6 +29,8 @@ class OneClip(OneCrop):
 
     def _build(self) -> None:
         require("av", "video", "This preset")
+        if getattr(self, "transform", None) is not None:
+            raise ValueError("A transform takes one image, and this preset has clips. Use its own settings.")
         check_count("frames", self.frames)
         check_flags(antialias=self.antialias)
         super()._build()

@@ -113,6 +113,7 @@ class RandAugment:
     def slot(self, operations: Array, strengths: Array, signs: Array) -> Drawn:
         """The parameters of one slot's steps."""
         amounts = unchanged(len(operations))
+        strengths, signs = (np.broadcast_to(values, len(operations)) for values in (strengths, signs))
         for number, name in enumerate(OPERATIONS):
             if self._settings["inc"] and name + _INCREASING in TIMM_OPERATIONS:
                 name += _INCREASING

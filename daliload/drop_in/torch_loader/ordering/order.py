@@ -17,7 +17,7 @@ from torch.utils.data import BatchSampler, DistributedSampler
 from daliload.base.arrays import Array
 from daliload.base.draws import fold, fold_each, key_of
 from daliload.base.generators import Generators
-from daliload.drop_in.torch_loader.seeds import Seeds
+from daliload.drop_in.torch_loader.ordering.seeds import Seeds
 from daliload.loader.placement import find_rank
 from daliload.order.schedule import Step
 

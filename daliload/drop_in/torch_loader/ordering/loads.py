@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from daliload.base.errors import listed
-from daliload.drop_in.torch_loader.order import Batch
+from daliload.drop_in.torch_loader.ordering.order import Batch
 from daliload.order.schedule import Step
 
 _SECONDS = 0.06  # that a worker should spend on one load

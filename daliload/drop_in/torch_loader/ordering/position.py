@@ -9,8 +9,8 @@ import msgspec
 import torch
 
 from daliload.base.errors import check_count
-from daliload.drop_in.torch_loader.order import Batch, EpochOrder, Sampling
-from daliload.drop_in.torch_loader.seeds import DrawnSeeds, Seeds
+from daliload.drop_in.torch_loader.ordering.order import Batch, EpochOrder, Sampling
+from daliload.drop_in.torch_loader.ordering.seeds import DrawnSeeds, Seeds
 from daliload.loader.states.progress import Progress
 from daliload.order.schedule import Step
 

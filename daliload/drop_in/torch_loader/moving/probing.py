@@ -10,9 +10,16 @@ from typing import Any, NamedTuple
 from daliload.base.generators import Generators
 from daliload.drop_in.compose.rules import is_known, name_of, steps_of, without_addresses
 from daliload.drop_in.compose.splitting import Split, Trace, split, traced
-from daliload.drop_in.torch_loader.deferring import Deferral, replaced
+from daliload.drop_in.torch_loader.moving.deferring import Deferral, replaced
+from daliload.drop_in.torch_loader.moving.twins import (
+    Route,
+    has_own_batches,
+    leaves,
+    reads_with_pillow,
+    rerouted,
+    route_of,
+)
 from daliload.drop_in.torch_loader.transport import can_travel
-from daliload.drop_in.torch_loader.twins import Route, has_own_batches, leaves, reads_with_pillow, rerouted, route_of
 
 _TRIES = 4  # items
 _SEEDING = frozenset(("manual_seed", "seed", "set_rng_state", "set_state", "setstate"))
