@@ -390,6 +390,13 @@ class InBatches(Failing):
         return [(self[index], len(indices)) for index in indices]
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.bfloat16, torch.complex64])
+@pytest.mark.parametrize("length", [0, 3, 50_000])
+def test_tensors_of_any_type_and_size_come_from_the_workers_as_they_were(dtype, length):
+    values = torch.arange(40 * length).remainder(7).view(40, length).to(dtype)
+    as_torch(theirs.TensorDataset(values, torch.arange(40)), batch_size=1, num_workers=1)
+
+
 def test_getitems_gets_whole_batches():
     as_torch(theirs.Subset(InBatches(()), range(10)))
     assert next(iter(ours(InBatches({1}), on_error="skip")))[0].tolist() == [0, 2, 2, 3]

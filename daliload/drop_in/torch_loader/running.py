@@ -28,6 +28,7 @@ from daliload.pipeline.tensors import with_own_storage
 
 _MOST_PIXELS = 2**20  # in a load of several batches
 _MOST_IMAGES = 1024
+_MOST_BATCHES = 16  # in a load without images
 
 
 class Running(ABC):
@@ -82,7 +83,7 @@ class WorkersAlone(Running):
     """For a data set of which nothing is moved. As in torch, nothing is read ahead without workers."""
 
     def __init__(self, pool: Pool, fetcher: Fetcher, devices: Devices) -> None:
-        super().__init__(Loads(most=1), devices)
+        super().__init__(Loads(_MOST_BATCHES if pool.count else 1), devices)
         self.waits = Waits()
         self._workers = TorchWorkers(pool, fetcher, self._loads)
         self._previous: Load | None = None
@@ -164,8 +165,7 @@ class WorkersAndPipeline(Running):
     def _content(self, batch: Batch, outcome: Outcome, images: torch.Tensor) -> Any:
         assert self._fetcher.finding
         if outcome.is_collated:
-            content = self._pinned(outcome.content)
-            return replaced(content, Lines, lambda lines: self._pinned(_rows(images, lines.numbers)))
+            return replaced(outcome.content, Lines, lambda lines: self._pinned(_rows(images, lines.numbers)))
         if outcome.has_real_images:
             images = images.cpu()
         result_type = self._fetcher.finding.result_type

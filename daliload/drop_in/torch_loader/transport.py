@@ -1,8 +1,8 @@
 """How a worker's plan reaches the training process."""
 
-import io
 import pickle
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import torch
@@ -11,50 +11,35 @@ from daliload.drop_in.torch_loader.outcomes import LoadPlan
 from daliload.planning.workers.base import portable
 from daliload.planning.workers.rooms import ALIGNMENT, Room
 
-_SMALL = 2**16  # bytes of a tensor
+_SMALL = 2**17  # bytes of a tensor
 
 
-class _Pickler(pickle.Pickler):
-    """Sets the large tensors aside for torch's own way, which costs a file descriptor and a millisecond for each."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.tensors: list[torch.Tensor] = []
+class _Pickler(ForkingPickler):
+    """Sends small tensors by value. torch's own way costs a file descriptor and a millisecond for each."""
 
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
+        is_plain = type(value) is torch.Tensor and value.layout == torch.strided and value.is_cpu
+        if not is_plain or value.requires_grad or value.is_nested or value.nbytes > _SMALL:
             return NotImplemented
-        is_plain = type(value) is torch.Tensor and value.layout == torch.strided and not value.requires_grad
-        if is_plain and value.is_cpu and value.dtype != torch.bfloat16 and value.nbytes < _SMALL:
-            return torch.from_numpy, (value.numpy(force=True).copy(),)
-        self.tensors.append(value)
-        return _set_aside, (len(self.tensors) - 1,)
+        try:
+            return torch.tensor, (value.numpy(force=True),)
+        except TypeError:  # NumPy lacks its type.
+            return NotImplemented
 
 
-def _set_aside(number: int) -> Any:
-    """Only a name in the pickle, for which `_Unpickler` has the function."""
+class _Pickled:
+    """Arrives in another process as the value itself."""
 
+    def __init__(self, value: Any) -> None:
+        self._content = bytes(_Pickler.dumps(value))
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, tensors: list[torch.Tensor]) -> None:
-        super().__init__(io.BytesIO(content))
-        self._tensors = tensors
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == (__name__, _set_aside.__name__):
-            return self._tensors.__getitem__
-        return super().find_class(module, name)
-
-
-def _pickled(value: Any) -> tuple[bytes, list[torch.Tensor]]:
-    pickler = _Pickler(out := io.BytesIO())
-    pickler.dump(value)
-    return out.getvalue(), pickler.tensors
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._content,)
 
 
 def can_travel(item: Any) -> bool:
     try:
-        _Unpickler(*_pickled(item)).load()
+        pickle.loads(_Pickler.dumps(item))
     except Exception:  # A user's class may raise anything.
         return False
     return True
@@ -66,40 +51,41 @@ class _Envelope:
 
     plan: LoadPlan
     memory: torch.Tensor | None = None  # for the images
-    pickled: bytes = b""
-    tensors: list[torch.Tensor] = field(default_factory=list)
 
 
 class Parcel(NamedTuple):
-    contents: list[Any]  # of batches that are finished, which torch sends and pins as ever
+    collated: Any  # the content of each batch that is, or else None. torch pins these as ever.
     envelope: _Envelope
 
 
 def packed(plan: LoadPlan, *, travels: bool) -> Parcel:
-    """Leaves the plan without its contents."""
-    contents = [outcome.content for outcome in plan.outcomes]
+    """`travels`: whether it goes to another process."""
+    collated = []
     for outcome in plan.outcomes:
-        outcome.content = None
-        if travels and outcome.error:
-            outcome.error = portable(outcome.error)
-    if not plan.images:
-        return Parcel(contents, _Envelope(plan))
+        if outcome.is_collated:
+            collated.append(outcome.content)
+            outcome.content = None
+        else:
+            collated.append(None)
     if not travels:
-        for outcome, content in zip(plan.outcomes, contents, strict=True):
-            outcome.content = content
-        return Parcel([], _Envelope(plan))
+        return Parcel(collated, _Envelope(plan))
+
+    for outcome in plan.outcomes:
+        outcome.error = outcome.error and portable(outcome.error)
+        if not outcome.is_collated:
+            outcome.content = _Pickled(outcome.content)
     plan.images = {wanted: members.portable() for wanted, members in plan.images.items()}
-    return Parcel([], _Envelope(plan, _into_shared_memory(plan), *_pickled(contents)))
+    memory = _into_shared_memory(plan) if plan.images else None
+    return Parcel(_Pickled(collated), _Envelope(plan, memory))
 
 
 def unpacked(parcel: Parcel) -> LoadPlan:
-    contents, envelope = parcel
+    collated, envelope = parcel
     if envelope.memory is not None:
         Room(envelope.memory.numpy()).take(envelope.plan)
-    if envelope.pickled:
-        contents = _Unpickler(envelope.pickled, envelope.tensors).load()
-    for outcome, content in zip(envelope.plan.outcomes, contents, strict=False):
-        outcome.content = content
+    for outcome, content in zip(envelope.plan.outcomes, collated, strict=True):
+        if outcome.is_collated:
+            outcome.content = content
     return envelope.plan
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import check_choice, check_count, check_fraction, listed, spelt
+from daliload.pixels.views import Crops
 from daliload.presets.images.base import Transformable
 from daliload.recipes.augmentation.base import Augmentation
 from daliload.recipes.augmentation.erasing import MODES, Erasing

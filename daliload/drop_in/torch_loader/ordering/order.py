@@ -23,6 +23,7 @@ from daliload.order.schedule import Step
 
 _AHEAD = 512  # indices of torch's samplers that are drawn at once, since changing the generators has a fixed cost
 _SPARES = 32
+_64_BITS = 2**64 - 1
 _WRAPPED = ("batch_sampler", "sampler")
 
 
@@ -280,12 +281,11 @@ def _share_from(sampler: DistributedSampler[Any], offset: int) -> list[int]:
 
 def _checksum(indices: Sequence[Any], before: int) -> int:
     """The same however the indices are cut into batches. An object that is no number or text counts for nothing."""
-    return zlib.crc32(np.array([_as_number(index) % 2**64 for index in indices], np.uint64).data, before)
+    numbers = [(index if type(index) is int else _as_number(index)) & _64_BITS for index in indices]
+    return zlib.crc32(np.array(numbers, np.uint64).data, before)
 
 
 def _as_number(index: Any) -> int:
-    if type(index) is int:
-        return index
     plain = index.tolist() if hasattr(index, "tolist") else index
     if isinstance(plain, int):
         return plain
