@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from daliload.recipes.hooks.demo import Demo
     from daliload.recipes.preset import preset
     from daliload.recipes.samples import Samples
+    from daliload.sources.formats.own import Format
+    from daliload.sources.kinds import Kind
     from daliload.sources.source import Source
     from daliload.tools.precomputing import precompute
 
@@ -39,7 +41,9 @@ __all__ = [
     "Decoder",
     "Demo",
     "Field",
+    "Format",
     "Graph",
+    "Kind",
     "Loader",
     "Mixture",
     "Part",
@@ -83,6 +87,8 @@ _HOMES = {
     "recipes.preset": ("preset",),
     "recipes.samples": ("Samples",),
     "recipes.fields": ("Field",),
+    "sources.formats.own": ("Format",),
+    "sources.kinds": ("Kind",),
     "sources.source": ("Source",),
     "tools.precomputing": ("precompute",),
     "recipes.hooks.demo": ("Demo",),

@@ -9,7 +9,7 @@ flip: 0.5
 masks: false # null: where they are stored
 class_ids: null # stored, from_0 or from_1; null is stored, and for torchvision from_1
 num_classes: null # A label beyond it makes its sample bad.
-box_format: null # xywh or xyxy in pixels, or yolo; null is as the layout has it
+box_format: null # xywh or xyxy in pixels, or yolo; null is as the data declares or shows
 padded_boxes: false # true: boxes are fractions of the padded size, as transformers' processor gives them
 transformers_format: true # false: as torchvision's models take it
 mean: [0.485, 0.456, 0.406]

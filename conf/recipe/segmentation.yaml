@@ -9,6 +9,7 @@ flip: 0.5
 photometric: true
 reduce_zero_label: false # true: 0 is ignored, and every other label loses 1
 cityscapes_ids: false # true: the maps hold Cityscapes' labelIds, in files that are named otherwise
+ignore_255: false # true: 255 marks pixels to ignore, also where at most two classes are known
 colors: null # for maps in colours: each label's [red, green, blue]
 num_classes: null # A label beyond it makes its sample bad.
 mean: [0.485, 0.456, 0.406]

@@ -13,26 +13,38 @@ _PACKAGE = Path(__file__).parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
+def _refuse_repeats(node: yaml.MappingNode) -> None:
+    """PyYAML would silently keep the last of a repeated key."""
+    seen = set()
+    for key, _ in node.value:
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} appears twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+
+
 class _Loader(yaml.SafeLoader):
-    """Reads 1e-9 as a number, and refuses a repeated key, of which PyYAML would silently keep the last."""
+    """Reads 1e-9 as a number."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} appears twice", problem_mark=key.start_mark)
-                seen.add(key.value)
+        _refuse_repeats(node)
+        return super().construct_mapping(node, deep)
+
+
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _refuse_repeats(node)
         return super().construct_mapping(node, deep)
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), None)
 
 
-def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_yaml(path: str | os.PathLike[str], *, as_text: bool = False) -> dict[str, Any]:
+    """`as_text` keeps every value as it is written, so that a class named `no` does not become False."""
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            content = yaml.load(file, _Loader)
+            content = yaml.load(file, _TextLoader if as_text else _Loader)
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except (yaml.YAMLError, RecursionError) as error:

@@ -24,6 +24,13 @@ class DamageError(DataError):
     """A whole shard is unreadable, and stays so. Under on_error="skip" the run goes on without it."""
 
 
+class DoubtError(Exception):
+    """A sample can be read in two ways, and its text names the setting that decides. `Samples.map` ends the run then.
+
+    To replace such samples would remove exactly one kind of them.
+    """
+
+
 @dataclass(frozen=True)
 class BadSample:
     """Where a sample is stored, and why it cannot be used."""

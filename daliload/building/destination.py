@@ -8,7 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from daliload.base.files import atomic, locked
+from daliload.building.examples import MODULUS, hash_of
 from daliload.building.shards import shard_name, write_manifest
+from daliload.sources.content.tar import NotTarError, list_tar
 from daliload.sources.locating.declared import MANIFEST, Manifest, ShardEntry, manifest_in
 
 WORK = ".pack"
@@ -36,7 +38,9 @@ class Destination:
 
     def __init__(self, folder: Path, call: str) -> None:
         """`call` is a digest of the settings that the shards depend on."""
-        self.folder, self.work, self._call = folder, folder / WORK, call
+        self.folder = folder
+        self.work = folder / WORK
+        self._call = call
 
     def finished(self) -> Manifest | None:
         manifest = manifest_in(self.folder)
@@ -84,13 +88,21 @@ class Destination:
                 os.replace(staging / folder / target.name, target)
                 shards.append(ShardEntry(target.name, count, target.stat().st_size))
             if folder:
-                write_manifest(
-                    self.folder / folder, Manifest(samples=manifest.samples, shards=shards, order=manifest.order)
-                )
+                own = Manifest(samples=manifest.samples, shards=shards, classes=manifest.classes, order=manifest.order)
+                write_manifest(self.folder / folder, own)
             else:
                 manifest.shards = shards
         write_manifest(self.folder, manifest)
         return manifest
+
+    def content(self) -> int:
+        """The sum of the hashes of all members that are stored here, without what has been added to the set."""
+        total = 0
+        for path in self._files():
+            folder = "" if path.parent == self.folder else path.parent.name
+            if path.suffix == ".tar" and not (folder and _was_added(path.parent)):
+                total += sum(hash_of(folder, name, content) for name, content in _members_of(path))
+        return total % MODULUS
 
     def drop_chunks(self) -> None:
         for path in self.work.glob("*"):
@@ -109,3 +121,15 @@ class Destination:
         """What a loader would see here."""
         found = [path for pattern in ("[!.]*", "[!.]*/[!.]*") for path in self.folder.glob(pattern)]
         return [path for path in found if not path.is_dir() or path.parent != self.folder]
+
+
+def _was_added(folder: Path) -> bool:
+    """`pack` itself gives the folder of each modality the order of its keys."""
+    manifest = manifest_in(folder)
+    return bool(manifest and (manifest.job.startswith(ADDED) or not manifest.order))
+
+
+def _members_of(tar: Path) -> Iterator[tuple[str, bytes]]:
+    with suppress(NotTarError), open(tar, "rb") as file:
+        for name, offset, size in list_tar(str(tar)).members:
+            yield os.fsdecode(name), os.pread(file.fileno(), size, offset)

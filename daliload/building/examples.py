@@ -3,20 +3,22 @@
 import gzip
 import io
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from PIL import Image
-from webdataset.writer import default_handlers
 
 from daliload.base.errors import listed
 from daliload.building.shrinking import DEFAULT_QUALITY
 from daliload.sources.content.extensions import is_paperwork
-from daliload.sources.formats.join import split_name
+from daliload.sources.pairing.members import split_name
 
+MODULUS = 1 << 64  # of a sum of hashes
 Schema = Mapping[str, Any]
 _MEMBER = re.compile(r"[^\W_][\w@+=-]*(\.[\w@+=-]+)*")
 _IMAGES = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG", "webp": "WEBP"}
@@ -93,6 +95,24 @@ def modality_of(member: str) -> str:
     return member.partition(".")[0]
 
 
+def as_stored(key: str, members: Mapping[str, bytes], *, per_modality: bool) -> list[tuple[str, str, bytes]]:
+    """Each member's folder, its name in the tar, and its content, in their order there."""
+    stored = []
+    for name in sorted(members):
+        folder = ""
+        ending = name
+        if per_modality:
+            folder, _, rest = name.partition(".")
+            ending = name if rest in ("", "gz") else rest
+        stored.append((folder, f"{key}.{ending}", members[name]))
+    return stored
+
+
+def hash_of(folder: str, name: str, content: bytes) -> int:
+    """Of one stored member. The sum over all members stands for a whole set."""
+    return xxhash.xxh3_64_intdigest(content, xxhash.xxh3_64_intdigest(os.fsencode(f"{folder}/{name}")))
+
+
 def _encode(name: str, value: Any) -> bytes:
     extension = name.rpartition(".")[2].lower()
     if isinstance(value, bytes | bytearray | Path):
@@ -105,6 +125,14 @@ def _encode(name: str, value: Any) -> bytes:
         image, out = value if isinstance(value, Image.Image) else Image.fromarray(np.asarray(value)), io.BytesIO()
         image.save(out, _IMAGES[extension], quality=DEFAULT_QUALITY)
         return out.getvalue()
+    if extension == "cls" and type(value) is int:
+        return str(value).encode()
+    return _encode_as_webdataset(name, extension, value)
+
+
+def _encode_as_webdataset(name: str, extension: str, value: Any) -> bytes:
+    from webdataset.writer import default_handlers  # It imports torch, which a plain copy need not wait for.
+
     if extension == "json" or (extension not in default_handlers and isinstance(value, list | dict)):
         return json.dumps(value, default=lambda array: array.tolist(), allow_nan=False).encode()
     if isinstance(value, str) and extension not in ("npy", "npz", "pth", "pickle", "pyd"):

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,15 +11,16 @@ from tqdm import tqdm
 
 from daliload.base.errors import DataError, listed
 from daliload.base.processes import parallel_map
+from daliload.building.copies import stored_key
 from daliload.building.destination import ADDED, WORK, exclusive
-from daliload.building.loose import extension_of, members_under, stored_key
+from daliload.building.scaling import InPixelsError
 from daliload.building.shards import tar_writer, write_manifest
-from daliload.building.shrinking import InPixelsError, Shrinker
+from daliload.building.shrinking import Shrinker
 from daliload.sources.content.tar import NotTarError, list_tar
-from daliload.sources.formats.join import split_name
 from daliload.sources.inventory import LeftOut
 from daliload.sources.locating.declared import Manifest, ShardEntry, manifest_in
-from daliload.sources.locating.walk import folders_in
+from daliload.sources.locating.walk import files_under, folders_in
+from daliload.sources.pairing.members import Member, as_members, before_dots, by_stem, split_name
 
 
 class Added(NamedTuple):
@@ -71,26 +73,23 @@ def check_modality_name(setting: str, name: str) -> None:
 def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool, overwrite: bool) -> Added:
     check_modality_name("add", name)
     packed = PackedSet.at(shards, without=name)
-    root, reference, beside, target = packed.root, packed.reference, packed.beside, packed.folder_for(name)
-    loose = {
-        found.stem: (extension_of(found), path)
-        for found, path in members_under(os.path.abspath(os.path.expanduser(files)), LeftOut())
-    }
-    manifest = manifest_in(root)
+    target = packed.folder_for(name)
+    loose = _files_by_key(os.path.abspath(os.path.expanduser(files)))
+    manifest = manifest_in(packed.root)
     if manifest and manifest.max_side:
-        _check_against_shrunk(name, loose, manifest.max_side, shards)
-    known = {stored_key(stem): value for stem, value in loose.items()} | loose
+        _check_against_shrunk(name, loose.values(), manifest.max_side, shards)
+    known = {stored_key(stem): member for stem, member in loose.items()} | loose
     staging = target.parent / f"{WORK}-{target.name}"
 
     def write(shard: Path) -> tuple[ShardEntry, list[str]]:
-        keys = _keys(shard, several=beside)
+        """And the keys that have no file."""
+        keys = _keys(shard, several=packed.beside)
         with tar_writer(staging / shard.name) as writer:
             for key in filter(known.__contains__, keys):
-                extension, path = known[key]
-                writer.write({"__key__": key, f"{name}.{extension}" if beside else extension: Path(path).read_bytes()})
-        return ShardEntry(shard.name, len(keys), (staging / shard.name).stat().st_size), [
-            key for key in keys if key not in known
-        ]
+                stem = f"{key}.{name}" if packed.beside else key
+                writer.add(f"{stem}.{known[key].name.ending}", Path(known[key].path).read_bytes())
+        entry = ShardEntry(shard.name, len(keys), (staging / shard.name).stat().st_size)
+        return entry, [key for key in keys if key not in known]
 
     with exclusive(target.parent):
         old = list(target.glob("*"))
@@ -98,11 +97,12 @@ def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool
             raise ValueError(f"{target} exists. Choose another name, or replace its shards with overwrite=true.")
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
-        tars = sorted(reference.glob("[!.]*.tar"))
+        tars = sorted(packed.reference.glob("[!.]*.tar"))
         results = list(
             tqdm(parallel_map(write, tars, workers), f"Adding {name}", len(tars), False, unit="shard", disable=None)
         )
-        entries, missing = [entry for entry, _ in results], [key for _, keys in results for key in keys]
+        entries = [entry for entry, _ in results]
+        missing = [key for _, keys in results for key in keys]
         samples = sum(entry.samples for entry in entries)
         if len(missing) == samples or (missing and not skip):
             shutil.rmtree(staging)
@@ -117,10 +117,20 @@ def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool
     return Added(packed.source(), samples, missing, max(0, len(loose) - samples + len(missing)))
 
 
-def _check_against_shrunk(name: str, loose: dict[str, tuple[str, str]], max_side: int, shards: str) -> None:
+def _files_by_key(folder: str) -> dict[str, Member]:
+    files = [(inside, path, None) for inside, path in files_under(folder, LeftOut())]
+    groups = by_stem(as_members(files, (), LeftOut()))
+    for members in groups.values():
+        if len(members) > 1:
+            raise DataError(f"{listed(member.path for member in members)} have one key. Add each kind by itself.")
+    return {key: members[0] for key, members in groups.items()}
+
+
+def _check_against_shrunk(name: str, files: Iterable[Member], max_side: int, shards: str) -> None:
     """Boxes and maps that were made for the original photos do not fit the shrunk ones."""
-    for extension, path in loose.values():
-        members = {f"{name}.{extension}": Path(path).read_bytes()}
+    for file in files:
+        path = file.path
+        members = {f"{name}.{file.name.ending}": Path(path).read_bytes()}
         try:
             fits = Shrinker(max_side, None)(members) == members
         except InPixelsError:
@@ -141,4 +151,4 @@ def _keys(shard: Path, *, several: bool) -> list[str]:
     if listing.damage:
         raise DataError(f"{shard} is incomplete: {listing.damage}. Copy it again.")
     stems = [name.stem for path, _, _ in listing.members if (name := split_name(os.fsdecode(path)))]
-    return list(dict.fromkeys(re.sub(r"\.[^/]*$", "", stem) if several else stem for stem in stems))
+    return list(dict.fromkeys(before_dots(stem) if several else stem for stem in stems))

@@ -37,6 +37,7 @@ class Ordering:
 
     def shards(self, size: int, *, shuffle: bool) -> Iterator[Array]:
         """The entries of each shard."""
+        self._flush()
         held = np.empty(0, ENTRY)
         for entries in self._by_hash() if shuffle else self._as_given():
             held = np.concatenate([held, entries])

@@ -5,28 +5,42 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import msgspec
-import webdataset
 
 from daliload.base.arrays import Array
 from daliload.base.files import atomic
 from daliload.building.chunks import read_example
-from daliload.building.examples import modality_of
+from daliload.building.examples import as_stored
 from daliload.sources.locating.declared import MANIFEST, Manifest
 
 
+class TarWriter:
+    """A fixed time and owner make the bytes the same in every run."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def add(self, name: str, content: bytes) -> None:
+        header = tarfile.TarInfo(name)
+        header.size = len(content)
+        # DALI's reader knows GNU's long names, but not PAX's.
+        self._file.write(header.tobuf(tarfile.GNU_FORMAT, "utf-8"))
+        self._file.write(content)
+        self._file.write(bytes(-len(content) % tarfile.BLOCKSIZE))
+
+    def end(self) -> None:
+        self._file.write(bytes(2 * tarfile.BLOCKSIZE))
+        self._file.write(bytes(-self._file.tell() % tarfile.RECORDSIZE))
+
+
 @contextmanager
-def tar_writer(path: Path) -> Iterator[Any]:
-    # A fixed time makes the bytes the same in every run.
-    with (
-        atomic(path, durable=True) as file,
-        webdataset.TarWriter(file, "", "", 0o644, encoder=False, mtime=0) as writer,
-    ):
-        # DALI's reader knows GNU's long names but not PAX's, and TarWriter ignores its own `format` argument.
-        writer.tarstream.format = tarfile.GNU_FORMAT
+def tar_writer(path: Path) -> Iterator[TarWriter]:
+    with atomic(path, durable=True) as file:
+        writer = TarWriter(file)
         yield writer
+        writer.end()
 
 
 def shard_name(number: int) -> str:
@@ -52,12 +66,6 @@ class ShardWriter:
                 writers = {folder: stack.enter_context(tar_writer(path)) for folder, path in paths.items()}
                 for entry in entries:
                     key, members = read_example(self.chunks, entry)
-                    if "" in writers:
-                        writers[""].write({"__key__": key, **members})
-                        continue
-                    for name, content in members.items():
-                        extension = name.partition(".")[2]
-                        writers[modality_of(name)].write(
-                            {"__key__": key, name if extension in ("", "gz") else extension: content}
-                        )
+                    for folder, name, content in as_stored(key, members, per_modality="" not in writers):
+                        writers[folder].add(name, content)
         return len(entries)

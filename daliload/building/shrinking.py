@@ -1,22 +1,25 @@
 """`max_side` and `quality`: store smaller images and videos, which any device then decodes faster."""
 
+import gzip
 import io
-import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from daliload.base.arrays import Ragged
 from daliload.base.errors import check_count
+from daliload.building.scaling import Resizing, scaled
+from daliload.sources.content import npy
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS, is_video
 from daliload.sources.content.members import Members
-from daliload.sources.content.values import BOM, gunzip
+from daliload.sources.content.values import gunzip
+from daliload.sources.videos import frames
 from daliload.sources.videos.containers import Stored
 from daliload.sources.videos.decoding import rgb_frames
 from daliload.sources.videos.encoding import encode_video
@@ -26,15 +29,14 @@ DEFAULT_QUALITY = 95
 _LOSSY = ("JPEG", "WEBP", "AVIF")
 _FORMATS = (*_LOSSY, "PNG", "GIF", "BMP", "TIFF", "JPEG2000", "PPM")
 _LARGEST_JSON = 1 << 30
-# Members and JSON keys with one of these words in their name hold places in the image.
-_PLACE = re.compile(r"box|(?<![a-z])(crop|keypoint|landmark|point|polygon|segmentation|pose|coord|sam_)")
-_CORNERS = {"x", "y", "x0", "y0", "x1", "y1", "x2", "y2", "xmin", "ymin", "xmax", "ymax", "left", "top"}
-_MAP = re.compile(r"seg|mask|label|depth|instance|panoptic|class")
+_MAP = re.compile(r"seg|mask|label|depth|instance|panoptic|class|annotation|trimap|(?<![a-z])gt(?![a-z])")
 _MOST_LABELS = 64  # in one grey image
+_ORIENTATION = 0x0112
 
 
-class InPixelsError(Exception):
-    """An example has boxes or crops that would no longer fit its image. That is no reason to skip it."""
+class _Shrunk(NamedTuple):
+    content: bytes
+    resizing: Resizing
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,29 @@ class Shrinker:
 
     def __call__(self, members: Mapping[str, bytes]) -> dict[str, bytes]:
         """An example's encoded members, with those images replaced that are too large or would be smaller."""
-        if self.max_side:
-            for name, content in members.items():
-                if not _is_image(name) and _in_pixels(name.lower(), content):
-                    raise InPixelsError(name)
-        shrunk = {name: self._image(name, content) for name, content in members.items() if _is_image(name)}
-        return {
-            _as_mp4(name, members): self._video(content) if is_video(f".{name}") else shrunk.get(name, content)
-            for name, content in members.items()
-        }
+        images = [name for name in members if _is_image(name)]
+        photo = min(images, key=_unlike_a_photo, default=None)
+        shrunk = {name: self._image(name, members[name], is_photo=name == photo) for name in images}
+        resizing = shrunk[photo].resizing if photo else None
+        smaller = {}
+        for name, content in members.items():
+            if name in shrunk:
+                smaller[name] = shrunk[name].content
+            elif is_video(f".{name}"):
+                smaller[_as_mp4(name, members)] = self._video(content)
+            elif content.startswith(frames.MAGIC):
+                smaller[name] = self._frames(content)
+            elif self.max_side and not (resizing and resizing.old == resizing.new):
+                smaller[name] = _beside_a_shrunk_image(name, content, resizing)
+            else:
+                smaller[name] = content
+        return smaller
+
+    def _frames(self, content: bytes) -> bytes:
+        names, bounds = frames.unpacked(Stored(Members.in_memory(Ragged.of_bytes([content]))))
+        stored = [content[start:end] for start, end in pairwise(bounds.tolist())]
+        smaller = [self._image("frame", frame, is_photo=True).content for frame in stored]
+        return frames.packed(dict(zip(names, smaller, strict=True)))
 
     def _video(self, content: bytes) -> bytes:
         """Upright, with the same frames and their mean rate, and without sound."""
@@ -68,10 +84,10 @@ class Shrinker:
         index = index_of(stored, MOST_PIXELS)
         scale = min((self.max_side or max(index.size)) / max(index.size), 1)
         height, width = (max(2 * int(side * scale / 2 + 0.49), 2) for side in index.size)
-        frames = rgb_frames(stored, index, np.arange(index.frames), (height, width))
-        return encode_video(frames, index.rate, crf=round(51 - (self.quality or DEFAULT_QUALITY) / 3))
+        pictures = rgb_frames(stored, index, np.arange(index.frames), (height, width))
+        return encode_video(pictures, index.rate, crf=round(51 - (self.quality or DEFAULT_QUALITY) / 3))
 
-    def _image(self, name: str, content: bytes) -> bytes:
+    def _image(self, name: str, content: bytes, *, is_photo: bool) -> _Shrunk:
         Image.init()
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -80,17 +96,47 @@ class Shrinker:
             raise ValueError(f"{name!r} is not an image: it starts with {content[:16]!r}") from None
         kind = "JPEG" if image.format == "MPO" else str(image.format)
         kept = {key: image.info[key] for key in ("exif", "icc_profile", "transparency") if key in image.info}
-        is_map = _is_map(name, image)
-        scale = (self.max_side or max(image.size)) / max(image.size)
-        if scale >= 1 and (self.quality is None or kind not in _LOSSY or is_map):
-            return content
-        if scale < 1:
-            size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-            smaller = image.resize(size, Image.Resampling.NEAREST if is_map else Image.Resampling.LANCZOS)
-        else:
-            smaller = image
+        scale = min((self.max_side or max(image.size)) / max(image.size), 1)
+        size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+        resizing = Resizing(image.size, size, scale < 1 and image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8))
+        if scale == 1 and (self.quality is None or kind not in _LOSSY):
+            return _Shrunk(content, resizing)
+        is_map = _is_map(name, image, is_photo=is_photo)
+        if scale == 1 and is_map:
+            return _Shrunk(content, resizing)
+        smaller = image.resize(size, Image.Resampling.NEAREST if is_map else Image.Resampling.LANCZOS)
         smaller.save(out := io.BytesIO(), kind, quality=self.quality or DEFAULT_QUALITY, lossless=is_map, **kept)
-        return out.getvalue() if scale < 1 or out.tell() < len(content) else content
+        return _Shrunk(out.getvalue() if scale < 1 or out.tell() < len(content) else content, resizing)
+
+
+def _unlike_a_photo(member: str) -> tuple[bool, bool, bool]:
+    """The lowest of a sample's images is the one that its annotations are of."""
+    name = member.lower()
+    return bool(_MAP.search(name)), "." in name, name.endswith("png")
+
+
+def _beside_a_shrunk_image(member: str, content: bytes, resizing: Resizing | None) -> bytes:
+    if member.lower().endswith(".gz"):
+        plain = gunzip(content, _LARGEST_JSON)
+        smaller = _beside_a_shrunk_image(member[: -len(".gz")], plain, resizing)
+        return content if smaller == plain else gzip.compress(smaller, mtime=0)
+    if resizing and content.startswith(npy.MAGIC) and (smaller_map := _as_smaller_map(content, resizing)):
+        return smaller_map
+    return scaled(member.lower(), content, resizing)
+
+
+def _as_smaller_map(content: bytes, resizing: Resizing) -> bytes | None:
+    """An array with a value for each pixel. It is shrunk without blending, as such an image is."""
+    try:
+        array = npy.read_array(np.frombuffer(content, np.uint8), allow_pickle=False)
+    except ValueError:
+        return None
+    frame = resizing.frame(array.shape[1::-1])
+    if array.shape[1::-1] != frame.old:
+        return None
+    columns, lines = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(*frame[:2], strict=True))
+    np.save(out := io.BytesIO(), array[lines][:, columns])
+    return out.getvalue()
 
 
 def _as_mp4(member: str, members: Mapping[str, bytes]) -> str:
@@ -104,36 +150,12 @@ def _is_image(member: str) -> bool:
     return member.rpartition(".")[2].lower() in IMAGE_EXTENSIONS
 
 
-def _is_map(member: str, image: Image.Image) -> bool:
-    """Whether the values are labels or distances, of which blending would invent new ones."""
+def _is_map(member: str, image: Image.Image, *, is_photo: bool) -> bool:
+    """Whether the values may be labels or distances, of which blending would invent new ones."""
     if image.mode in ("1", "P", "F") or image.mode.startswith("I") or _MAP.search(member.lower()):
         return True
-    return image.mode == "L" and image.format not in _LOSSY and image.getcolors(_MOST_LABELS) is not None
-
-
-def _in_pixels(member: str, content: bytes) -> bool:
-    """Boxes from 0 to 1, as 4M's `det` has them, fit an image of any size."""
-    if member.endswith(".gz"):
-        member, content = member.removesuffix(".gz"), gunzip(content, _LARGEST_JSON)
-    if member.endswith("xml"):
-        return any(tag in content.lower() for tag in (b"<bndbox", b"<box", b"<polygon", b"<pt>"))
-    named = bool(_PLACE.search(member))
-    if content.removeprefix(BOM).lstrip()[:1] in (b"{", b"["):
-        with suppress(ValueError, RecursionError):
-            return any(abs(number) > 2 for number in _places(json.loads(content), named))
-    return named
-
-
-def _places(value: Any, inside: bool) -> Iterator[float]:
-    """The numbers of a JSON value that are coordinates. `inside` says that its own key names a place."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            listed = isinstance(item, list | dict) and _PLACE.search(key.lower())
-            # Beside a box stand its class and score. A table's rows are numbered, and a run-length mask has a size.
-            continued = inside and (key.isdigit() or key == "size")
-            yield from _places(item, bool(key.lower() in _CORNERS or listed or continued))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _places(item, inside)
-    elif inside and isinstance(value, int | float):
-        yield value
+    if image.format in _LOSSY:
+        return False
+    if not is_photo:  # A label map has 256 values at most, in whatever colours.
+        return image.getcolors(256) is not None
+    return image.mode == "L" and image.getcolors(_MOST_LABELS) is not None

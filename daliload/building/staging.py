@@ -62,8 +62,7 @@ class Staging:
         self._check_still_ours()
         with tar_writer(self._folder / shard) as writer:
             for name, content in members.items():
-                key, _, extension = name.rpartition(".")
-                writer.write({"__key__": key, extension: content})
+                writer.add(name, content)
         with atomic(self._folder / f".{shard}.done", durable=True) as file:
             file.write(msgspec.json.encode([count, skipped]))
 

@@ -2,19 +2,22 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from omegaconf import DictConfig
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
 
 from daliload.base.config import names_in
 from daliload.base.errors import check_choice, printable
 from daliload.base.processes import usable_cores
-from daliload.building import pack
 from daliload.building.extend import add_modality
-from daliload.building.loose import Loose, as_example, find_samples
+from daliload.building.from_source import pack_source
+from daliload.building.job import Options
 from daliload.cli.overrides import launch, plain_config
 from daliload.recipes.preset import preset_class, preset_settings
-from daliload.sources.source import Source
+from daliload.sources.labels import UNUSED
+from daliload.sources.source import as_source
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,34 +25,35 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _pack(config: DictConfig) -> int:
-    options = plain_config(config)
-    source, out, layout, split, _ = (options.pop(key) for key in ("source", "out", "layout", "split", "add"))
-    if Path(out).expanduser().resolve().is_relative_to(Path(source).expanduser().resolve()):
-        raise ValueError(f"out={out} lies inside the source. Choose a folder beside it.")
-    given = Source(source, classes=options.pop("classes"), companions=options.pop("companions"))
-    loose = find_samples(given, layout, str(split))
-    manifests = pack(
-        loose.splits, as_example, out, per_modality=loose.layout == "modalities", classes=loose.classes, **options
-    )
-    for entry in loose.left_out:
+    settings = plain_config(config)
+    storage = settings.pop("storage") | {name: settings.pop(name) for name in ("split", "classes", "companions")}
+    given = config.source
+    source = instantiate(given, _convert_="all") if OmegaConf.is_config(given) else given
+    source = replace(as_source(source), **{name: value for name, value in storage.items() if value is not None})
+    options = Options(**{name: settings[name] for name in settings.keys() - {"source", "out", "layout", "add"}})
+    packed = pack_source(source, config.out, options, config.layout)
+    for entry in packed.left_out:
         print(f"Left out: {entry.explained}")
-    for name, manifest in manifests.items():
-        classes = f" of {len(loose.classes)} classes" if loose.layout == "classes" else ""
-        skipped = f", {len(manifest['skipped'])} skipped" if manifest["skipped"] else ""
-        print(printable(f"{Path(out, name)}: {manifest['samples']:,} samples{classes}{skipped}."))
-    print(
-        "Next:",
-        shlex.join(["daliload", "check", *_recipe_for(loose), f"loader.source={Path(out, next(iter(manifests)))}"]),
-    )
+    for name, manifest in packed.manifests.items():
+        classes = [name for name in manifest.classes if not name.startswith(UNUSED)]
+        line = f"{Path(config.out, name)}: {manifest.samples:,} samples"
+        if classes:
+            line += f" of {len(classes)} classes"
+        if manifest.skipped:
+            line += f"; its manifest lists {len(manifest.skipped)} that were skipped or lost"
+        print(printable(f"{line}."))
+    first = Path(config.out, min(packed.manifests, key=lambda name: name != "train"))
+    if recipe := _recipe_for(packed.members):
+        print("Next:", shlex.join(["daliload", "check", *recipe, f"loader.source={first}"]))
     return 0
 
 
-def _recipe_for(loose: Loose) -> list[str]:
-    """The preset that suits the samples best, with the settings that it cannot do without."""
-    members = {name.partition(".")[0] for name in next(iter(loose.splits.values()))[0].members}
-    name = max(names_in("recipe"), key=lambda name: preset_class(name).suitability(members))
-    needed = [key for key, value in preset_settings(name).items() if value == "???"]
-    return [f"recipe={name}", *(f"recipe.{key}={key.upper()}" for key in needed)]
+def _recipe_for(members: set[str]) -> list[str]:
+    """The preset that suits the samples best, with the settings that it cannot do without. Empty if none does."""
+    suitability = {name: preset_class(name).suitability(members) for name in names_in("recipe")}
+    best = max(suitability, key=suitability.__getitem__)
+    needed = [key for key, value in preset_settings(best).items() if value == "???"]
+    return [f"recipe={best}", *(f"recipe.{key}={key.upper()}" for key in needed)] if suitability[best] else []
 
 
 def _add(config: DictConfig) -> int:

@@ -13,7 +13,7 @@ COMMANDS = {
     "train": ("Train a model on a source, alone or under torchrun.", f"train {_SOURCE}"),
     "check": ("List every bad sample of a source. Exits with 1 if there is any.", "check loader.source=packed/train"),
     "preview": ("Draw a batch as a picture.", "preview loader.source=packed/train out=batch.png"),
-    "pack": ("Write a folder of loose files as shards.", "pack source=photos out=packed"),
+    "pack": ("Copy any source into shards.", "pack source=photos out=packed"),
     "precompute": (
         "Store a model's outputs on crops of each image, as a modality.",
         "precompute source=packed/train name=tok_rgb@224 crops=3 model._target_=my_models.Tokenizer",

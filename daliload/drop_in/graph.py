@@ -14,6 +14,7 @@ from daliload.recipes.base import Graphed, Recipe
 from daliload.recipes.crops import whole_image
 from daliload.recipes.fields import LABEL, Field
 from daliload.recipes.samples import Samples
+from daliload.sources import kinds
 
 _ANY_NUMBER = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -66,15 +67,15 @@ class Graph(Graphed):
 
 def _with_usual_names(field: Field) -> Field:
     """A label of a usual name is also found under the others, such as the `cls` of a tar."""
-    if field.role == "label" and set(field.names) <= set(LABEL.names) and not field.extensions:
+    if field.kind == kinds.LABEL and set(field.names) <= set(LABEL.names) and not field.extensions:
         return Field.label(*dict.fromkeys(field.names + LABEL.names))
     return field
 
 
 def _feed_of(field: Field) -> Feed:
-    if field.role == "label":
+    if field.kind == kinds.LABEL:
         return Feed.LABEL
-    if field.role == "image" and "mp4" not in field.extensions:
+    if field.kind == kinds.IMAGE:
         return Feed.IMAGE
     return Feed.BYTES
 

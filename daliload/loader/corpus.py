@@ -25,7 +25,7 @@ from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
 from daliload.planning.scans.buckets import cells_of
 from daliload.planning.scans.exclusion import check_excluded
-from daliload.recipes.base import Recipe
+from daliload.recipes.base import Recipe, earlier_classes, note_classes
 from daliload.sources.key_lists import KeyList
 from daliload.sources.layout import Layout
 from daliload.sources.opening import examine, layout_of
@@ -41,6 +41,8 @@ class Corpus:
             raise ValueError(
                 "A Mixture draws by weight, so it cannot give each sample once. Evaluate each part by itself."
             )
+        given = recipe
+        self._earlier_classes = earlier_classes(given)
         if settings.evaluation and isinstance(recipe, Recipe):
             name, recipe = type(recipe).__name__, recipe.for_evaluation()
             if not isinstance(recipe, Recipe):
@@ -77,6 +79,8 @@ class Corpus:
         self._take_measure()
         self.phase = self.states.first_phase
         self.planner.prepare(self.schedule(*ranks), Step(0, 0), local_only=True)
+        if not settings.evaluation:
+            note_classes([given, self.recipe], opened[0].dataset.labels.classes)
         for part in opened:
             _log.info("%s", layout_of(part.dataset).summary)
 
@@ -118,7 +122,8 @@ class Corpus:
 
     def _open(self, part: Part, number: int, recipe: Recipe | None) -> OpenPart:
         settings = self._settings
-        opened = open_part(part, recipe, strict=not settings.skip, timeout=settings.timeout, forks=settings.forks)
+        options: dict[str, Any] = {"strict": not settings.skip, "timeout": settings.timeout, "forks": settings.forks}
+        opened = open_part(part, recipe, earlier_classes=self._earlier_classes, **options)
         if settings.evaluation and opened.weights:
             raise ValueError("An evaluation gives each sample once, so weights cannot act on it. Leave them out.")
         opened.losses.check(opened.dataset.layout.source, settings.max_error_rate, strict=not settings.skip)

@@ -18,7 +18,6 @@ from daliload.planning.reader_indexes import write_indexes
 from daliload.planning.workers.base import Ticket
 from daliload.sources.content.image_headers import PNG_HEADER
 from daliload.sources.content.members import Members
-from daliload.sources.formats.webdataset import WebDataset
 
 _FIX = 'Use reader="indexed".'
 
@@ -27,7 +26,7 @@ def check_reader(part: OpenPart, settings: Settings, *, mixture: bool) -> None:
     dataset, views = part.dataset, part.recipe.views.values()
     cannot = {
         "read a Mixture": mixture,
-        "read anything but local WebDataset tars": not isinstance(dataset, WebDataset) or dataset.remote,
+        "read anything but local WebDataset tars": not dataset.is_archive or dataset.remote,
         "serve a recipe without images": not views,
         "pick one of a sample's several images": any(dataset.fields[view.field].parts for view in views),
         "give a row any number of images": any(view.pieces for view in views),

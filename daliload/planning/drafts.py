@@ -16,7 +16,7 @@ from daliload.planning.clips import Frames, decode_frames
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Samples
 from daliload.recipes.values import Reading
-from daliload.sources.formats.rows import Rows
+from daliload.sources.indexing.rows import Rows
 
 
 class Seats(NamedTuple):

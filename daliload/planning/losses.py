@@ -9,11 +9,11 @@ from daliload.planning.plans import Plan
 from daliload.planning.scans.packing import TOO_LONG, shown_limits
 from daliload.recipes.base import Recipe
 from daliload.sources.filters import UNJUDGED
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.selection import CUT, Selection
 
 _log = logging.getLogger("daliload")
-_FREE_FAILURES = 20
+FREE_FAILURES = 20
 _REMEMBERED = 100_000  # bad samples, so that each is logged once
 _DAMAGED, _FILES, _BAD, _UNWEIGHED = "damaged shards", "unreadable files", "bad samples", "bad weights"
 
@@ -33,7 +33,7 @@ class Losses(NamedTuple):
     total: int  # the samples that it would have without them
 
     @classmethod
-    def of(cls, dataset: Dataset, recipe: Recipe, kept: Selection | None, packed: Selection | None) -> "Losses":
+    def of(cls, dataset: Dataset, recipe: Recipe | None, kept: Selection | None, packed: Selection | None) -> "Losses":
         found = [Loss(_FILES, entry.count, entry.explained) for entry in dataset.left_out() if entry.lost]
         # Nothing says how many a shard without a declared count has lost, so it is taken to have been like the others.
         whole = [notes.count for notes in dataset.seen.values() if not notes.damage]
@@ -48,7 +48,7 @@ class Losses(NamedTuple):
             )
             cause = next(iter(dataset.damage), "shards have fewer samples than they are declared to have")
             found.append(Loss(_DAMAGED, kept.total(CUT)[0], cause))
-        if packed:
+        if packed and recipe:
             count, example = packed.total(TOO_LONG)
             cause = f"{count:,} samples that are longer than a row of {shown_limits(recipe)}, such as {example}"
             found.append(Loss(TOO_LONG, count, f"{cause}. To train on them, raise that limit"))
@@ -62,7 +62,7 @@ class Losses(NamedTuple):
     def exceed(self, rate: float) -> bool:
         """A few are let pass whatever the rate: one file or sample, and some of a damaged shard."""
         damaged = sum(loss.samples for loss in self.found if loss.kind == _DAMAGED)
-        return sum(loss.samples for loss in self.found) - min(damaged, _FREE_FAILURES) > max(1, rate * self.total)
+        return sum(loss.samples for loss in self.found) - min(damaged, FREE_FAILURES) > max(1, rate * self.total)
 
     def check(self, source: str, rate: float, *, strict: bool) -> None:
         causes = " ".join(f"{loss.cause.removesuffix('.')}." for loss in self.found[:3])
@@ -105,7 +105,7 @@ class Ledger:
         self._log(plan)
         # A lost shard may fill the first steps, so it is held against the whole data set and not against those.
         lost = self._in_shards
-        if lost - self._known.get(_DAMAGED, 0) > _FREE_FAILURES + self._left * self._samples:
+        if lost - self._known.get(_DAMAGED, 0) > FREE_FAILURES + self._left * self._samples:
             raise self._too_many(lost, self._samples, self._lost.values())
         skipped, read = self.skipped + plan.skipped, max(self._read, before) + plan.tried
         left = (
@@ -113,7 +113,7 @@ class Ledger:
             if self._rate >= 1
             else max(0.0, self._left - max(0, lost - self._known.get(_DAMAGED, 0)) / self._samples)
         )
-        if skipped - self._lost_rows - plan.lost > _FREE_FAILURES + left * read:
+        if skipped - self._lost_rows - plan.lost > FREE_FAILURES + left * read:
             raise self._too_many(skipped, read, self._seen.values())
         self.skipped, self._read, self._lost_rows = skipped, read, self._lost_rows + plan.lost
 

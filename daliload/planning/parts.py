@@ -22,10 +22,10 @@ from daliload.planning.scans.survey import survey
 from daliload.planning.scans.weights import Weights
 from daliload.recipes.base import Adaptive, Labelled, Recipe
 from daliload.recipes.fields import CONVENTIONS
-from daliload.sources.classes import share_classes
+from daliload.sources.classes.sharing import share_classes
 from daliload.sources.filters import filter_of
-from daliload.sources.formats.dataset import Dataset
-from daliload.sources.formats.rows import Rows
+from daliload.sources.indexing.dataset import Dataset
+from daliload.sources.indexing.rows import Rows
 from daliload.sources.key_lists import KeyList
 from daliload.sources.opening import counted, examine
 from daliload.sources.request import Request
@@ -59,6 +59,7 @@ def open_part(
     scan_all: bool = False,
     timeout: float | None = None,
     forks: bool = True,
+    earlier_classes: tuple[str, ...] = (),
 ) -> Opened:
     source, recipe = as_source(part.source), part.recipe or recipe
     if timeout and not source.timeout:
@@ -73,6 +74,7 @@ def open_part(
     _check_recipe(recipe)
     shown = {view.field for view in recipe.views.values()}
     labelling = recipe.labelling() if isinstance(recipe, Labelled) else Labelling()
+    labelling = replace(labelling, earlier=earlier_classes)
     request = Request(source, recipe.fields, CONVENTIONS, strict=strict, shown=shown, labelling=labelling)
     dataset = counted(request, scan_all=scan_all)
     if dataset.seen or not dataset.remote or adaptive:
@@ -115,7 +117,7 @@ def _check_recipe(recipe: Recipe) -> None:
             )
         if len({other.time_axes for other in alike}) > 1:
             raise ValueError(f"The views of {view.field!r} differ in frames or clips. Use two fields.")
-        if bool(view.frames) != ("mp4" in recipe.fields[view.field].extensions) and not view.pieces:
+        if bool(view.frames) != recipe.fields[view.field].kind.in_frames and not view.pieces:
             raise ValueError(f"The view {name!r} needs both `frames` and a Field.video(), or neither.")
         if view.pieces and len(alike) > 1:
             raise ValueError(f"The view {name!r} has pieces, so no other can show {view.field!r}. Use two fields.")

@@ -20,7 +20,7 @@ from daliload.planning.pixels import describe_pixels
 from daliload.planning.plans import ABSENT, Plan, bundle_arrays
 from daliload.recipes.preset import may_start_threads
 from daliload.recipes.signature import signature
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.opening import examine
 
 _Result = TypeVar("_Result")

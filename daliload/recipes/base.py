@@ -1,5 +1,6 @@
 """What the loader and the commands ask of a recipe."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -108,6 +109,23 @@ class Recipe(ABC):
     def demo_data(cls, folder: Path) -> Demo:
         """What `daliload demo` and `bench` draw for it. Files that its settings name may go into `folder`."""
         return Demo()
+
+
+# Kept apart from the recipes, since all attributes of those go into the names of caches and states.
+_classes: dict[int, tuple[str, ...]] = {}
+
+
+def earlier_classes(recipe: Recipe | None) -> tuple[str, ...]:
+    """Those of the last training loader that this very object has served."""
+    return _classes.get(id(recipe), ())
+
+
+def note_classes(recipes: Sequence[Recipe | None], classes: tuple[str, ...]) -> None:
+    for recipe in recipes:
+        if recipe is not None and classes:
+            if id(recipe) not in _classes:
+                weakref.finalize(recipe, _classes.pop, id(recipe))
+            _classes[id(recipe)] = classes
 
 
 class Survey(Protocol):

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from daliload.sources.content.extensions import FRAMES, IMAGE_EXTENSIONS, VIDEO_EXTENSIONS
-from daliload.sources.wanted import KEY, Conventions, Role
+from daliload.sources import kinds
+from daliload.sources.content.extensions import VIDEO_EXTENSIONS
+from daliload.sources.kinds import Kind
+from daliload.sources.wanted import Conventions
 
 CONVENTIONS = Conventions(
     aliases={
@@ -19,6 +21,7 @@ CONVENTIONS = Conventions(
         "file_names": "images",
         **dict.fromkeys(("video_path", "video_file", "video_name", "video_id", "frame_dir", "clip"), "video"),
     },
+    paths=("file_name", "filepath", "file_path", "filename", "path", "file", "image_path", "image_name"),
     ids=("image_id", "img_id", "id"),
     keys=("__key__", "file_name", "image/filename"),
     # GLUE's CoLA
@@ -48,6 +51,7 @@ class Field:
         required: False lets samples lack the field. Ask `Samples.has`, and give an absent image `present=False`.
         parts: A sample has several members `KEY.PART.ext`, and the recipe reads one of them. With "all" it reads a
             list: those members in order, or a lone `KEY.ext`, or the items of a cell.
+        kind: What it holds. The methods below set it, and are the usual way to make a field.
     """
 
     names: tuple[str, ...]
@@ -61,6 +65,7 @@ class Field:
         extensions: str | Sequence[str] = (),
         required: bool = True,
         parts: bool | Literal["all"] = False,
+        kind: Kind | None = None,
     ):
         extensions = [extensions] if isinstance(extensions, str) else extensions
         if not all(isinstance(name, str) for name in (*names, *extensions)):
@@ -69,76 +74,90 @@ class Field:
         object.__setattr__(self, "extensions", tuple(extension.lower().lstrip(".") for extension in extensions))
         object.__setattr__(self, "required", required)
         object.__setattr__(self, "parts", parts)
+        # No field of the dataclass, since those name saved states and selections.
+        object.__setattr__(self, "_kind", kind or _kind_spelt_by(self))
 
     @classmethod
-    def image(cls) -> "Field":
-        """The sample's one image, however it is named."""
-        return cls("image", "rgb", "img", "images", extensions=IMAGE_EXTENSIONS)
+    def of(cls, kind: Kind, *names: str, required: bool = True) -> "Field":
+        """A sample's one value of this kind, however it is named; or with `names`, the one that has any of those."""
+        if names:
+            return cls(*names, required=required, kind=kind)
+        return cls(*kind.names, extensions=kind.extensions, required=required, kind=kind)
+
+    @classmethod
+    def image(cls, *names: str) -> "Field":
+        """The sample's one image. Of several, `names` choose one: "left" is `KEY.left.jpg`, or a column `left`."""
+        return cls.of(kinds.IMAGE, *names)
 
     @classmethod
     def images(cls, *, videos: bool = False) -> "Field":
         """All of a sample's images, of which it may have none. With `videos`, any of them may be a video."""
-        extensions = (*IMAGE_EXTENSIONS, *VIDEO_EXTENSIONS * videos)
-        return cls("images", "image", "rgb", "img", extensions=extensions, required=False, parts="all")
+        kind = kinds.IMAGE_OR_VIDEO if videos else kinds.IMAGE
+        extensions = kinds.IMAGE.extensions + (VIDEO_EXTENSIONS if videos else ())
+        return cls("images", "image", "rgb", "img", extensions=extensions, required=False, parts="all", kind=kind)
 
     @classmethod
-    def video(cls) -> "Field":
-        """The sample's one video: a file, or a folder of frames. `Samples.videos` describes it."""
-        return cls("video", "videos", extensions=(*VIDEO_EXTENSIONS, FRAMES))
+    def video(cls, *names: str) -> "Field":
+        """As `image`, for a video: a file, or a folder of frames. `Samples.videos` describes it."""
+        return cls.of(kinds.VIDEO, *names)
+
+    @classmethod
+    def file(cls, *names: str, extensions: str | Sequence[str] = (), required: bool = True) -> "Field":
+        """Any file, for `Samples.bytes`. A table's cell holds its content, or its path."""
+        return cls(*names, extensions=extensions, required=required, kind=kinds.FILE)
 
     @classmethod
     def key(cls, *names: str) -> "Field":
         """Makes the first of these columns that a table has its rows' keys. They need not be unique."""
-        return cls(KEY, *names, required=False)
+        return cls(*kinds.KEY.names, *names, required=False, kind=kinds.KEY)
 
     @classmethod
     def label(cls, *names: str) -> "Field":
         """A class, stored as its number or its name. `Samples.integers` numbers it alike in every split and part."""
-        return cls(*names)._as("label")
+        return cls.of(kinds.LABEL, *names)
 
     @classmethod
     def objects(cls) -> "Field":
-        """An image's boxes and masks, as COCO, YOLO or the Hub store them. `daliload.read_objects` reads it."""
-        return cls("objects", "annotations", extensions="json")._as("objects")
+        """An image's boxes and masks, as COCO, YOLO, VOC or the Hub store them. `daliload.read_objects` reads it."""
+        return cls.of(kinds.OBJECTS)
 
     @classmethod
     def label_map(cls) -> "Field":
         """A class for each of an image's pixels. `daliload.read_label_maps` reads it."""
-        names = (
-            "label_map",
-            "segmentation",
-            "segmentation_map",
-            "annotation",
-            "seg",
-            "semseg",
-            "mask",
-            "label",
-            "labels",
-        )
-        return cls(*names, "annotations", "masks", extensions="png")._as("map")
+        return cls(*kinds.LABEL_MAP.names, extensions="png", kind=kinds.LABEL_MAP)
 
-    def _as(self, role: Role) -> "Field":
-        object.__setattr__(self, "_role", role)
-        return self
+    @property
+    def kind(self) -> Kind:
+        """What it holds."""
+        kind: Kind = vars(self)["_kind"]
+        return kind
 
     @property
     def spellings(self) -> tuple[str, ...]:
         """The names and then the extensions, in the order of preference."""
         return self.names + self.extensions
 
-    @property
-    def role(self) -> Role | None:
-        """What it is to a source, such as the "image", "label" or "key". A label may be the name of a folder."""
-        if KEY in self.names:
-            return "key"
-        if {"jpg", "mp4"}.intersection(self.extensions) or "rgb" in self.names:
-            return "image"
-        return "label" if "cls" in self.spellings else getattr(self, "_role", None)
+
+# `Field("cls")` and `Field(extensions="jpg")` say their kind by its best-known spelling. Nothing else goes by those.
+_SPELT_KINDS = (
+    ({"jpg", "mp4"}, kinds.IMAGE_OR_VIDEO),
+    ({"mp4"}, kinds.VIDEO),
+    ({"jpg"}, kinds.IMAGE),
+    ({"rgb"}, kinds.IMAGE),
+    ({"cls"}, kinds.LABEL),
+    ({"txt"}, kinds.TEXT),
+)
+
+
+def _kind_spelt_by(field: Field) -> Kind:
+    return next((kind for spellings, kind in _SPELT_KINDS if spellings <= set(field.spellings)), kinds.VALUE)
 
 
 def image_field(name: str) -> Field:
     """A bare KEY.jpg is a sample's photo, and no other modality."""
-    return Field("rgb", "image", extensions=IMAGE_EXTENSIONS) if name == "rgb" else Field(name)
+    if name == "rgb":
+        return Field("rgb", "image", extensions=kinds.IMAGE.extensions, kind=kinds.IMAGE)
+    return Field(name)
 
 
 def check_multi_label(value: object) -> None:
@@ -146,5 +165,5 @@ def check_multi_label(value: object) -> None:
         raise ValueError(f"multi_label must be True, False or the labels' separator, not {value!r}.")
 
 
-LABEL = Field("cls", "label", "class", "cls_id", "labels")
-CAPTION = Field("caption", "text", extensions=("txt", "json"))
+LABEL = Field.label()
+CAPTION = Field(*kinds.TEXT.names, extensions=("txt", "json"), kind=kinds.TEXT)

@@ -17,7 +17,7 @@ from daliload.sources.content import values as stored
 from daliload.sources.content.decoded import Decoded
 from daliload.sources.content.images import Images, inspect_images, stored_sizes
 from daliload.sources.content.members import GZIPPED, Encoding, Members
-from daliload.sources.formats.rows import Rows
+from daliload.sources.indexing.rows import Rows
 
 
 class Samples(Values):
@@ -65,7 +65,7 @@ class Samples(Values):
 
         Of `Field.images(videos=True)` they are those of `all_sizes`, and an image has 0 frames.
         """
-        if field not in self._rows.dataset.request.videos:
+        if not self._declared(field).kind.in_frames:
             raise ValueError(f"The field {field!r} holds no videos. Declare it as Field.video().")
         if field not in self._reading.described:
             (self.all_sizes if self._declared(field).parts == "all" else self.sizes)(field)
@@ -137,10 +137,11 @@ class Samples(Values):
         return inspect_images(members, max_pixels=limit, bits=bits, **shown)
 
     def _with_videos(self, field: str, members: Members, inspect: Callable[[Members], Images]) -> Images:
-        request, declared = self._rows.dataset.request, self._declared(field)
-        if field not in request.videos:
+        request = self._rows.dataset.request
+        declared = self._declared(field)
+        if not declared.kind.in_frames:
             return inspect(members)
-        may_be_still = "jpg" in declared.extensions or not declared.required
+        may_be_still = not declared.kind.timed or not declared.required  # An absent video is a blank image.
         images, self._reading.videos[field] = inspect_videos(members, request, inspect if may_be_still else None)
         self._reading.described[field] = Videos.of(self._reading.videos[field], images.sizes)
         return images

@@ -7,22 +7,23 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, cached_property
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
-from daliload.base.errors import BadSample, RejectedError, suggestion
+from daliload.base.errors import BadSample, DataError, DoubtError, RejectedError, suggestion
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.recipes.videos import Videos
+from daliload.sources import kinds
 from daliload.sources.content import values as stored
 from daliload.sources.content.images import Images, load
 from daliload.sources.content.members import GZIPPED, Encoding, Members
 from daliload.sources.content.npy import read_alike, read_archive
-from daliload.sources.formats.rows import Rows
-from daliload.sources.labels import label_text
+from daliload.sources.indexing.rows import Rows
+from daliload.sources.labels import Labels, label_text
 from daliload.sources.videos.video import Video
 from daliload.sources.wanted import Wanted, WholeRow
 
@@ -34,6 +35,7 @@ _OVERFLOW = (
     "it does not fit its row: a sample there has grown since it was measured; "
     "to pack anew, empty the source's cache_dir and start a new run or Part"
 )
+_FIRST_SAMPLES = 256
 _decoder = cache(msgspec.json.Decoder)
 
 
@@ -186,20 +188,41 @@ class Values:
             alike[row] = first.files.paths[first.file[row]] == second.files.paths[second.file[row]]
         return alike
 
-    def class_number(self, stored_class: Any) -> int:
-        """Of an object, whose class is stored as its number or its name. Raises ValueError for an unknown one."""
-        return self._rows.dataset.labels.of_object(stored_class)
+    def verdict(self, field: str, judge: Callable[[list[Any]], _Result]) -> _Result:
+        """What `judge` makes of a field's `optional` values in the data set's first samples. It is asked once.
+
+        So the answer is the same in every batch, as one from this batch's samples would not be.
+        """
+        dataset = self._rows.dataset
+        name = f"{field} {judge.__qualname__}"
+        if name not in dataset.verdicts:
+            shard = int(dataset.counts.astype(bool).argmax())
+            numbers = np.arange(min(dataset.counts[shard], _FIRST_SAMPLES))
+            first = type(self._rows)(dataset, np.full(len(numbers), shard), numbers)
+            dataset.verdicts[name] = judge(Values(first, Reading(), numbers).optional(field))
+        return cast(_Result, dataset.verdicts[name])
+
+    def class_number(self, stored_class: Any, row: int | None = None) -> int:
+        """Of an object, whose class is stored as its number or its name. Raises ValueError for an unknown one.
+
+        Give its sample's `row`, since the files of a source may number their classes differently.
+        """
+        numberings = self._numberings if row is None else [self._numberings[row]]
+        numbers = {labels.of_object(stored_class) for labels in numberings}
+        if len(numbers) > 1:
+            raise DataError("The source's files number their classes differently. Give class_number the sample's row.")
+        return numbers.pop()
 
     def integers(self, field: str) -> Array:
         """int64 [batch], from one whole number a sample, in any format. A label may also be its class's name."""
-        if self._declared(field).role != "label":
+        if self._declared(field).kind != kinds.LABEL:
             return np.array(self.map(field, stored.as_whole, self.values(field)), np.int64)
-        return np.array(self.map(field, self._rows.dataset.labels.number, self._labels(field)), np.int64)
+        return np.array(self.map(field, Labels.number, self._numberings, self._labels(field)), np.int64)
 
     def multi_hot(self, field: str, count: int | None = None) -> Array:
         """float32 [batch, classes]: 1 for each of a sample's labels, which are a list or stand in one cell."""
         labels = self._rows.dataset.labels
-        found = Ragged.of(self.map(field, labels.numbers, self._labels(field)))
+        found = Ragged.of(self.map(field, Labels.numbers, self._numberings, self._labels(field)))
         hot = np.zeros((len(self), count or len(labels.classes)), np.float32)
         outside = found.rows_with((found.values < 0) | (found.values >= hot.shape[1]))
         self.reject(field, outside, f"it has a label that is not from 0 to {hot.shape[1] - 1}")
@@ -241,6 +264,8 @@ class Values:
                 results.append(function(*entries))
             except ValueError as error:
                 causes[row] = str(error)
+            except DoubtError as doubt:
+                raise DataError(f"{self._rows.bad(row, field, str(doubt))}.") from None
         self._reject(field, causes)
         return results
 
@@ -249,11 +274,23 @@ class Values:
         if bad.any():
             self._reject(field, dict.fromkeys(bad.nonzero()[0].tolist(), cause))
 
+    def refuse(self, field: str, doubtful: Array, cause: str) -> None:
+        """End the run if any of `doubtful`, a bool [batch], is True. The `cause` should name the setting to give.
+
+        This is for a sample that could be read in two ways. To `reject` those would remove exactly one kind of sample.
+        """
+        if doubtful.any():
+            raise DataError(f"{self._rows.bad(int(doubtful.argmax()), field, cause)}.")
+
     def warn(self, field: str, doubtful: Array, cause: str) -> None:
         """Keep the samples for which `doubtful`, a bool [batch], is True, and have the loader warn of them once."""
         if doubtful.any():
             self._reading.doubts[cause] += int(doubtful.sum())
             self._reading.remarks.append(self._rows.bad(int(doubtful.argmax()), field, cause))
+
+    @cached_property
+    def _numberings(self) -> list[Labels]:
+        return self._rows.labels()
 
     def _whole_numbers(self, field: str) -> Array | None:
         """If every sample has one, as a typed column stores it."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from daliload.base.identity import digest
 from daliload.sources.conditions import Condition, Where, matches
 from daliload.sources.content.members import GZIPPED, Encoding
 from daliload.sources.content.values import as_json, as_scalar, gunzip
-from daliload.sources.formats.dataset import Dataset
-from daliload.sources.formats.named_files import NamedFiles
-from daliload.sources.formats.rows import Rows
+from daliload.sources.indexing.dataset import Dataset
+from daliload.sources.indexing.rows import Rows
 from daliload.sources.key_lists import KeyList
+from daliload.sources.kinds import VALUE, Kind
 from daliload.sources.locating import splits
 from daliload.sources.opening import split_groups
 from daliload.sources.selection import CUT, Selection, Table
@@ -29,6 +29,7 @@ _log = logging.getLogger("daliload")
 _ROWS = 8192
 UNJUDGED = "unjudged"  # among a selection's counts
 _JSON, _LISTED, _HAS = "where: json", "listed", "has "
+_AS_FILES = "listed as files"
 _MOST_NAMES = 60
 _JSON_ENDINGS = ("json", "jsn")
 _NO_COLUMNS = (
@@ -45,7 +46,7 @@ class _Column:
     extensions: tuple[str, ...] = ()
     required: bool = False
     parts: bool = False
-    role: None = None
+    kind: ClassVar[Kind] = VALUE
 
     @property
     def spellings(self) -> tuple[str, ...]:
@@ -74,6 +75,11 @@ def filter_of(dataset: Dataset) -> Selection | None:
             f"shards. {selection.total(UNJUDGED)[1]} Check `where` and `keys`; a key there is "
             f"{selection.total(_LISTED)[1]!r}."
         )
+    if keys is not None and selection.total(_AS_FILES)[0] < len(keys.file_names):
+        raise DataError(
+            f"`keys` has names of files, such as {min(keys.file_names)!r}. A key has no extension: one of "
+            f"{dataset.layout.source} is {selection.total(_LISTED)[1]!r}. Correct the list."
+        )
     if keys is not None and (found := selection.total(_LISTED)[0]) < len(keys):
         _log.warning("Only %d of the %d given keys are in %s.", found, len(keys), printable(dataset.layout.source))
     _log.info("The filter keeps %s of %s samples.", f"{selection.samples:,}", f"{dataset.counts.sum():,}")
@@ -98,7 +104,7 @@ class _Filter:
     def __init__(self, dataset: Dataset, where: Where, keys: KeyList | None) -> None:
         self._dataset, self._where, self._keys = dataset, where, keys
         self._columns = list(dict.fromkeys(condition.column for group in where for condition in group))
-        self._in_json = isinstance(dataset, NamedFiles)
+        self._in_json = not dataset.has_columns
         self._described = self._with_columns() if where else dataset
 
     def __call__(self, shard: int) -> Table:
@@ -116,6 +122,8 @@ class _Filter:
                 )
                 named = {row for row, key in enumerate(own) if self._keys.has(key, label)}
                 counts[_LISTED] += len(named)
+                if as_files := len(self._keys.file_names.intersection(own)):
+                    counts[_AS_FILES] += as_files
                 chosen = [row for row in chosen if row in named]
             kept.append(numbers[list(chosen)])
         if self._where and not self._in_json:

@@ -61,12 +61,16 @@ class LeftOut:
         extension = FOLDER if folder else printable(extension_of(path))
         self.merge([Entry(cause, extension, 1, printable(path), data, fix, lost)])
 
-    def add_stray(self, path: str, cause: str, fix: str = "", *, data: bool = True, lost: bool = True) -> None:
+    def add_stray(
+        self, path: str, cause: str, fix: str = "", *, data: bool = True, lost: bool = True, hidden: bool = False
+    ) -> None:
         """For a file that has no use. Its name may give a better cause. Unless `lost`, it could be no sample."""
-        extension, name = extension_of(path), path.rpartition("/")[2]
-        if is_hidden(path):
-            photo = is_image(name) and not name.startswith("._") and "__MACOSX" not in path
-            self.add(path, "hidden", "Rename those that are samples." * photo, data=photo, lost=photo and lost)
+        extension = extension_of(path)
+        name = path.rpartition("/")[2]
+        if is_hidden(name) and is_image(name) and not name.startswith("._"):
+            self.add(path, "hidden", "Rename those that are samples.", lost=lost)
+        elif hidden or is_hidden(path):
+            self.add(path, "hidden", data=False)
         elif is_description(path):
             self.add(path, "no data", data=False)
         elif extension in ARCHIVES:

@@ -1,5 +1,6 @@
 """Lists of keys, and files with a key on each line. A tab and the end of a shard's path may follow a key."""
 
+import io
 import json
 import os
 from collections import defaultdict
@@ -9,6 +10,8 @@ from typing import Any
 
 from daliload.base.config import plain
 from daliload.base.identity import digest
+from daliload.sources.content.extensions import is_image, is_video
+from daliload.sources.content.values import open_text
 from daliload.sources.storage.urls import base_name
 
 
@@ -27,9 +30,12 @@ class KeyList:
         else:
             raise ValueError(f"{setting} must be a list of keys, or a file with one on each line, not {given!r}.")
         self.first = entries[0][0] if entries else ""
+        # Such an entry is most likely a mistake, since a key has no extension unless two files differ in nothing else.
+        self.file_names = {key for key, _ in entries if "." in key and (is_image(key) or is_video(key))}
         self._anywhere = {key for key, shard in entries if shard is None}
         self._placed = {(key, shard) for key, shard in entries if shard is not None}
-        self.shards, self._shards_of = {shard for _, shard in self._placed}, defaultdict(list)
+        self.shards = {shard for _, shard in self._placed}
+        self._shards_of = defaultdict(list)
         for key, shard in self._placed:
             self._shards_of[key].append(shard)
 
@@ -49,15 +55,14 @@ def is_named(shard: str, name: str) -> bool:
 
 
 def _lines(setting: str, path: str | os.PathLike[str]) -> list[str]:
+    given = f"{setting}={os.fspath(path)!r}"
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            content = file.read()
+            return open_text(io.BytesIO(file.read())).readlines()
     except OSError as error:
-        raise ValueError(
-            f"{setting}={os.fspath(path)!r} cannot be read: {error.strerror}. Give a file of keys, or a list of them."
-        ) from None
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return content.decode(encoding, "surrogateescape").replace("\r", "\n").split("\n")
+        raise ValueError(f"{given} cannot be read: {error.strerror}. Give a file of keys, or a list of them.") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{given} is not UTF-8. Save it so.") from None
 
 
 def _entry(line: str) -> tuple[str, str | None]:

@@ -11,14 +11,13 @@ from functools import cached_property
 from typing import Any
 from unicodedata import normalize
 
-from daliload.base.errors import listed, spelt
+from daliload.base.errors import DoubtError, listed, spelt
 from daliload.sources.content.values import as_whole, is_numeric
 
 IGNORED = -100
 # As spreadsheets, pandas, R, databases and GLUE write it
 _NO_LABEL = re.compile(r"|-|\?|N/?A|n/a|<NA>|-?NaN|-?nan|NULL|null|\\N|#N/?A|#[A-Z/0]+[!?]")
 _AS_NUMPY_PRINTS = re.compile(r"\['[^']*'(\s+'[^']*')+\]")
-CLASS_KEYS = ("category_id", "category", "categories", "category_ids", "label", "labels", "class")  # of an object
 UNUSED = "N/A "  # with its number: the name of an id that no class has
 SEPARATORS = "[,;|]"
 
@@ -70,9 +69,9 @@ class Labels:
 
     def among(self, classes: tuple[str, ...]) -> "Labels":
         """The same names, numbered by a longer list."""
-        moved = 2 * (classes[: len(self.classes)] != self.classes)
+        has_moved = classes[: len(self.classes)] != self.classes
         stored = self.stored if self._renumbers else self.classes
-        return replace(self, classes=classes, stored=stored, changed_since=max(moved, self.changed_since))
+        return replace(self, classes=classes, stored=stored, changed_since=2 if has_moved else self.changed_since)
 
     def of_key(self, key: str) -> str | None:
         folders = key.split("/")[:-1]
@@ -81,16 +80,17 @@ class Labels:
     def number(self, text: str) -> int:
         """Raises ValueError with the cause."""
         if is_missing(text) and text not in self._numbers:
-            raise ValueError(
-                f"{text!r} is a mark for no label" + "; if it is a class, name it in `classes`" * bool(text)
-            )
+            fix = "; if it is a class, name it in `classes`" if text else ""
+            raise ValueError(f"{text!r} is a mark for no label{fix}")
         if (self.named and not self._counted_from_one) or (self.classes and not is_numeric(text)):
             return self._shifted(self._named(text))
-        if (number := as_whole(text)) == IGNORED or (number < 0 and self.stored):
+        number = as_whole(text)
+        if number == IGNORED or (number < 0 and self.stored):
             return IGNORED
         if number < 0:
             raise ValueError(f"{number} is negative, and so no label; if it is a class, name all in `classes`")
-        names, number = self.stored or self.classes, self._shifted(number)
+        number = self._shifted(number)
+        names = self.stored or self.classes
         if names and number >= len(names):
             raise ValueError(f"{number} is beyond the {len(names)} classes {listed(names, 5)}")
         return self._named(names[number]) if self._renumbers else number
@@ -110,17 +110,17 @@ class Labels:
         """Of one of the `classes`; -1 for one that the data does not declare."""
         if not self._renumbers:
             return number
-        return next((own for own, name in enumerate(self.stored) if self._numbers.get(name) == number), -1)
+        return next((stored for stored, name in enumerate(self.stored) if self._numbers.get(name) == number), -1)
 
     def of_object(self, stored: Any) -> int:
         """The number of an object's class. A stored one stays, unless the classes are listed in another order."""
         if isinstance(stored, str) and (stored in self._numbers or not is_numeric(stored)):
             if not self.classes:
-                raise ValueError(
-                    f"an object's class is the name {stored[:40]!r}; list all as {spelt('storage.classes', [...])}"
-                )
+                fix = f"list all as {spelt('storage.classes', [...])}"
+                raise DoubtError(f"an object's class is the name {stored[:40]!r}; {fix}")
             return self._named(stored)
-        number, names = as_whole(stored), self.stored if self._renumbers else self.classes
+        number = as_whole(stored)
+        names = self.stored if self._renumbers else self.classes
         if not 0 <= number < (len(names) or 2**31) or (names and names[number].startswith(UNUSED)):
             raise ValueError(f"an object has the class {number}, which is not among the data's classes")
         return self._named(names[number]) if self._renumbers else number
@@ -138,7 +138,9 @@ class Labels:
     @cached_property
     def _renumbers(self) -> bool:
         """Classes that share no name with the declared ones only give those other names."""
-        return self.stored != self.classes and any(name in self._numbers for name in self.stored)
+        used = [(number, name) for number, name in enumerate(self.stored) if not name.startswith(UNUSED)]
+        are_in_place = all(self.classes[number : number + 1] == (name,) for number, name in used)
+        return not are_in_place and any(name in self._numbers for _, name in used)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
@@ -149,5 +151,19 @@ class Labels:
 
 
 def joined_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """The first list, and then what each later one adds."""
-    return tuple(dict.fromkeys(name for names in lists for name in names))
+    """The first list, and then what each later one adds. An added class keeps its number, if that is free."""
+    joined = list(lists[0]) if lists else []
+    known = set(joined)
+    for names in lists[1:]:
+        has_gaps = any(name.startswith(UNUSED) for name in names)
+        for number, name in enumerate(names):
+            if name in known or name.startswith(UNUSED):
+                continue
+            known.add(name)
+            if has_gaps:  # as COCO's ids have
+                joined += [f"{UNUSED}{gap}" for gap in range(len(joined), number + 1)]
+            if has_gaps and joined[number].startswith(UNUSED):
+                joined[number] = name
+            else:
+                joined.append(name)
+    return tuple(joined)

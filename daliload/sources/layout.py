@@ -3,23 +3,47 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from daliload.base.errors import listed, printable
 from daliload.sources.inventory import Entry
 from daliload.sources.storage.storage import File
 
-# Loose files, a table's rows that name them, and Python's objects are formats too.
-DESCRIPTIONS = {
-    "webdataset": "WebDataset tars",
-    "tfrecord": "TFRecord files",
-    "table": "tables",
-    "folders": "loose files",
-    "paired": "images with annotations in files of their own",
-    "datasets": "a Hugging Face data set",
-    "objects": "a Python data set",
-}
 _MAPPINGS = ("splits", "fields")
+
+
+class Described:
+    """What a format says of itself, so that a source can be located before anything of it is read."""
+
+    name: ClassVar[str]  # as `Layout.format` has it
+    description: ClassVar[str]  # for people
+    settings: ClassVar[tuple[str, ...]] = ()  # which of `SETTINGS` act on it
+    extensions: ClassVar[tuple[str, ...]] = ()  # of its shards, as patterns
+    # Patterns for how the names of its shards end. In a folder that has several kinds, the earlier one is the data.
+    endings: ClassVar[tuple[str, ...]] = ()
+    named_endings: ClassVar[tuple[str, ...]] = ()  # those of files that are shards only if the source names them
+    can_be_asked_for: ClassVar[bool] = False  # whether `Source.format` takes its name
+    is_loose: ClassVar[bool] = False  # whether it reads the files of any folder that has no shards
+    is_archive: ClassVar[bool] = False  # whether its shards hold files
+    is_table: ClassVar[bool] = False  # whether its files may only describe the images beside them
+
+    @classmethod
+    def recognise(cls, tree: Any) -> "Layout | None":
+        """For a format that is known by more than its files' names: the layout, if `tree.request` names such data."""
+        return None
+
+    @classmethod
+    def takes_unknown(cls, request: Any, url: str) -> bool:
+        """Whether it reads a file of the source whose name fits no format."""
+        return False
+
+    @classmethod
+    def is_declared_by(cls, manifest: Any) -> bool:
+        """Whether one of our manifests says that its shards have this format."""
+        return False
+
+
+SETTINGS = ("config", "max_samples", "companions", "image_root", "samples_per_shard")  # that only some formats take
 
 
 class Shard(NamedTuple):
@@ -30,24 +54,14 @@ class Shard(NamedTuple):
 
 
 class Root(NamedTuple):
-    """A tree of loose files, or one for each modality."""
+    """A file or a folder, or one for each modality."""
 
-    folders: tuple[str, ...]
+    folders: tuple[str, ...]  # the names of the modalities, if it has several
     paths: tuple[str, ...]
 
-
-class Pairing(NamedTuple):
-    """How the file that annotates an image is named."""
-
-    images: str  # the folder on the image's path that is replaced
-    annotations: str  # by this one
-    ending: str = ""  # of an image's name before its extension, which is replaced
-    endings: tuple[str, ...] = (".png",)  # by the first of these that exists
-    keypoints: bool = False  # whether a line of YOLO's has those after its box
-
-    @property
-    def is_yolo(self) -> bool:
-        return self.endings == (".txt",)
+    @classmethod
+    def at(cls, path: str) -> "Root":
+        return cls((), (path,))
 
 
 @dataclass(frozen=True)
@@ -56,7 +70,6 @@ class Layout:
 
     Attributes:
         source: Its file or folder.
-        format: "webdataset", "tfrecord", "table", "folders" or "paired"; or "datasets" or "objects" for one in Python.
         split: The one that is read, if the source has any.
         splits: The files or folders of each split that lies beside it. One inside a file or a column has none.
         fields: The stored column or member of each of the recipe's fields; None for an optional one that is absent.
@@ -66,7 +79,7 @@ class Layout:
     """
 
     source: str
-    format: str
+    reader: type[Described] = field(repr=False)
     split: str | None = None
     splits: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     fields: Mapping[str, str | None] = field(default_factory=dict)
@@ -74,11 +87,10 @@ class Layout:
     samples: int = 0
     left_out: tuple[Entry, ...] = field(default=(), repr=False)
     shards: tuple[Shard, ...] = field(default=(), repr=False)
-    roots: tuple[Root, ...] = field(default=(), repr=False)
+    roots: tuple[Root, ...] = field(default=(), repr=False)  # trees of loose files
     only: frozenset[str] = field(default=frozenset(), repr=False)  # of the roots' images, if a pattern picks some
     described: tuple[str, ...] = field(default=(), repr=False)  # folders of files that the shards' rows name
-    pairing: Pairing | None = field(default=None, repr=False)
-    places: tuple[str, ...] = field(default=(), repr=False)  # of paired images: their folders, or lists of them
+    details: Any = field(default=None, repr=False)  # what a format's `recognise` has found for its own use
     order: str = field(default="", repr=False)  # a digest of the keys, if manifests declare it
     beside: bool = field(default=False, repr=False)  # whether the other splits lie beside the source, and not in it
 
@@ -94,13 +106,25 @@ class Layout:
         self.__post_init__()
 
     @property
+    def format(self) -> str:
+        """One of "webdataset", "tfrecord", "table", "folders" and "paired"; or in Python, "datasets" or "objects"."""
+        return self.reader.name
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        """The names of its per-modality folders, if it has such."""
+        return (self.roots or self.shards)[0].folders
+
+    @property
     def headline(self) -> str:
         """Its first line."""
-        folders = (self.roots or self.shards)[0].folders
-        kind = DESCRIPTIONS[self.format] + (f" for each of {', '.join(folders)}" if folders else "")
-        split = f", split {self.split}" if self.split else ""
-        shards = f"{len(self.shards):,} shard{'' if len(self.shards) == 1 else 's'}"
-        return f"{self.source}: {kind}{split}; {self.samples:,} samples in {shards}"
+        stored_as = self.reader.description
+        if self.modalities:
+            stored_as += f" for each of {', '.join(self.modalities)}"
+        if self.split:
+            stored_as += f", split {self.split}"
+        shards = "1 shard" if len(self.shards) == 1 else f"{len(self.shards):,} shards"
+        return f"{self.source}: {stored_as}; {self.samples:,} samples in {shards}"
 
     @property
     def summary(self) -> str:
@@ -110,6 +134,9 @@ class Layout:
     def __str__(self) -> str:
         fields = (f"{name} from {stored}" for name, stored in self.fields.items() if stored)
         lines = [self.headline, f"Fields: {listed(fields, 40)}"]
-        lines += [f"Splits: {listed(self.splits)}"] if self.splits else []
-        lines += [f"Classes: {listed(self.classes)}"] if self.classes else []
-        return "\n".join(map(printable, [*lines, *(f"Left out: {entry.explained}" for entry in self.left_out)]))
+        if self.splits:
+            lines.append(f"Splits: {listed(self.splits)}")
+        if self.classes:
+            lines.append(f"Classes: {listed(self.classes)}")
+        lines += [f"Left out: {entry.explained}" for entry in self.left_out]
+        return "\n".join(map(printable, lines))

@@ -16,7 +16,7 @@ from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import DataError
 from daliload.base.identity import digest
 from daliload.base.processes import parallel_map, usable_cores
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.storage.urls import base_name, has_no_folder, parent, shown
 
 VERSION = 1

@@ -20,9 +20,10 @@ class Source:
     Args:
         path: A path, brace or bracket pattern, glob, folder or URL; a list of them; a `datasets.Dataset`; or anything
             with `__len__` and `__getitem__`.
-        format: "webdataset", "tfrecord", "table" or "folders". "auto" goes by the file names.
+        format: "webdataset", "tfrecord", "table" or "folders". "auto" goes by the file names. Or a subclass of
+            `daliload.Format`, for one of your own.
         split: The split to read. "train?" also takes a source that has no splits, and "all" merges them.
-        modality_name_map: Renames stored folders, member names and columns to the recipe's fields.
+        modality_name_map: Renames stored folders, members, columns and keys of `KEY.json` to the recipe's fields.
         samples_per_shard: Declares every shard's sample count, which saves the scan.
         max_samples: Keeps a fixed random subset of a set of loose files.
         skip_missing: Go on without the shards of a pattern, a manifest or a series that do not exist.
@@ -51,7 +52,7 @@ class Source:
 
     path: Any = field(repr=False)
     _: KW_ONLY
-    format: str = "auto"
+    format: str | type = "auto"
     split: str | None = None
     modality_name_map: Mapping[str, str] | None = None
     samples_per_shard: int | None = None

@@ -21,7 +21,8 @@ from daliload.planning.scans.buckets import marks_of
 from daliload.planning.scans.packing import packing_report
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Samples
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources import kinds
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.key_lists import key_line
 from daliload.sources.opening import layout_of
 from daliload.sources.selection import Selection
@@ -131,7 +132,7 @@ def check_part(
             report.fields = {name: total + present[name] for name, total in report.fields.items()}
             progress.update(count)
     for title, counts in counted.items():
-        is_label = title in recipe.fields and recipe.fields[title].role == "label"
+        is_label = title in recipe.fields and recipe.fields[title].kind == kinds.LABEL
         names = dict(enumerate(layout.classes if is_label else ()))
         report.counts[title] = {str(names.get(value, value)): count for value, count in counts.most_common()}
     report.means = {title: float(total / count) for title, (total, count) in sorted(sums.items())}
@@ -157,7 +158,7 @@ def _key_lines(dataset: Dataset, bad: list[BadSample], *, alone: bool) -> list[s
 
 def _jobs(dataset: Dataset, selection: Selection | None) -> Iterator[tuple[int, Array]]:
     size = _ROWS if any(field.extensions for field in dataset.fields.values()) else 16 * _ROWS
-    size = 4 if dataset.request.needs_video else size
+    size = 4 if dataset.request.lead.timed else size
     for shard, count in enumerate(dataset.counts.tolist()):
         numbers = np.sort(selection.table(shard).values) if selection else np.arange(count)
         for start in range(0, len(numbers), size):

@@ -20,7 +20,8 @@ from daliload.recipes.crops import CROP_SETTINGS, OUTSIDE, largest_square, rando
 from daliload.recipes.fields import CONVENTIONS, Field, image_field
 from daliload.recipes.samples import Samples
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS
-from daliload.sources.formats.rows import Rows
+from daliload.sources.formats.webdataset import WebDataset
+from daliload.sources.indexing.rows import Rows
 from daliload.sources.locating.declared import manifest_in
 from daliload.sources.opening import counted, examine
 from daliload.sources.request import Request
@@ -104,7 +105,8 @@ class Images:
 
     @staticmethod
     def _open(own: Any, folders: list[str], fields: dict[str, Field]) -> Any:
-        source = Source(f"{own.parent}/[{','.join(folders)}]" if len(folders) > 1 else own)
+        path = f"{own.parent}/[{','.join(folders)}]" if len(folders) > 1 else own
+        source = Source(path, format=WebDataset)  # The outputs need the members' keys, also for a packed table.
         examine(dataset := counted(Request(source, fields, CONVENTIONS, strict=True)))
         return dataset
 

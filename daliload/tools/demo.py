@@ -1,11 +1,12 @@
 """Writes a recipe's demo data as shards."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from daliload.building import pack
+from daliload.building.job import Options, Split, write_splits
 from daliload.recipes.base import Recipe
 from daliload.recipes.hooks.demo import labelled_scene
 from daliload.recipes.preset import preset, preset_class
@@ -35,17 +36,11 @@ def make_demo(
     """Write the set of a preset, or of a `kind` of recipe, to `folder`/NAME-SAMPLES, unless it is there already."""
     folder.mkdir(parents=True, exist_ok=True)
     demo, split = (kind or preset_class(name)).demo_data(folder), f"{name}-{samples}"
-    options: dict[str, Any] = {"shard_size": -(-samples // 4), "per_modality": demo.per_modality, "chunk_size": 16}
-    write = partial(
-        pack,
-        {split: range(samples)},
-        partial(_example, demo.members or labelled_scene),
-        folder,
-        num_workers=workers,
-        **options,
-    )
+    options = Options(num_workers=workers, shard_size=-(-samples // 4), chunk_size=16)
+    draw = partial(_example, demo.members or labelled_scene)
+    splits = {split: Split.of(range(samples), draw, per_modality=demo.per_modality, is_known=True)}
     try:
-        write()
+        write_splits(splits, folder, options)
     except ValueError:  # The folder has the set that other code drew.
-        write(overwrite=True)
+        write_splits(splits, folder, replace(options, overwrite=True))
     return DemoSet(name, folder / split, dict(demo.settings), demo.pickled)

@@ -16,12 +16,12 @@ import torch
 from tqdm import tqdm
 
 from daliload.base.arrays import Array
-from daliload.base.errors import DataError, check_count, check_flags, check_fraction
+from daliload.base.errors import check_count, check_flags, check_fraction
 from daliload.base.files import locked
 from daliload.base.identity import digest, identity
-from daliload.building import pack
 from daliload.building.extend import PackedSet, check_modality_name
-from daliload.building.loose import as_example, find_samples
+from daliload.building.from_source import pack_source
+from daliload.building.job import Options
 from daliload.building.staging import Staging
 from daliload.loader import Loader
 from daliload.loader.gathering import rows_of
@@ -29,7 +29,6 @@ from daliload.loader.placement import find_device, find_rank
 from daliload.pixels.views import View
 from daliload.recipes.crops import CROP_SETTINGS, check_range
 from daliload.recipes.signature import signature
-from daliload.sources.source import Source
 from daliload.tools.crop_planning import Cropping, Images
 from daliload.tools.precomputing_sets import precompute_set
 
@@ -132,13 +131,7 @@ def _packed(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path
         raise ValueError(f"out={out} lies inside the source. Choose a folder beside it.")
     root.mkdir(parents=True, exist_ok=True)
     with locked(root / ".precompute.lock"):
-        loose = find_samples(Source(source), "auto", "train")
-        if len(loose.splits) > 1:
-            raise DataError(f"{source} holds the splits {', '.join(loose.splits)}. Give the folder of one.")
-        for entry in (entry for entry in loose.left_out if entry.data):
-            _log.warning("Left out: %s", entry.explained)
-        pack(loose.splits, as_example, root, per_modality=loose.layout == "modalities", classes=loose.classes)
-    return root / next(iter(loose.splits))
+        return root / next(iter(pack_source({"train": source}, root, Options()).manifests))
 
 
 def _results(

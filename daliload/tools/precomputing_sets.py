@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from daliload.base.identity import digest, identity
-from daliload.building import pack
+from daliload.building.job import Options, Split, write_splits
 from daliload.loader import Loader
 from daliload.loader.gathering import rows_of
 from daliload.loader.placement import find_rank
@@ -32,7 +32,8 @@ def precompute_set(
         model = model.to(loader.device).eval() if isinstance(model, torch.nn.Module) else model
         examples = _Examples(loader, recipe, model)
         rows = range(len(loader) * loader.batch_size)
-        pack({name: rows}, examples, out, num_workers=0, shuffle=False, overwrite=overwrite)
+        split = Split.of(rows, examples, is_known=True)
+        write_splits({name: split}, out, Options(num_workers=0, shuffle=False, overwrite=overwrite))
     print(f"Read the set as {(path := os.path.join(out, name))}")
     return path
 

@@ -10,7 +10,7 @@ import numpy as np
 from daliload.base.errors import DataError
 from daliload.base.identity import digest
 from daliload.sources.content.sums import Sums
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 
 _PROBED_SAMPLES, _PROBED_SHARDS = 4096, 32
 

@@ -12,7 +12,7 @@ from daliload.planning.scans.measuring import BAD, Measuring
 from daliload.planning.scans.weights import Weights
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Samples
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.selection import Selection, Table
 
 _log = logging.getLogger("daliload")

@@ -1,13 +1,12 @@
 """Whether an `exclude` list means what it seems to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from daliload.base.errors import DataError, listed
-from daliload.sources.content.extensions import is_image
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.key_lists import KeyList, is_named
 
 _ROWS = 8192
@@ -22,32 +21,49 @@ def check_excluded(excluded: KeyList, datasets: Sequence[Dataset]) -> None:
             raise DataError(
                 f"In `exclude`, the shard {name!r} may be any of {listed(alike, 3)}. Give more of its path."
             )
-    example, whole = "", True
+    search = _Search(excluded)
     for dataset in datasets:
+        search.look_into(dataset)
+    if search.unmet_files:
+        raise search.refusal(f"has {min(search.unmet_files)!r}, which is the name of a file and no key", datasets[0])
+    if search.is_complete and not search.has_met_any:
+        raise search.refusal(f"names no sample, and begins with {excluded.first!r}", datasets[0])
+
+
+class _Search:
+    """Goes through keys until one is on the list, and each entry that looks like a file's name has been met."""
+
+    def __init__(self, excluded: KeyList) -> None:
+        self._excluded = excluded
+        self._example = ""
+        self.unmet_files = set(excluded.file_names)
+        self.has_met_any = False
+        self.is_complete = True
+
+    def look_into(self, dataset: Dataset) -> None:
         at_hand = np.cumsum([sum(filter(None, sizes)) for sizes in dataset.sizes()]) < _MOST_SCANNED
         for shard in range(len(dataset.shards)):
             if shard not in dataset.seen and (dataset.remote or not at_hand[shard]):
-                whole = False
-            elif (key := _unless_listed(excluded, dataset, shard)) is None:
-                return
-            else:
-                example = example or key
-    if whole or is_image(excluded.first):
-        keys = f"A key there is {example!r}" if example else "A key has no extension"
-        raise DataError(
-            f"`exclude` names no sample of {datasets[0].layout.source}. {keys}, and the list has {excluded.first!r}. "
-            "Correct the list, or leave it out."
-        )
+                self.is_complete = False
+                continue
+            label = partial(dataset.label, shard)
+            for key in _keys(dataset, shard):
+                if self.has_met_any and not self.unmet_files:
+                    return
+                self._example = self._example or key
+                self.has_met_any = self.has_met_any or self._excluded.has(key, label)
+                self.unmet_files.discard(key)
+
+    def refusal(self, fault: str, dataset: Dataset) -> DataError:
+        keys = f"A key of {dataset.layout.source} is {self._example!r}" if self._example else "A key has no extension"
+        return DataError(f"`exclude` {fault}. {keys}. Correct the list, or leave it out.")
 
 
-def _unless_listed(excluded: KeyList, dataset: Dataset, shard: int) -> str | None:
-    """One of a shard's keys, or None if the list has any of them."""
-    count, label, key = int(dataset.counts[shard]), partial(dataset.label, shard), ""
-    if dataset.layout.format == "objects" and not dataset.names.key_column(dataset.notes(shard).stored):
-        return None if any(excluded.has(str(number), label) for number in range(count)) else "0"
+def _keys(dataset: Dataset, shard: int) -> Iterator[str]:
+    count = int(dataset.counts[shard])
+    if dataset.numbers_its_rows(shard):
+        yield from map(str, range(count))
+        return
     for start in range(0, count, _ROWS):
         numbers = np.arange(start, min(count, start + _ROWS))
-        for key in dataset.rows(np.full(len(numbers), shard), numbers).keys:
-            if excluded.has(key, label):
-                return None
-    return key
+        yield from dataset.rows(np.full(len(numbers), shard), numbers).keys

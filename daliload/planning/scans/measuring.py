@@ -16,7 +16,7 @@ from daliload.recipes.base import Recipe
 from daliload.recipes.preset import may_start_threads
 from daliload.recipes.samples import Samples
 from daliload.recipes.values import Reading
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.locating.walk import files_version
 from daliload.sources.selection import CUT, Selection, Table
 

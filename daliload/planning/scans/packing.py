@@ -11,7 +11,7 @@ from daliload.order.bins import pack_rows
 from daliload.planning.scans.measuring import BAD, WARNED, Measuring
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Samples
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.selection import Selection, Table
 
 _log = logging.getLogger("daliload")

@@ -12,9 +12,10 @@ from daliload.base.identity import digest, identity
 from daliload.planning.scans.measuring import Measuring
 from daliload.recipes.base import Recipe
 from daliload.recipes.samples import Samples
+from daliload.sources import kinds
 from daliload.sources.content.values import as_number
 from daliload.sources.filters import column_of
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.locating.walk import files_version
 from daliload.sources.selection import Selection, Table
 
@@ -106,7 +107,7 @@ class Weights:
         return array
 
     def _label_field(self) -> str | None:
-        names = [name for name, field in self._recipe.fields.items() if field.role == "label"]
+        names = [name for name, field in self._recipe.fields.items() if field.kind == kinds.LABEL]
         labelling = self._dataset.request.labelling
         return names[0] if names and not labelling.several and not labelling.score else None
 

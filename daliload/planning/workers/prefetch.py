@@ -10,7 +10,7 @@ from contextlib import suppress
 from daliload.order.schedule import Schedule, Step
 from daliload.planning.parts import OpenPart
 from daliload.planning.planner import Planner
-from daliload.sources.formats.dataset import Dataset
+from daliload.sources.indexing.dataset import Dataset
 
 _log = logging.getLogger("daliload")
 _THREADS = 4

@@ -1,7 +1,7 @@
 """DETR and ViTDet: an image with the boxes and masks of its objects."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import compress
@@ -125,6 +125,10 @@ class Detection(ImagePreset, Labelled):
     def demo_data(cls, folder: Path) -> Demo:
         return Demo(demo.with_objects, cls._small)
 
+    @classmethod
+    def suitability(cls, members: Collection[str]) -> int:
+        return 7 if cls is Detr and "objects" in members else 0
+
     @abstractmethod
     def _canvas(self) -> Any: ...
 
@@ -138,10 +142,21 @@ class Detection(ImagePreset, Labelled):
         if samples.classes:
             found = [own._replace(classes=_numbers(samples.classes, self._numbering)[own.classes]) for own in found]
         else:
+            self._check_numbering(samples, found)
             found = [own._replace(classes=own.classes + (self._numbering == "from_1")) for own in found]
         beyond = np.array([(own.classes >= (self.num_classes or np.inf)).any() for own in found])
         samples.reject("objects", beyond, f"an object's class is beyond {spelt('num_classes', self.num_classes)}")
         return found
+
+    def _check_numbering(self, samples: Samples, found: list[Objects]) -> None:
+        """Without a list of classes, only YOLO's ids are known to count from 0 and to leave no gap."""
+        if self.class_ids in ("from_0", "from_1"):
+            unknown = np.array([len(objects.classes) > 0 and objects.box_format != "yolo" for objects in found])
+            cause = (
+                f"{spelt('class_ids', self.class_ids)} needs the list of classes, and the data has none; give "
+                f"{spelt('storage.classes', [...])} with each id's name, or {spelt('class_ids', 'stored')}"
+            )
+            samples.refuse("objects", unknown, cause)
 
     def _moved(self, found: Objects, transform: Transform, row: int) -> dict[str, Any]:
         """Without crowds, and without what the crop leaves nothing of."""

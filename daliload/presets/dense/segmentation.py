@@ -1,6 +1,6 @@
 """Semantic segmentation, as mmsegmentation trains it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -47,15 +47,15 @@ class Segmentation(ImagePreset):
     photometric: bool = PRESET
     reduce_zero_label: bool = PRESET
     cityscapes_ids: bool = PRESET
+    ignore_255: bool = PRESET
     colors: Sequence[Sequence[int]] | None = PRESET
     num_classes: int | None = PRESET
     mean: float | Sequence[float] = PRESET
     std: float | Sequence[float] = PRESET
 
     def _build(self) -> None:
-        check_flags(
-            **{name: getattr(self, name) for name in ("augment", "photometric", "reduce_zero_label", "cityscapes_ids")}
-        )
+        flags = "augment", "photometric", "reduce_zero_label", "cityscapes_ids", "ignore_255"
+        check_flags(**{name: getattr(self, name) for name in flags})
         check_range("scale", self.scale)
         for name in ("flip", "max_class_share"):
             check_fraction(name, getattr(self, name))
@@ -74,6 +74,7 @@ class Segmentation(ImagePreset):
             "image": Field.image(),
             "label_map": Field.label_map(),
             "cityscapes_ids": Field("cityscapes_ids", required=False),
+            "ignore_255": Field("ignore_255", required=False),
         }
         self.views = {"pixel_values": view if self.augment else replace(view, size=None, steps=())}
 
@@ -126,10 +127,15 @@ class Segmentation(ImagePreset):
     def demo_data(cls, folder: Path) -> Demo:
         return Demo(demo.with_label_map, {"size": 64, "num_classes": 5})
 
+    @classmethod
+    def suitability(cls, members: Collection[str]) -> int:
+        return 7 if "label_map" in members else 0
+
     def _read(self, samples: Samples) -> list[Array]:
         count = self.num_classes or len(samples.classes)
-        maps = read_label_maps(samples, colors=self.colors, num_classes=count)
-        ids = samples.stated(["cityscapes_ids"])[:, 0] > 0
+        ids, ignored = (samples.stated(["cityscapes_ids", "ignore_255"]) > 0).T
+        ignored = ignored | ids | self.ignore_255 | self.cityscapes_ids
+        maps = read_label_maps(samples, colors=self.colors, num_classes=count, ignore_255=ignored)
 
         def mapped(labels: Array, has_ids: bool) -> Array:
             table = _CITYSCAPES if has_ids or self.cityscapes_ids else np.arange(256, dtype=np.uint8)

@@ -253,4 +253,4 @@ class Images(Transformable):
 
     @classmethod
     def suitability(cls, members: Collection[str]) -> int:
-        return 1
+        return int("image" in members)

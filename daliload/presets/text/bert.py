@@ -182,8 +182,8 @@ class BertClassification(Preset, Adaptive, Labelled):
             recipe.fields["label"] = Field.label(label)
         elif others := [name for name in columns if name not in texts and not _NO_LABEL.fullmatch(name)]:
             raise DataError(
-                f"{source} has no column 'label', and has {listed(others)}. Name it, as in "
-                f"{spelt('label_field', others[-1])}."
+                f"{source} has no column 'label', and has {listed(others)}. If one of those is the label, name it with "
+                f"{spelt('label_field', ...)}."
             )
         if number := next((name for name in _NUMBERS if name in columns), None):
             recipe.fields["idx"] = Field(number)

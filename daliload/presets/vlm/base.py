@@ -106,7 +106,8 @@ class ChatPreset(Preset):
         if self.prompt is None:
             self.fields = {"images": media, "conversation": RECORD, "id": Field.key("id"), "recording": RECORDING}
         else:  # A caption in a row with a video is that video's.
-            media = Field("videos", "video", *media.names, extensions=media.extensions, required=False, parts="all")
+            names = "videos", "video", *media.names
+            media = Field(*names, extensions=media.extensions, required=False, parts="all", kind=media.kind)
             self.fields = {"images": media, "conversation": CAPTION, "id": Field.key("id")}
         shared = {"dtype": self.dtype, "exif_transpose": self.exif_transpose, **pixel_settings(processor)}
         self.views = {"pixel_values": View("images", on_white=True, pieces=self.family.pieces, **shared)}

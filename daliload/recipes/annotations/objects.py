@@ -1,19 +1,20 @@
 """An image's objects, read strictly from the forms in which COCO, YOLO and the Hub store them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.base.errors import check_choice, listed, spelt
+from daliload.base.errors import check_choice, spelt
+from daliload.recipes.annotations.box_formats import BOX_FORMATS, BoxFormats, corners_of, stored_areas, stored_boxes
 from daliload.recipes.annotations.runs import Runs
 from daliload.recipes.samples import Samples
-from daliload.sources.labels import CLASS_KEYS
+from daliload.sources.content.annotations import CLASS_KEYS, LISTS, as_record, entries_of, one_of
 
-BOX_FORMATS = (None, "xywh", "xyxy", "yolo")
-_BOX_KEYS, _LISTS = ("bbox", "boxes", "bboxes", "box"), ("objects", "annotations")
+__all__ = ["BOX_FORMATS", "Objects", "read_objects"]
 
 
 class Objects(NamedTuple):
@@ -25,6 +26,7 @@ class Objects(NamedTuple):
     areas: Array  # float64 [n]: as stored, or else those of the boxes
     masks: list[Runs] | None  # if they were asked for, and are stored
     image_id: int | None
+    box_format: str | None = None  # as they were stored
 
 
 def read_objects(
@@ -37,89 +39,73 @@ def read_objects(
 ) -> list[Objects]:
     """Reads a `Field.objects()`. Call it before `samples.sizes(image)`, since a stated size can settle a photo's turn.
 
-    `box_format` is "xywh" or "xyxy" in pixels, or "yolo" for a centre and a size in fractions.
+    `box_format` is "xywh" or "xyxy" in pixels, or "yolo" for a centre and a size in fractions. It is needed where
+    the data neither declares that nor leaves only one reading.
     """
     check_choice("box_format", box_format, BOX_FORMATS)
-    records = samples.json(field)
+    records = samples.map(field, as_record, samples.json(field))
     sizes = samples.agreed_sizes(image, samples.stated(("height", "width"), records), field)
-    read = partial(_checked, samples.class_number, box_format, masks)
-    return samples.map(field, read, records, sizes.tolist())
+    formats = BoxFormats(box_format, partial(samples.verdict, field))
+
+    def read(row: int, record: Any, size: list[int]) -> Objects:
+        try:
+            return _objects(record, size, formats, partial(samples.class_number, row=row), masks=masks)
+        except (TypeError, OverflowError) as error:
+            raise ValueError(f"an object has a value of the wrong kind ({error})") from None
+
+    return samples.map(field, read, range(len(samples)), records, sizes.tolist())
 
 
-def _checked(number: Callable[[Any], int], format: str | None, masks: bool, record: Any, size: list[int]) -> Objects:
-    try:
-        return _objects(number, format, masks, record, size)
-    except (TypeError, OverflowError) as error:
-        raise ValueError(f"an object has a value of the wrong kind ({error})") from None
-
-
-def _objects(number: Callable[[Any], int], format: str | None, masks: bool, record: Any, size: list[int]) -> Objects:
-    (height, width), entries, facts = size, _entries(record), record if isinstance(record, dict) else {}
-    if facts.get("box_format") and format not in (None, facts["box_format"]):
-        raise ValueError(f"its boxes are in the format {facts['box_format']!r:.20}; leave box_format out")
-    format = facts.get("box_format") or format
-    if not format and any("bbox" not in own or "bbox_mode" in own for own in entries):
-        raise ValueError(
-            f"an object has no `bbox` as COCO's; for another kind of box, give {spelt('box_format', 'xyxy')}"
-        )
-    stored = np.array([_one_of(own, _BOX_KEYS) for own in entries] or np.empty((0, 4)), np.float64)
-    if stored.shape != (len(entries), 4) or not np.isfinite(stored).all() or format not in BOX_FORMATS:
-        raise ValueError("a box is not four numbers")
-    areas = np.array([own.get("area", np.nan) for own in entries], np.float64).reshape(len(entries))
-    if not format and entries:
-        _check_as_coco(stored, areas, size)
-    corners = _corners(stored, format, size)
-    extents, boxes = corners[:, 2:] - corners[:, :2], corners.clip(0, [width, height] * 2)
-    kept = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-    for box in stored[(extents < 0).any(axis=1) | ((extents > 0).all(axis=1) & ~kept)].tolist():
-        raise ValueError(f"the box {box} lies outside the image of {width}x{height} pixels, or has a negative side")
-    classes = np.array([number(_one_of(own, CLASS_KEYS)) for own in entries], np.int64)
-    crowd = [own.get("iscrowd", own.get("is_crowd", 0)) for own in entries]
-    if any(flag not in (0, 1) for flag in crowd):
-        raise ValueError("an object's iscrowd is neither 0 nor 1")
+def _objects(
+    record: Any, size: list[int], formats: BoxFormats, number: Callable[[Any], int], *, masks: bool
+) -> Objects:
+    entries = entries_of(record)
+    facts = record if isinstance(record, dict) else {}
+    stored = stored_boxes(entries)
+    box_format = formats.of(facts, entries, stored, size)
+    boxes, kept = _clipped(stored, box_format, size)
+    classes = np.array([number(one_of(entry, CLASS_KEYS)) for entry in entries], np.int64)
+    crowd = np.array(list(map(_is_no_target, entries)), bool)
+    areas = stored_areas(entries)
     areas = np.where(np.isnan(areas), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), areas)
-    shapes = [own.get("segmentation") for own, used in zip(entries, np.asarray(kept), strict=True) if used]
-    runs = _masks(shapes, size, (width, height) if format == "yolo" else 1) if masks else None
-    image_id = facts.get("image_id", next((own["image_id"] for own in entries if "image_id" in own), None))
-    image_id = image_id if type(image_id) is int and abs(image_id) < 2**63 else None
-    return Objects(boxes[kept], classes[kept], np.array(crowd, bool)[kept], areas[kept], runs, image_id)
+    runs = None
+    if masks:
+        shapes = [entry.get("segmentation") for entry in compress(entries, kept)]
+        runs = _masks(shapes, size, size[::-1] if box_format == "yolo" else 1)
+    return Objects(boxes[kept], classes[kept], crowd[kept], areas[kept], runs, _image_id(facts, entries), box_format)
 
 
-def _entries(record: Any) -> list[dict[str, Any]]:
-    """From a list of objects, or an object of lists; either may lie within a record."""
-    if isinstance(record, dict):
-        record = next((record[name] for name in _LISTS if name in record), record)
-    if isinstance(record, dict) and any(isinstance(record.get(key), list) for key in _BOX_KEYS):
-        known = (*_BOX_KEYS, *CLASS_KEYS, "area", "iscrowd", "is_crowd", "segmentation", "bbox_mode")
-        columns = {name: own for name, own in record.items() if name in known and own is not None}
-        if len({len(own) for own in columns.values()}) > 1:
-            raise ValueError(f"its lists {listed(columns)} differ in length")
-        record = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    if not isinstance(record, list) or not all(isinstance(own, dict) for own in record):
-        raise ValueError("it is no list of objects, and has none as `objects` or `annotations`")
-    return [{name: value for name, value in own.items() if value is not None} for own in record]
+def _clipped(stored: Array, box_format: str | None, size: list[int]) -> tuple[Array, Array]:
+    """The boxes as corners within the image, and which of them have an area."""
+    height, width = size
+    corners = corners_of(stored, box_format, size)
+    extents = corners[:, 2:] - corners[:, :2]
+    boxes = corners.clip(0, [width, height] * 2)
+    kept = np.all(boxes[:, 2:] > boxes[:, :2], axis=1)
+    wrong = (extents < 0).any(axis=1) | ((extents > 0).all(axis=1) & ~kept)
+    if wrong.any():
+        box = stored[wrong][0].tolist()
+        raise ValueError(f"the box {box} lies outside the image of {width}x{height} pixels, or has a negative side")
+    return boxes, kept
 
 
-def _one_of(entry: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
-    for key in (key for key in keys if key in entry):
-        return entry[key]
-    raise ValueError(f"an object has no {keys[0]!r}")
+def _is_no_target(entry: dict[str, Any]) -> bool:
+    """COCO's evaluation treats an object that is marked `ignore` as it does a crowd."""
+    flags = [entry.get(name, 0) for name in ("iscrowd", "is_crowd", "ignore")]
+    if any(flag not in (0, 1) for flag in flags):
+        raise ValueError("an object's iscrowd or ignore is neither 0 nor 1")
+    return any(flags)
 
 
-def _check_as_coco(stored: Array, areas: Array, size: list[int]) -> None:
-    """Some data sets have other boxes under COCO's name."""
-    if stored.max() <= 1 < min(size) and stored[:, 2:].any() and (stored % 1).any():
-        raise ValueError(f"its boxes are fractions; if of a centre and a size, give {spelt('box_format', 'yolo')}")
-    as_corners, as_sizes = (stored[:, 2:] - stored[:, :2]).prod(axis=1), stored[:, 2:].prod(axis=1)
-    if (areas > 0).all() and np.allclose(areas, as_corners, rtol=1e-5) and not np.allclose(areas, as_sizes, rtol=1e-5):
-        raise ValueError(f"going by their areas, its boxes are corners; give {spelt('box_format', 'xyxy')}")
-
-
-def _corners(stored: Array, format: str | None, size: list[int]) -> Array:
-    start, extent = stored[:, :2], stored[:, 2:]
-    if format == "yolo":
-        return np.concatenate([start - extent / 2, start + extent / 2], axis=1) * (size[::-1] * 2)
-    return stored if format == "xyxy" else np.concatenate([start, start + extent], axis=1)
+def _image_id(facts: dict[str, Any], entries: list[dict[str, Any]]) -> int | None:
+    """The record's; else its objects'; else its `id`, if it is COCO's record of the image with the objects added."""
+    stated = [facts.get("image_id"), *(entry.get("image_id") for entry in entries[:1])]
+    if any(name in facts for name in LISTS):
+        stated.append(facts.get("id"))
+    image_id = next((value for value in stated if value is not None), None)
+    if isinstance(image_id, str) and image_id.isdecimal() and len(image_id) < 19:
+        return int(image_id)
+    return image_id if type(image_id) is int and abs(image_id) < 2**63 else None
 
 
 def _masks(shapes: list[Any], size: list[int], scale: Any) -> list[Runs] | None:

@@ -67,7 +67,7 @@ def _in_16_bits(image: Image.Image) -> Array:
     return np.asarray(image).clip(0, 65535).astype(np.uint16)
 
 
-def as_png(image: Decoded) -> bytes:
+def as_png(image: Decoded, compress_level: int = 0) -> bytes:
     """For a recipe that asks for an image's bytes, which it never had."""
     if not isinstance(image, Image.Image):
         image = Image.fromarray(image)
@@ -75,5 +75,5 @@ def as_png(image: Decoded) -> bytes:
     if image.mode not in _MODES_OF_PNG:
         image = Image.fromarray(_in_16_bits(image)) if image.mode.startswith("I") else image.convert("RGB")
     out = io.BytesIO()
-    image.save(out, "PNG", compress_level=0, exif=exif)
+    image.save(out, "PNG", compress_level=compress_level, exif=exif)
     return out.getvalue()

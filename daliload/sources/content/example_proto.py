@@ -1,9 +1,14 @@
-"""Kernels for the `tf.train.Example` message inside a TFRecord."""
+"""The `tf.train.Example` message inside a TFRecord."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged, kernel
 from daliload.sources.content.members import Encoding
+from daliload.sources.content.values import as_array
 
 _RAW, _FLOAT32, _VARINTS = int(Encoding.RAW), int(Encoding.FLOAT32), int(Encoding.VARINTS)
 TAGGED_VARINTS = int(Encoding.TAGGED_VARINTS)
@@ -84,3 +89,48 @@ def locate_features(records: Ragged, names: Ragged) -> tuple[Array, Array]:
                     places[row, name, 1] = found[feature, 3] - found[feature, 2]
                     places[row, name, 2] = found[feature, 4]
     return places, faults
+
+
+def parse_example(record: bytes) -> dict[str, Any]:
+    """Every value of every feature, for a copy. Raises ValueError if the record is no Example."""
+    data = np.frombuffer(bytearray(record), np.uint8)
+    row = {}
+    for _, features in _fields(data):
+        for _, entry in _fields(features):
+            halves = dict(_fields(entry))
+            lists = list(_fields(halves.get(2, data[:0])))
+            row[halves.get(1, data[:0]).tobytes().decode()] = _values(*lists[0]) if lists else None
+    return row
+
+
+def _fields(message: Array) -> Iterator[tuple[int, Array]]:
+    at = 0
+    while at < len(message):
+        number, start, at = _delimited(message, at, len(message))
+        if number < 1:
+            raise ValueError("the record is no tf.train.Example")
+        yield number, message[start:at]
+
+
+def _values(kind: int, stored: Array) -> Any:
+    """A list of one is that one. Numbers may be packed, or each have a tag."""
+    values: Any
+    if kind == 1:
+        values = [_as_text_if_it_is(value.tobytes()) for _, value in _fields(stored)]
+    elif not len(stored):
+        values = []
+    elif stored[0] == 0x08:
+        values = as_array(stored, TAGGED_VARINTS).tolist()
+    elif stored[0] == 0x0D:
+        values = stored.reshape(-1, 5)[:, 1:].copy().view(np.float32).ravel()
+    else:
+        packed = np.concatenate([value for _, value in _fields(stored)])
+        values = packed.view(np.float32) if kind == 2 else as_array(packed, _VARINTS).tolist()
+    return values[0] if len(values) == 1 else values
+
+
+def _as_text_if_it_is(content: bytes) -> str | bytes:
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in content:
+            return content.decode()
+    return content

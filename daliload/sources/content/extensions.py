@@ -33,6 +33,13 @@ ARCHIVES = {
 TABLE_EXTENSIONS = ("csv", "tsv", "jsonl", "ndjson", "parquet", "arrow")
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
+# The folders of an archiver, of Windows, and of a NAS, which keeps its thumbnails and deleted files in them
+_SYSTEM_FOLDERS = frozenset(
+    (
+        *("__macosx", "$recycle.bin", "system volume information", "lost+found"),
+        *("@eadir", "@tmp", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", ".@__thumb"),
+    )
+)
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|changelog)\b.*\.(txt|md|rst)", re.IGNORECASE)
 # What tools write beside data to describe it, and code.
 _DESCRIPTIONS = re.compile(
@@ -63,9 +70,13 @@ def natural(name: str) -> list[Any]:
 
 
 def is_hidden(path: str) -> bool:
-    """Also what an archiver or a file manager leaves behind."""
-    name = path.rpartition("/")[2]
-    return name.startswith(".") or "__MACOSX" in path.split("/") or name.lower() in _SYSTEM_FILES
+    """Also what an archiver, a file manager or a NAS leaves behind."""
+    names = path.lower().split("/")
+    if names[-1].startswith(".") or names[-1] in _SYSTEM_FILES:
+        return True
+    if path.startswith("/"):  # The user has named the folders above, and may well read from a snapshot.
+        return names[-1] in _SYSTEM_FOLDERS
+    return not _SYSTEM_FOLDERS.isdisjoint(names)
 
 
 def is_paperwork(path: str) -> bool:

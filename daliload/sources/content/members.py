@@ -5,14 +5,10 @@ Files are opened for one batch only, so no limit on open files applies and a for
 """
 
 import os
-import re
-import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 
@@ -20,7 +16,6 @@ from daliload.base.arrays import Array, Ragged, inner_loop, kernel
 from daliload.base.errors import DataError
 from daliload.base.syscalls import READ_ONLY, advise, close_file, fill, open_file, statx
 from daliload.sources.content.decoded import Decoded, as_png
-from daliload.sources.content.extensions import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, is_image, is_video
 
 
 class Encoding(IntEnum):
@@ -154,37 +149,6 @@ class Files:
     def again(self, number: int, end: int) -> Location:
         """Where to read a file after a read up to byte `end` has failed."""
         return self.restore(number, end) if self.restore else (self.paths[number], Stamp(*self.stamps[number]))
-
-
-def spellings(name: str, videos: bool = False) -> Iterator[str]:
-    """A path as it is written; as it was meant, if typed by hand, on Windows or a Mac; and as an id."""
-    yield name
-    meant = name.strip().replace("\\", "/")
-    yield from {form: None for form in (meant, normalize("NFC", meant), normalize("NFD", meant)) if form != name}
-    if not is_image(meant) and not is_video(meant):
-        endings = (*VIDEO_EXTENSIONS * videos, *IMAGE_EXTENSIONS)
-        yield from (f"{meant}.{ending}" for own in endings for ending in (own, own.upper()))
-
-
-def find_file(root: str, name: str, videos: bool = False) -> tuple[str, int]:
-    """The path and size of a member that is a file of its own. Raises ValueError with the cause if it has none.
-
-    With `videos` it may be a folder of frames, whose size is 0.
-    """
-    for spelling in spellings(name, videos):
-        with suppress(OSError, ValueError):
-            status = os.stat(path := os.path.join(root, spelling))
-            break
-    else:
-        path = os.path.join(root, name)
-        if re.match(r"[a-z][a-z0-9+]*://|pipe:", name, re.IGNORECASE):
-            raise ValueError("it is a URL, and only local files are read: download it, as img2dataset does")
-        raise ValueError(f"the file {path!r:.300} is missing; for a table, image_root says where to look")
-    if videos and stat.S_ISDIR(status.st_mode):
-        return path, 0
-    if not stat.S_ISREG(status.st_mode) or not os.access(path, os.R_OK):
-        raise ValueError(f"{path!r:.300} is no file, or may not be read")
-    return path, status.st_size
 
 
 NO_FILES = Files([])

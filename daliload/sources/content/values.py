@@ -2,10 +2,11 @@
 
 import gzip
 import io
+import json
 import math
 import re
 import zlib
-from typing import Any
+from typing import Any, BinaryIO, TextIO, cast
 
 import msgspec
 import numpy as np
@@ -16,6 +17,8 @@ from daliload.sources.content.npy import MAGIC, read_array
 
 BOM = b"\xef\xbb\xbf"
 THOUSANDS_OR_NOT = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# Thousands that leave no doubt, since the mark comes twice or a fraction follows: 1,200.75 and 1.200.000
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.])\d{3}(?=[,.])(\1\d{3})*((?!\1)[,.]\d+)?")
 _MOST_GAIN = 1032  # of the deflate format
 _DTYPES: dict[int, Any] = {Encoding.INT64: np.int64, Encoding.FLOAT64: np.float64, Encoding.FLOAT32: np.float32}
 
@@ -33,13 +36,20 @@ def gunzip(content: bytes, limit: int) -> bytes:
         raise ValueError(f"it is not a sound gzip file ({error})") from None
 
 
+def open_text(file: io.BufferedIOBase | BinaryIO) -> TextIO:
+    """UTF-8, or the encoding that a byte order mark names. Reading raises UnicodeDecodeError for any other."""
+    encoding = json.detect_encoding(file.read(4))
+    file.seek(0)
+    return io.TextIOWrapper(cast(BinaryIO, file), encoding)
+
+
 def as_text(content: bytes) -> str:
-    """Without a byte order mark, carriage returns or a final newline."""
+    """Decoded as by `open_text`, and without carriage returns or a final newline."""
     try:
-        text = content.decode()
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         raise ValueError(f"it is not UTF-8 (byte {error.start})") from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n")
+    return text.replace("\r\n", "\n").rstrip("\n")
 
 
 @kernel
@@ -88,9 +98,14 @@ def as_number(text: str) -> int | float:
     """With a decimal point, or with a comma that cannot stand for thousands."""
     if text.isdecimal() and len(text) < 20:  # as nearly every label is
         return int(text)
-    if THOUSANDS_OR_NOT.fullmatch(text := text.strip()):
+    text = text.strip()
+    if THOUSANDS_OR_NOT.fullmatch(text):
         raise ValueError(f"the comma in {text!r} may mark thousands or a fraction; write it with a point, or without")
-    if not is_numeric(plain := text.replace(",", ".")):
+    plain = text
+    if grouped := _GROUPED.fullmatch(text):
+        plain = text.replace(grouped[1], "")
+    plain = plain.replace(",", ".")
+    if not is_numeric(plain):
         raise ValueError(f"{text[:40]!r} is not a number")
     return int(plain) if plain.lstrip("+-").isdecimal() else float(plain)
 

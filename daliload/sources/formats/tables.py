@@ -1,32 +1,40 @@
-"""Tables in files, and Hugging Face's data sets. A cell may hold an image, or the path of one."""
+"""Tables in files. A cell may hold an image, or the path of one."""
 
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
 from daliload.base.errors import BadSample, DataError, spelt
-from daliload.sources.formats.copying import copy_table
-from daliload.sources.formats.dataset import Dataset
-from daliload.sources.formats.index import Index
-from daliload.sources.formats.rows import Rows
+from daliload.sources import kinds
+from daliload.sources.content.extensions import is_description
+from daliload.sources.indexing.copying import copy_table
+from daliload.sources.indexing.dataset import Dataset
+from daliload.sources.indexing.index import Index
+from daliload.sources.indexing.rows import Rows
+from daliload.sources.indexing.whole import Whole
+from daliload.sources.indexing.whole_rows import WholeRows
 from daliload.sources.inventory import Entry, LeftOut
 from daliload.sources.layout import Layout, Shard
 from daliload.sources.locating.described import image_root
 from daliload.sources.locating.walk import files_under, folder_times
+from daliload.sources.pairing.members import Member, as_members, by_stem
 from daliload.sources.request import Request
 from daliload.sources.storage.urls import base_name, is_remote, shown
-from daliload.sources.tables.arrow import arrow_pieces, footer_of, rows_a_piece
+from daliload.sources.tables.arrow import footer_of
 from daliload.sources.tables.pieces import PIECE_ROWS, Piece, Reading
-from daliload.sources.tables.reading import pieces_of
+from daliload.sources.tables.reading import classes_of, pieces_of
 
 
 class TableRows(Rows):
     def missing(self, row: int, field: str) -> BadSample:
-        bad, notes = super().missing(row, field), self.dataset.seen[int(self._shards[row])]
+        bad = super().missing(row, field)
+        notes = self.dataset.seen[int(self._shards[row])]
         column = notes.chosen[list(self.dataset.fields).index(field)]
         if (row, field) in self._lost or not column or self.dataset.fields[field].parts:
             return bad
@@ -41,14 +49,29 @@ class TableRows(Rows):
 
 
 class Tables(Dataset):
+    """A subclass that has its rows from elsewhere gives them as `_pieces`."""
+
+    name = "table"
+    description = "tables"
+    settings: ClassVar[tuple[str, ...]] = ("config", "image_root", "samples_per_shard")
+    extensions: ClassVar[tuple[str, ...]] = ("parquet", "arrow", "(nd)?jsonl?", "[ct]sv")
+    endings: ClassVar[tuple[str, ...]] = (r"\.(parquet|arrow)", r"\.(jsonl|ndjson|csv|tsv)(\.gz)?|-of-\d+\.json(\.gz)?")
+    named_endings: ClassVar[tuple[str, ...]] = (r"\.json(\.gz)?",)
+    can_be_asked_for = True
+    is_table = True
     rows_class = TableRows
 
     def __init__(self, request: Request, layout: Layout) -> None:
         super().__init__(request, layout)
-        binary = base_name(self.shards[0].files[0].url).lower().endswith((".parquet", ".arrow"))
-        self.bounded = self.remote or (binary and bool(request.images))
+        is_binary = base_name(self.shards[0].files[0].url).lower().endswith((".parquet", ".arrow"))
+        self.bounded = self.remote or (is_binary and bool(request.file_fields))
         self._roots: dict[int, str] = {}
         self._splits: set[str] = set()
+
+    @classmethod
+    def takes_unknown(cls, request: Request, url: str) -> bool:
+        """A list of videos."""
+        return cls.can_be_asked_for and request.lead.in_frames and url.lower().endswith(".txt")
 
     @property
     def cell_count(self) -> int:
@@ -57,31 +80,62 @@ class Tables(Dataset):
     def count(self, *, scan_all: bool = False) -> None:
         with ThreadPoolExecutor(16 if self.remote else 1) as pool:
             footers = list(pool.map(self._footer, self.shards))
-        pairs = zip(self.shards, footers, strict=True)
-        self.shards = tuple(shard._replace(samples=own[0]) if own else shard for shard, own in pairs)
-        self.counts[:] = [shard.samples or 0 for shard in self.shards]
-        self._splits = {str(value) for own in filter(None, footers) for value in own[1] if value not in (None, "")}
-        super().count(scan_all=scan_all or (bool(self.source.split) and not all(footers)))
+        shards = list(self.shards)
+        for number, footer in enumerate(footers):
+            if footer:
+                rows, splits = footer
+                shards[number] = shards[number]._replace(samples=rows)
+                self.counts[number] = rows
+                self._splits.update(str(value) for value in splits if value not in (None, ""))
+        self.shards = tuple(shards)
+        super().count(scan_all=scan_all or (bool(self.source.split) and self._may_hide_splits(footers)))
+
+    def _may_hide_splits(self, footers: list[Any]) -> bool:
+        return not all(footers)
 
     def split_values(self) -> set[str]:
         return self._splits | super().split_values()
 
+    def declared_classes(self) -> list[tuple[str, ...]]:
+        if self.seen or self.remote or self.layout.classes:
+            return super().declared_classes()
+        columns = self._stored_classes()
+        chosen = self.names.columns(columns)
+        labelled = self.names.of_kind(kinds.LABEL, kinds.OBJECTS)
+        return [tuple(columns[column]) for number in labelled if (column := chosen[number])]
+
+    def _stored_classes(self) -> dict[str, list[str]]:
+        """By column."""
+        return classes_of(self.shards[0].files[0])
+
     def scan(self, shard: Shard, index: Index) -> None:
-        copy_table(self.request, shown(shard.files[0].url), index, lambda reading: self._pieces(shard, reading))
+        copy_table(self.request, shown(shard.files[0].url), index, partial(self._pieces, shard))
+
+    def wholes(self, number: int) -> Iterator[Whole]:
+        notes = self.notes(number)
+        if notes.unreadable:
+            return
+        rows = WholeRows(self.request, self.label(number), notes.chosen, partial(self._root_of, number))
+        for piece in self._pieces(self.shards[number], Reading(self.request, self.label(number))):
+            self.column_classes = {**piece.classes, **self.column_classes}
+            for whole in rows.of(piece):
+                self._add_namesakes(whole)
+                yield whole
 
     def root(self, number: int) -> str:
-        if self.remote and self.source.image_root is None:
-            raise DataError(
-                f"{self.label(number)} holds paths in place of images. Download the images, and name their folder "
-                f"with {spelt('storage.image_root', ...)}."
-            )
         if number not in self._roots:
-            table = os.path.abspath(self.shards[number].files[0].url)
-            self._roots[number] = image_root(self.request, table, self.notes(number).paths)
+            root = self._root_of(number, self.notes(number).paths)
+            if root is None:
+                raise DataError(
+                    f"{self.label(number)} holds paths in place of images. Download the images, and name their folder "
+                    f"with {spelt('storage.image_root', ...)}."
+                )
+            self._roots[number] = root
         return self._roots[number]
 
     def left_out(self) -> LeftOut:
-        left_out, folders = super().left_out(), list(self.layout.described)
+        left_out = super().left_out()
+        folders = list(self.layout.described)
         others = (path for paths in self.layout.splits.values() for path in paths)
         if folders and self.counts.any() and not any(map(os.path.isfile, others)):  # Those may name the other images.
             name = "described", self.index_name(0), self.shards, self.root(0), folder_times(self.storage, folders)
@@ -91,22 +145,59 @@ class Tables(Dataset):
     def _pieces(self, shard: Shard, reading: Reading) -> Iterator[Piece]:
         return pieces_of(self.request, shard.files[0], reading)
 
+    def _root_of(self, number: int, first_paths: list[str]) -> str | None:
+        if self.remote and self.source.image_root is None:
+            return None
+        return image_root(self.request, os.path.abspath(self.shards[number].files[0].url), first_paths)
+
+    def _add_namesakes(self, whole: Whole) -> None:
+        """A recipe that needs nothing of the table reads the files beside an image, such as its caption."""
+        image = whole.files.get(str((whole.row or {}).get(whole.lead or "")))
+        if isinstance(image, Path) and whole.row is not None:
+            for member in self._namesakes.get(os.path.splitext(image)[0].lstrip("/"), ()):
+                if member.name.extension not in whole.row:
+                    whole.row[member.name.extension] = Path(member.path)
+
+    @cached_property
+    def _namesakes(self) -> dict[str, list[Member]]:
+        """The files that are no images, in the folders that are described."""
+        paths = [path for folder in self._described_folders() for _, path in files_under(folder, LeftOut())]
+        tables = {shard.files[0].url for shard in self.shards}
+        files = [(path, path, path) for path in paths if path not in tables and not is_description(path)]
+        return by_stem(member for member in as_members(files, self.request.media, LeftOut()) if not member.is_medium)
+
+    def _described_folders(self) -> list[str]:
+        return list(self.layout.described)
+
     def _unnamed_files(self) -> list[Entry]:
-        left_out, used = LeftOut(), {shard.files[0].url for shard in self.shards}
-        for shard, count in enumerate(self.counts.tolist()):
-            for numbers in np.array_split(np.arange(count), count // PIECE_ROWS + 1) if count else ():
-                rows = self.rows(np.full(len(numbers), shard), numbers)
-                for field in self.request.images:
-                    members = rows.all_pages(field)[0] if self.fields[field].parts else rows.members(field)
-                    used.update(map(os.path.normpath, members.files.paths))
-        for path in (path for folder in self.layout.described for _, path in files_under(folder, left_out)):
-            if os.path.normpath(path) not in used:
-                left_out.add_stray(path, "in no row of the tables", lost=False)
+        used = {shard.files[0].url for shard in self.shards}
+        for number in range(len(self.shards)):
+            used.update(map(os.path.normpath, self._named_files(number)))
+        left_out = LeftOut()
+        for folder in self.layout.described:
+            for _, path in files_under(folder, left_out):
+                if os.path.normpath(path) not in used and os.path.dirname(path) not in used:
+                    left_out.add_stray(path, "in no row of the tables", lost=False)
         return list(left_out)
 
+    def _named_files(self, number: int) -> Iterator[str]:
+        if self.request.copies:
+            for whole in self.wholes(number):
+                files = [*whole.files.values(), *(whole.row or {}).values()]
+                yield from (str(file) for file in files if isinstance(file, Path))
+            return
+        count = int(self.counts[number])
+        for start in range(0, count, PIECE_ROWS):
+            numbers = np.arange(start, min(start + PIECE_ROWS, count))
+            rows = self.rows(np.full(len(numbers), number), numbers)
+            for field in self.request.file_fields:
+                members = rows.all_pages(field)[0] if self.fields[field].parts else rows.members(field)
+                yield from members.files.paths
+
     def _footer(self, shard: Shard) -> tuple[int, list[Any]] | None:
+        """A Parquet file's rows, and the values of its column of splits."""
         url = shard.files[0].url
-        if self.layout.format != "table" or not base_name(url).lower().endswith(".parquet") or url.startswith("pipe:"):
+        if not self.has_paths or not base_name(url).lower().endswith(".parquet") or url.startswith("pipe:"):
             return None
 
         def read() -> tuple[int, list[Any]] | None:
@@ -119,15 +210,11 @@ class Tables(Dataset):
             return None
 
 
-class HubDataset(Tables):
-    """A `datasets.Dataset`, with its selection and order applied; or splits of a `DatasetDict`."""
+class DerivedTables(Tables):
+    """Rows that come from something else than a table's file, and that no file name or setting selects."""
 
-    def _pieces(self, shard: Shard, reading: Reading) -> Iterator[Piece]:
-        dataset = hub_split(self.source.path, shard).with_format("arrow")
-        rows = rows_a_piece(dataset.data.num_rows, dataset.data.nbytes)
-        return arrow_pieces(dataset.features.arrow_schema, dataset.iter(rows), reading)
-
-
-def hub_split(given: Any, shard: Shard) -> Any:
-    splits = given.values() if isinstance(given, dict) else [given]
-    return next(split for split in splits if split._fingerprint == shard.files[0].version)
+    extensions = ()
+    endings = ()
+    named_endings = ()
+    can_be_asked_for = False
+    is_table = False

@@ -13,13 +13,15 @@ import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DamageError
+from daliload.sources import kinds
 from daliload.sources.content.checksums import masked_crc, record_length
-from daliload.sources.content.example_proto import list_features, locate_features
+from daliload.sources.content.example_proto import list_features, locate_features, parse_example
 from daliload.sources.content.members import NO_FILES, Encoding, Members
 from daliload.sources.content.values import as_plain
-from daliload.sources.formats.dataset import Dataset
-from daliload.sources.formats.index import Index, descriptor
-from daliload.sources.formats.rows import Rows
+from daliload.sources.indexing.dataset import Dataset
+from daliload.sources.indexing.index import Index, Notes, descriptor
+from daliload.sources.indexing.rows import Rows, key_of_row
+from daliload.sources.indexing.whole import Whole
 from daliload.sources.layout import Shard
 from daliload.sources.storage.urls import shown
 
@@ -72,6 +74,12 @@ class RecordRows(Rows):
 class TFRecords(Dataset):
     """The index holds the records' places. Their features are found when they are read."""
 
+    name = "tfrecord"
+    description = "TFRecord files"
+    settings = ("config", "samples_per_shard")
+    extensions = ("tf_?records?",)
+    endings = (r"\.tf_?records?([-_]\d+(-of-\d+)?)?(\.gz)?",)
+    can_be_asked_for = True
     rows_class = RecordRows
 
     @property
@@ -95,27 +103,66 @@ class TFRecords(Dataset):
         return Ragged.of_bytes([name.encode() for name in names]), [*choices, list(range(len(keys)))]
 
     def scan(self, shard: Shard, index: Index) -> None:
-        notes, label = index.notes, shown(shard.files[0].url)
+        label = shown(shard.files[0].url)
         with self.storage.opened(shard.files[0]) as file:
             places, damage = _records(file)
-            if damage and not (places[:, 1] > 0).any():
+            sizes = places[:, 1]
+            if damage and not sizes.any():
                 raise DamageError(f"{label} is not a TFRecord file. Copy it again, or leave it out of the pattern")
-            sizes = places[(places[:, 1] >= 4) & (places[:, 1] <= self.source.max_member_bytes)]
-
-            def features(places: Array) -> Iterator[dict[str, Any]]:
-                return (_features(os.pread(file.fileno(), size - 4, offset)) for offset, size, _ in places.tolist())
-
-            some = {name: value for own in features(sizes[:: len(sizes) // 16 + 1]) for name, value in own.items()}
-            notes.stored = list(some)
-            notes.chosen = self.names.columns(name for name in some if "/" in name or self.names.matches(name))
-            for name in filter(None, (notes.chosen[number] for number in self.names.with_role("label"))):
-                if some[name][1] not in (Encoding.VARINTS, Encoding.TAGGED_VARINTS) or self.request.labelling.several:
-                    notes.add_labels((_value(*own[name]), 1) for own in features(sizes) if name in own)
-        if lost := int((places[:, 1] == 0).sum()):
+            self._note_features(index.notes, file, places[(sizes >= 4) & (sizes <= self.source.max_member_bytes)])
+        if lost := int((sizes == 0).sum()):
             damage = damage or f"it has {lost} damaged stretches, each of which may have held many records"
-        notes.damage = [f"{label} is incomplete: {damage}"] if damage else []
-        cells = np.stack([places[:, 0], descriptor(places[:, 1], 0, Encoding.RAW)], axis=1)
+        if damage:
+            index.notes.damage = [f"{label} is incomplete: {damage}"]
+        cells = np.stack([places[:, 0], descriptor(sizes, 0, Encoding.RAW)], axis=1)
         index.add(np.stack([np.zeros_like(cells), cells], axis=1), None, places[:, 2])
+
+    def _note_features(self, notes: Notes, file: BinaryIO, places: Array) -> None:
+        """Those of a few records; and the labels of all, unless they are plain numbers."""
+
+        def features(places: Array) -> Iterator[dict[str, Any]]:
+            return (_features(os.pread(file.fileno(), size - 4, offset)) for offset, size, _ in places.tolist())
+
+        probed = places[:: len(places) // 16 + 1]
+        examples = {name: value for record in features(probed) for name, value in record.items()}
+        notes.stored = list(examples)
+        notes.chosen = self.names.columns(name for name in examples if "/" in name or self.names.matches(name))
+        notes.filled = self.names.of_kind(kinds.TEXT)
+        for name in filter(None, (notes.chosen[number] for number in self.names.of_kind(kinds.LABEL))):
+            is_number = examples[name][1] in (Encoding.VARINTS, Encoding.TAGGED_VARINTS)
+            if not is_number or self.request.labelling.several:
+                notes.add_labels((_value(*record[name]), 1) for record in features(places) if name in record)
+
+    def wholes(self, number: int) -> Iterator[Whole]:
+        notes = self.notes(number)
+        if notes.unreadable:
+            return
+        lead = next((notes.chosen[field] for field in self.names.leading), None)
+        label = next((notes.chosen[field] for field in self.names.of_kind(kinds.LABEL)), None)
+        with self.storage.opened(self.shards[number].files[0]) as file:
+            for row, (offset, size, _) in enumerate(_records(file)[0].tolist()):
+                whole = Whole(key_of_row(self.label(number), row), lead=lead, label_column=label)
+                try:
+                    whole.row = self._row(file, offset, size)
+                except ValueError as error:
+                    whole.fault = str(error)
+                else:
+                    whole.key = self._stored_key(whole.row) or whole.key
+                    whole.label = whole.row.get(label or "")
+                yield whole
+
+    def _row(self, file: BinaryIO, offset: int, size: int) -> dict[str, Any]:
+        if size > self.source.max_member_bytes:
+            raise ValueError("the record is over max_member_bytes")
+        record = os.pread(file.fileno(), size, offset)
+        if masked_crc(record[:-4]) != record[-4:]:
+            raise ValueError("the record's checksum is wrong")
+        return parse_example(record[:-4])
+
+    def _stored_key(self, row: dict[str, Any]) -> str | None:
+        by_name = {name.lower(): value for name, value in row.items()}
+        keys = map(by_name.get, self.request.conventions.keys)
+        return next((key for key in keys if isinstance(key, str)), None)
 
 
 def _features(content: bytes) -> dict[str, tuple[Array, int]]:

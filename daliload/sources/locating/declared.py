@@ -6,7 +6,8 @@ One that is there and cannot be read is refused, since the names of the files mi
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ MANIFEST = "manifest.json"
 _FORMAT, _VERSION = "daliload", 1
 _MOST_SAMPLES = 2**40  # in one shard
 _SERIES = re.compile(r"(.*?)(\d+)-of-(\d{1,9})\b")
+_CARD_HEAD = re.compile(rb"(?:\xef\xbb\xbf)?\s*---\s*\n(.*?)\n---", re.DOTALL)
 _FAULTS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, yaml.YAMLError)
 
 
@@ -28,6 +30,13 @@ class ShardEntry(msgspec.Struct):
     name: str
     samples: int
     bytes: int
+
+
+class Column(msgspec.Struct, omit_defaults=True):
+    """One of the table that was packed."""
+
+    classes: list[str] = []  # the name of each label, if it holds labels or objects
+    stored: list[str] = []  # what its numbers stand for, if they are numbered otherwise
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -42,6 +51,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     classes: list[str] = []  # the name of each `cls`, if known
     max_side: int | None = None  # the longer side that `pack` shrank the images to
     order: str = ""  # a digest of the keys in their order, if known
+    columns: dict[str, Column] = {}  # if each sample is a table's row, which its KEY.json holds
 
 
 class Listed(NamedTuple):
@@ -66,6 +76,11 @@ def _document(content: bytes | None, url: str) -> dict[str, Any]:
     return document if isinstance(document, dict) else {}
 
 
+def is_ours(content: bytes | None) -> bool:
+    """Whether a manifest.json is one that `pack` wrote."""
+    return bool(content and re.match(rb'\s*\{\s*"format":\s*"daliload"', content))
+
+
 def manifest_in(folder: Path) -> Manifest | None:
     """That of a local folder."""
     path = folder / MANIFEST
@@ -88,24 +103,37 @@ def _as_manifest(content: bytes | None, url: str) -> Manifest | None:
 
 
 def listed_in(storage: Storage, folder: str) -> Listed | None:
-    for name, read in ((MANIFEST, None), ("_info.json", _of_webdataset), ("dataset_info.json", _of_tensorflow)):
-        content = storage.read_small(url := f"{folder.rstrip('/')}/{name}")
-        if read:
-            try:
-                splits = read(_document(content, url))
-            except _FAULTS as error:
-                raise _unreadable(url, repr(error)) from None
-            counts = {shard: (int(count), None) for own in splits.values() for shard, count in own.items()}
-            found = Listed(url, dict(counts), {split: list(own) for split, own in splits.items()})
-        else:
-            manifest = _as_manifest(content, url)
-            sizes = {shard.name: (shard.samples, shard.bytes) for shard in manifest.shards} if manifest else {}
-            found = Listed(url, dict(sizes), manifest=manifest)
-        if not all(0 <= count <= _MOST_SAMPLES for count, _ in found.shards.values()):
+    readers: dict[str, Callable[[bytes | None, str], Listed]] = {
+        MANIFEST: _listed_by_manifest,
+        "_info.json": partial(_listed_by_split, _of_webdataset),
+        "dataset_info.json": partial(_listed_by_split, _of_tensorflow),
+    }
+    for name, read in readers.items():
+        url = f"{folder.rstrip('/')}/{name}"
+        listing = read(storage.read_small(url), url)
+        if not all(0 <= count <= _MOST_SAMPLES for count, _ in listing.shards.values()):
             raise _unreadable(url, "a shard's count is absurd")
-        if found.shards:
-            return found
+        if listing.shards:
+            return listing
     return None
+
+
+def _listed_by_manifest(content: bytes | None, url: str) -> Listed:
+    manifest = _as_manifest(content, url)
+    shards = manifest.shards if manifest else []
+    return Listed(url, {shard.name: (shard.samples, shard.bytes) for shard in shards}, manifest=manifest)
+
+
+def _listed_by_split(read: Callable[[Any], dict[str, dict[str, int]]], content: bytes | None, url: str) -> Listed:
+    try:
+        counts = read(_document(content, url))
+    except _FAULTS as error:
+        raise _unreadable(url, repr(error)) from None
+    return Listed(
+        url,
+        {shard: (count, None) for shards in counts.values() for shard, count in shards.items()},
+        {split: list(shards) for split, shards in counts.items()},
+    )
 
 
 def _of_webdataset(info: dict[str, Any]) -> dict[str, dict[str, int]]:
@@ -134,36 +162,57 @@ def saved_files(storage: Storage, folder: str) -> list[str]:
         raise _unreadable(url, repr(error)) from None
 
 
-def card_config(storage: Storage, folder: str, asked: str | None) -> tuple[str, dict[str, list[str]]] | None:
-    """Of the config that is read: its folder, and each split's patterns if it has any. None without configs."""
+class Config(NamedTuple):
+    """One of a Hub card's."""
+
+    folder: str
+    patterns: dict[str, list[str]]  # of each split's files, if it names any
+
+
+def card_config(storage: Storage, folder: str, asked: str | None) -> Config | None:
+    """The config that is read. None if the card has none."""
     url = f"{folder}/README.md"
-    text = (storage.read_small(url) or b"").decode("utf-8-sig", "replace")
-    head = re.match(r"\s*---\s*\n(.*?)\n---", text, re.DOTALL)
-    if not head or not re.search(r"^configs:", head[1], re.MULTILINE):
+    head = _CARD_HEAD.match(storage.read_small(url) or b"")
+    if not head or not re.search(rb"^configs:", head[1], re.MULTILINE):
         return None
     try:
         # Older cards list bare names, which declare no files.
-        entries = [own for own in yaml.safe_load(head[1])["configs"] or () if not isinstance(own, str)]
-        if not (configs := {str(own["config_name"]): own for own in entries}):
-            return None
-        defaults = [name for name, own in configs.items() if own.get("default") or name == "default"]
-        name = asked or (defaults or [*configs] * (len(configs) == 1) or [""])[0]
-        if name not in configs:
-            fix = (
-                suggestion(asked, configs) if asked else f"Choose one: {spelt('storage.config', next(iter(configs)))}."
-            )
-            raise DataError(f"{shown(url)} declares the configs {listed(configs)}. {fix}")
-        files, inner = configs[name].get("data_files", []), configs[name].get("data_dir", "")
-        splits: dict[str, list[str]] = defaultdict(list)
-        for entry in [files] if isinstance(files, str) else files:
-            split, paths = ("train", entry) if isinstance(entry, str) else (str(entry["split"]), entry["path"])
-            splits[split] += [paths] if isinstance(paths, str) else paths
-        if any(".." in path.split("/") for own in ([inner], *splits.values()) for path in own):
-            raise ValueError("a path leads out of its folder")
+        entries = [entry for entry in yaml.safe_load(head[1])["configs"] or () if not isinstance(entry, str)]
+        configs = {str(entry["config_name"]): entry for entry in entries}
+        return _as_config(folder, configs[_config_name(url, configs, asked)]) if configs else None
     except _FAULTS as error:
         raise _unreadable(url, repr(error)) from None
-    inner = f"{folder}/{inner}".removesuffix("/.").rstrip("/")
-    return inner, {split: [f"{inner}/{path.removeprefix('./')}" for path in own] for split, own in splits.items()}
+
+
+def _config_name(url: str, configs: dict[str, Any], asked: str | None) -> str:
+    declared = f"{shown(url)} declares the configs {listed(configs)}."
+    if asked:
+        if asked not in configs:
+            raise DataError(f"{declared} {suggestion(asked, configs)}")
+        return asked
+    for name, config in configs.items():
+        if config.get("default") or name == "default" or len(configs) == 1:
+            return name
+    raise DataError(f"{declared} Choose one: {spelt('storage.config', next(iter(configs)))}.")
+
+
+def _as_config(folder: str, config: dict[str, Any]) -> Config:
+    patterns = defaultdict(list)
+    for entry in _as_list(config.get("data_files", [])):
+        if isinstance(entry, str):
+            patterns["train"].append(entry)
+        else:
+            patterns[str(entry["split"])] += _as_list(entry["path"])
+    inner = config.get("data_dir", "")
+    if any(".." in path.split("/") for paths in ([inner], *patterns.values()) for path in paths):
+        raise ValueError("a path leads out of its folder")
+    folder = f"{folder}/{inner}".removesuffix("/.").rstrip("/")
+    whole = {split: [f"{folder}/{path.removeprefix('./')}" for path in paths] for split, paths in patterns.items()}
+    return Config(folder, whole)
+
+
+def _as_list(paths: Any) -> Any:
+    return [paths] if isinstance(paths, str) else paths
 
 
 def absent_from_series(urls: Sequence[str]) -> list[str]:

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from daliload.base.errors import DataError, listed, spelt, suggestion
@@ -22,6 +23,7 @@ _EVERYDAY = ("train", "test", "dev")  # which may well be the name of a class
 _FILLERS = {"set", "data", "dataset", "split", "shard", "shards", "part", "chunk", "batch", "images", "imgs", "img"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _NUMBER = re.compile(r"\d+")
+_AS_THE_HUB_NAMES = re.compile(r"([a-z_]+)-\d+-of-\d+.*")  # where any word is a split
 
 
 class Split(NamedTuple):
@@ -36,6 +38,10 @@ class Split(NamedTuple):
         return _KINDS[self.word]
 
     @property
+    def full_name(self) -> str:
+        return "_".join([self.word, *self.variant])
+
+    @property
     def plain(self) -> bool:
         """Whether the name says nothing else, as `Train` and `val2017` do."""
         return not self.before and not self.variant
@@ -48,18 +54,24 @@ def split_of(name: str, skip: int = 0) -> Split | None:
 
 @lru_cache(1024)
 def _split_of(name: str, skip: int) -> Split | None:
-    words = [word.lower() for word in _WORD.findall(name)]
-    words = [short if (short := re.sub("(set|data|images)$", "", word)) in _KINDS else word for word in words]
-    places = [at for at, word in enumerate(words) if word in _KINDS][skip:]
-    if not places:
+    words = [_without_filler(word.lower()) for word in _WORD.findall(name)]
+    places = [place for place, word in enumerate(words) if word in _KINDS]
+    if len(places) <= skip:
         return None
-    after = [*words[places[0] + 1 :], "0"]
-    # Shards are also counted in letters, as in train_aa.
-    before, variant = (
-        tuple(word for word in side if len(word) > 2 and word not in _FILLERS)
-        for side in (words[: places[0]], after[: after.index("0")])
-    )
-    return Split(before, words[places[0]], variant)
+    place = places[skip]
+    variant = takewhile(lambda word: word != "0", words[place + 1 :])  # up to a shard's number
+    return Split(_telling(words[:place]), words[place], _telling(variant))
+
+
+def _without_filler(word: str) -> str:
+    """`trainset` is `train`."""
+    short = re.sub("(set|data|images)$", "", word)
+    return short if short in _KINDS else word
+
+
+def _telling(words: Iterable[str]) -> tuple[str, ...]:
+    """Shards are also counted in letters, as in train_aa."""
+    return tuple(word for word in words if len(word) > 2 and word not in _FILLERS)
 
 
 def is_training(name: str) -> bool:
@@ -71,23 +83,26 @@ def is_plain_split(name: str) -> bool:
 
 
 def by_split(names: Collection[str]) -> dict[str, list[str]]:
-    """Of names without extensions."""
-    found = {name: split_of(name) for name in names}
+    """Groups names, which have no extensions."""
+    splits = {name: split_of(name) for name in names}
     # In my_test_set-train and my_test_set-val, the first such word is part of the data set's own name.
-    if len({split and split[:2] for split in found.values()}) == 1:
+    if len({split and (split.before, split.word) for split in splits.values()}) == 1:
         later = {name: split_of(name, 1) for name in names}
-        found = later if any(later.values()) else found
+        if any(later.values()):
+            splits = later
     variants = defaultdict(set)
-    for own in filter(None, found.values()):
-        variants[own.word].add(own.variant)
+    for named in filter(None, splits.values()):
+        variants[named.word].add(named.variant)
     groups = defaultdict(list)
-    for name, split in found.items():
-        if split:
-            groups["_".join([split.word, *split.variant]) if len(variants[split.word]) > 1 else split.word].append(name)
+    for name, split in splits.items():
+        if split and len(variants[split.word]) > 1:
+            groups[split.full_name].append(name)
+        elif split:
+            groups[split.word].append(name)
+        elif variants and (numbered := _AS_THE_HUB_NAMES.fullmatch(name)):
+            groups[numbered[1]].append(name)
         else:
-            # As the Hub names its files, any word before the numbers is a split.
-            numbered = re.fullmatch(r"([a-z_]+)-\d+-of-\d+.*", name) if variants else None
-            groups[numbered[1] if numbered else UNNAMED].append(name)
+            groups[UNNAMED].append(name)
     return dict(groups)
 
 
@@ -105,12 +120,16 @@ def are_splits(folders: Collection[str]) -> bool:
 
 def in_paths(paths: Collection[str], classes: Collection[str], *, stems: bool) -> dict[str, list[str]]:
     """Paths by the first level of their folders that are splits, or with `stems` of their names' starts. Else {}."""
-    parted = {path: path.split("/") for path in paths}
-    folders = {tuple(pieces[:-1]) for pieces in parted.values()}
-    for depth in range(max(map(len, folders), default=0)):
-        if are_splits(names := {own[depth] for own in folders if len(own) > depth}.difference(classes)):
-            return grouped({path: own[depth] if len(own) > depth + 1 else "" for path, own in parted.items()}, names)
-    starts = {path: _NUMBER.split(pieces[-1], 1)[0] for path, pieces in parted.items()} if stems else {}
+    folders = {path.rpartition("/")[0] for path in paths}
+    levels = {folder: folder.split("/") for folder in folders}
+    for depth in range(max(map(len, levels.values()), default=0)):
+        name_of = {folder: "".join(level[depth : depth + 1]) for folder, level in levels.items()}
+        names = set(name_of.values()).difference(classes, [""])
+        if are_splits(names):
+            return grouped({path: name_of[path.rpartition("/")[0]] for path in paths}, names)
+    if not stems:
+        return {}
+    starts = {path: _NUMBER.split(path.rpartition("/")[2], 1)[0] for path in paths}
     names = set(starts.values())
     return grouped(starts, names) if all(map(split_of, names)) and are_splits(names) else {}
 
@@ -118,58 +137,86 @@ def in_paths(paths: Collection[str], classes: Collection[str], *, stems: bool) -
 def grouped(names: Mapping[str, str], among: Collection[str] | None = None) -> dict[str, list[str]]:
     """Things by the split of each one's name."""
     groups = by_split(set(names.values()) if among is None else among)
-    splits, found = {name: split for split, own in groups.items() for name in own}, defaultdict(list)
+    split_of_name = {name: split for split, members in groups.items() for name in members}
+    things = defaultdict(list)
     for thing, name in names.items():
-        found[splits.get(name, UNNAMED)].append(thing)
-    return dict(sorted(found.items()))
+        things[split_of_name.get(name, UNNAMED)].append(thing)
+    return dict(sorted(things.items()))
 
 
-def choose(groups: Groups, setting: str | None, where: str) -> tuple[str | None, set[str]]:
-    """The one place where a split is chosen: which is read of these groups, and its names.
+class Choice(NamedTuple):
+    split: str | None  # None if the groups name none, or only one that was not asked for. Something else then chooses.
+    names: set[str]  # those that are read
 
-    The split is None if they name none, or only one that was not asked for. Something else then has to choose.
-    """
+
+def asked_of(setting: str | None) -> str:
+    """The split that a setting names, without the "?" that makes it optional."""
+    return (setting or "").removesuffix("?")
+
+
+def is_demanded(setting: str | None) -> bool:
+    """Whether a source that has no splits is refused."""
+    return bool(setting) and setting == asked_of(setting) != ALL
+
+
+def choose(groups: Groups, setting: str | None, where: str) -> Choice:
+    """The one place where a split is chosen."""
     everything = {name for names in groups.values() for name in names}
-    named, asked = [split for split in groups if split != UNNAMED], (setting or "").removesuffix("?")
+    named = [split for split in groups if split != UNNAMED]
+    asked = asked_of(setting)
     if asked == ALL and ALL not in groups:
-        return ALL, everything
+        return Choice(ALL, everything)
     if not asked:
-        if len(groups) > 1 and not all(map(is_training, groups)):
-            raise several_splits(where, groups)
-        return named[0] if len(named) == 1 else None, everything
+        are_the_same = all(set(names) == everything for names in groups.values())  # as in a YOLO file without holdout
+        if not are_the_same and not all(map(is_training, groups)):
+            raise SeveralSplitsError.of(where, groups)
+        return Choice(named[0] if len(named) == 1 else None, everything)
     if chosen := _matching(groups, asked):
-        return asked, chosen
+        return Choice(asked, chosen)
     if len(groups) > 1 or (named and asked != setting):
         raise no_split(where, asked, suggestion(asked, named))
-    return None, everything
+    return Choice(None, everything)
 
 
-def several_splits(where: str, splits: Collection[str]) -> DataError:
-    first = next((split for split in splits if is_training(split)), "train" if UNNAMED in splits else min(splits))
-    return DataError(
-        f"{where} holds the splits {listed(splits)}. Choose one: {spelt('storage.split', first)}. "
-        f"{spelt('storage.split', ALL)} merges them, and {spelt('storage.classes', [...])} names folders that are "
-        "classes."
-    )
+class SeveralSplitsError(DataError):
+    """None of a source's splits was chosen."""
+
+    groups: Groups
+
+    @classmethod
+    def of(cls, where: str, groups: Groups) -> "SeveralSplitsError":
+        example = "train" if UNNAMED in groups else min(groups)
+        example = next(filter(is_training, groups), example)
+        error = cls(
+            f"{where} holds the splits {listed(groups)}. Choose one: {spelt('storage.split', example)}. "
+            f"{spelt('storage.split', ALL)} merges them, and {spelt('storage.classes', [...])} names folders that are "
+            "classes."
+        )
+        error.groups = groups
+        return error
 
 
 def no_split(where: str, asked: str, fix: str = "") -> DataError:
-    fix = (
-        fix or "Leave `split` out. If a column tells them apart, pass modality_name_map={COLUMN: 'split'}, or `where`."
-    )
-    return DataError(f"{where} has no split {asked!r}. {fix}")
+    usual = "Leave `split` out. If a column tells them apart, pass modality_name_map={COLUMN: 'split'}, or `where`."
+    return DataError(f"{where} has no split {asked!r}. {fix or usual}")
 
 
 def _matching(groups: Groups, asked: str) -> set[str]:
-    split = split_of(asked)
-    if same := groups.get(asked) or groups.get("_".join(_WORD.findall(asked)).lower()):
+    words = _WORD.findall(asked)
+    if same := groups.get(asked) or groups.get("_".join(words).lower()):
         return set(same)
-    if not split or len(_WORD.findall(asked)) > 1:
-        pattern = re.compile(rf"(^|[-_./]){re.escape(asked)}($|[-./]|_\d)", re.IGNORECASE)
-        return {name for names in groups.values() for name in names if pattern.search(name.rpartition("/")[2])}
-    alike = [name for name in groups if name != UNNAMED and (own := split_of(name)) and own.kind == split.kind]
-    if split.kind == "train":  # Training data may come in several variants, or be all that is not held out.
-        alike = alike or [UNNAMED] * (len(groups) > 1)
-    return (
-        {name for own in alike for name in groups.get(own, ())} if len(alike) == 1 or split.kind == "train" else set()
-    )
+    split = split_of(asked)
+    if split and len(words) == 1:
+        return _of_the_same_kind(groups, split.kind)
+    pattern = re.compile(rf"(^|[-_./]){re.escape(asked)}($|[-./]|_\d)", re.IGNORECASE)
+    return {name for names in groups.values() for name in names if pattern.search(name.rpartition("/")[2])}
+
+
+def _of_the_same_kind(groups: Groups, kind: str) -> set[str]:
+    """`val` finds `validation`. Training data may come in several variants, or be all that is not held out."""
+    alike = [name for name in groups if name != UNNAMED and (split := split_of(name)) and split.kind == kind]
+    if kind != "train" and len(alike) > 1:
+        return set()
+    if kind == "train" and not alike and len(groups) > 1:
+        alike = [UNNAMED]
+    return {name for split in alike for name in groups.get(split, ())}

@@ -1,37 +1,20 @@
 """What the things in a folder are, going by their names: shards, splits, modalities or classes."""
 
+import os
 import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 from daliload.base.errors import DataError, listed, spelt
-from daliload.sources.content.extensions import is_description, is_hidden
+from daliload.sources import kinds
+from daliload.sources.content.extensions import extension_of, is_description, is_hidden
+from daliload.sources.layout import Described
 from daliload.sources.locating import splits
 from daliload.sources.request import Request
-from daliload.sources.storage.urls import base_name, shown
+from daliload.sources.storage.urls import base_name, is_remote, parent, shown
 
-# In a folder that holds files of several formats, the first wins: img2dataset puts Parquet files beside its tars.
-_SHARD_NAMES = (
-    ("webdataset", re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)),
-    ("tfrecord", re.compile(r"\.tf_?records?([-_]\d+(-of-\d+)?)?(\.gz)?$", re.IGNORECASE)),
-    ("table", re.compile(r"\.(parquet|arrow)$", re.IGNORECASE)),
-    ("table", re.compile(r"(\.(jsonl|ndjson|csv|tsv)(\.gz)?|-of-\d+\.json(\.gz)?)$", re.IGNORECASE)),
-)
-_ENDING = re.compile(r"\.(tar|tgz|gz|tf_?records?|(nd)?jsonl?|[ct]sv|parquet|arrow)(?![a-z])", re.IGNORECASE)
 _DEEPEST = 4
-
-
-def stem_of(url: str) -> str:
-    """A shard's name without its extensions. What follows them, as in `.tfrecord-00001`, stays."""
-    return _ENDING.sub("", base_name(url))
-
-
-def format_of(url: str) -> str | None:
-    """Of a file that the source names. A `.json` file is a table only then."""
-    name = base_name(url)
-    known = next((format for format, pattern in _SHARD_NAMES if pattern.search(name)), None)
-    return known or ("table" if name.lower().endswith((".json", ".json.gz")) else None)
 
 
 class Folder(NamedTuple):
@@ -42,85 +25,182 @@ class Folder(NamedTuple):
     folders: dict[str, str]  # each one's name and path
 
 
-class Tree:
-    """Looks at folders for one request."""
+class FirstData(NamedTuple):
+    """The first images or shards that are met on the way down from a folder."""
 
-    def __init__(self, request: Request) -> None:
-        self._request, self._names = request, request.names
-        self.entries, self.listing = cache(request.storage.entries), cache(self._listing)
+    depth: int
+    files: list[str]
+
+
+class Tree:
+    """Looks at folders for one request. `formats` are all that are known, and `asked` the one that was set, if any."""
+
+    def __init__(self, request: Request, formats: Sequence[type[Described]], asked: type[Described] | None) -> None:
+        self.request = request
+        self.formats = formats
+        self.asked = asked
+        self.entries = cache(request.storage.entries)
+        self.listing = cache(self._listing)
+        self._endings = [(format, _at_the_end(ending)) for format in formats for ending in format.endings]
+        self._named = [(format, _at_the_end(ending)) for format in formats for ending in format.named_endings]
+        extensions = "|".join(extension for format in formats for extension in format.extensions)
+        self._extension = re.compile(rf"\.(gz|{extensions})(?![a-z])", re.IGNORECASE)
 
     def _listing(self, path: str) -> Folder:
-        files, folders = ([url for url in urls if not is_hidden(url.rpartition("/")[2])] for urls in self.entries(path))
-        return Folder(path.rstrip("/"), files, {base_name(url): url for url in folders})
+        files, folders = self.entries(path)
+        return Folder(
+            path.rstrip("/"),
+            [url for url in files if not is_hidden(url.rpartition("/")[2])],
+            {base_name(url): url for url in folders if not is_hidden(url.rpartition("/")[2])},
+        )
+
+    def format_of(self, url: str) -> type[Described] | None:
+        """That of a file which the source names."""
+        name = base_name(url)
+        return next((format for format, ending in (*self._endings, *self._named) if ending.search(name)), None)
+
+    def stem_of(self, url: str) -> str:
+        """A shard's name without its extensions. What follows them, as in `.tfrecord-00001`, stays."""
+        return self._extension.sub("", base_name(url))
+
+    def is_table(self, url: str) -> bool:
+        format = self.format_of(url)
+        return bool(format and format.is_table)
 
     def shards_among(self, files: Sequence[str]) -> list[str]:
-        asked = self._request.source.format
-        for format, pattern in _SHARD_NAMES:
-            if asked in ("auto", format) and (found := list(filter(pattern.search, files))):
-                return found
-        return [] if asked in ("auto", "folders") else [url for url in files if not is_description(url)]
+        """Those of the first format that has any. A format that was set takes files of any name."""
+        for format, ending in self._endings:
+            if self.asked in (None, format) and (shards := list(filter(ending.search, files))):
+                return shards
+        if self.asked is None or self.asked.is_loose:
+            return []
+        return [url for url in files if not is_description(url)]
 
-    def first_data(self, path: str) -> tuple[int, list[str]]:
-        """How far down the first images or shards lie, and those."""
+    def first_data(self, path: str) -> FirstData:
         folder = self.listing(path)
         for depth in range(_DEEPEST):
-            if files := list(filter(self._request.is_picture, folder.files)) or self.shards_among(folder.files):
-                return depth, files
+            if files := list(filter(self.request.is_medium, folder.files)) or self.shards_among(folder.files):
+                return FirstData(depth, files)
             if not folder.folders:
                 break
             folder = self.listing(next(iter(folder.folders.values())))
-        return 0, []
+        return FirstData(0, [])
 
-    def has_images(self, path: str) -> bool:
-        return any(map(self._request.is_picture, self.first_data(path)[1][:1]))
+    def has_media(self, path: str) -> bool:
+        files = self.first_data(path).files
+        return bool(files) and self.request.is_medium(files[0])
 
     def has_shards(self, path: str) -> bool:
-        """Tables that lie above images describe those."""
-        files = self.first_data(path)[1]
-        if not files or self._request.is_picture(files[0]):
+        """Tables that lie above images describe those, and are no shards."""
+        files = self.first_data(path).files
+        if not files or self.request.is_medium(files[0]):
             return False
-        beside = self.listing(files[0].rpartition("/")[0]).folders.values()
-        return format_of(files[0]) != "table" or not (self._request.images and any(map(self.has_images, beside)))
+        if not self.is_table(files[0]) or not self.request.file_fields:
+            return True
+        return not any(map(self.has_media, self.listing(parent(files[0])).folders.values()))
+
+    def lies_among_media(self, folder: Folder) -> bool:
+        """Whether a folder's tables may only describe files that lie beside them, or below."""
+        if not self.request.file_fields or is_remote(folder.path) or (self.asked and self.asked.is_table):
+            return False
+        return any(map(self.request.is_medium, folder.files)) or any(map(self.has_media, folder.folders.values()))
 
     def splits_among(self, folder: Folder) -> dict[str, list[str]]:
         """The names of its folders by split, if they are splits. Otherwise nothing."""
         if f"{folder.path}/dataset_dict.json" in folder.files:
             return {name: [name] for name in folder.folders}
-        names = [name for name in folder.folders if name not in self._request.classes]
+        names = [name for name in folder.folders if name not in self.request.classes]
         named = list(filter(splits.split_of, names))
         if splits.is_plain_split(base_name(folder.path)) and len(named) < len(names):
             return {}
         if not splits.are_splits(names):
-            # `train` among other names is a class, if it holds its images as a class does.
             named = list(filter(splits.is_plain_split, named))
-            depth, files = self.first_data(folder.folders[named[0]]) if named else (0, [])
-            if not files or (self._request.is_picture(files[0]) and not depth and len(names) > 1):
+            if not named or not self._holds_a_split(folder.folders[named[0]], alone=len(names) == 1):
                 return {}
-        return splits.by_split([name for name in names if name in named or self.first_data(folder.folders[name])[1]])
+        with_data = [name for name in names if name in named or self.first_data(folder.folders[name]).files]
+        return splits.by_split(with_data)
+
+    def _holds_a_split(self, path: str, *, alone: bool) -> bool:
+        """`train` among other names is a class, if it holds its images as a class does."""
+        depth, files = self.first_data(path)
+        if not files:
+            return False
+        return alone or depth > 0 or not self.request.is_medium(files[0])
 
     def modalities_among(self, folder: Folder) -> list[str]:
-        """The folders that are named after fields, if they are per-modality folders rather than classes."""
-        fields, inner = self._names.fields, folder.folders
-        matches = {name: self._names.matches(name, aliases=True) for name in inner if name not in self._request.classes}
-        # Unshuffled order follows the first folder, so that is the one of the recipe's first field.
-        wanted = sorted(filter(matches.__getitem__, matches), key=lambda name: min(matches[name]))
-        if not wanted or self.has_shards(inner[wanted[0]]):
+        """Its folders, if they are per-modality folders rather than classes: those that are named after fields."""
+        if self.request.copies:
+            return self._all_modalities(folder)
+        names = self.request.names
+        matches = {name: names.matches(name, aliases=True) for name in folder.folders}
+        wanted = [name for name in folder.folders if matches[name] and name not in self.request.classes]
+        wanted.sort(key=lambda name: min(matches[name]))  # Unshuffled order follows the recipe's first field.
+        if not wanted or self.has_shards(folder.folders[wanted[0]]):
             return wanted
-        # Photos are no labels and no captions, whatever their folder is called.
-        textual = {n for n, field in enumerate(fields) if field.role == "label" or "txt" in field.extensions}
-        wanted = [name for name in wanted if matches[name][0][0] not in textual or not self.has_images(inner[name])]
-        covered = {number for name in wanted for number, _ in matches[name]}
-        lacking = {fields[n].role for n in range(len(fields)) if fields[n].required and n not in covered}
-        if not covered or len(covered) > 1 or lacking - {"label"}:
-            return wanted if len(covered) > 1 else []
-        others = [name for name in inner if name != wanted[0] and not self._request.is_map(name)]
-        if not any(self.has_images(inner[name]) for name in others):
-            return [] if lacking and len(inner) > 1 and not self.first_data(inner[wanted[0]])[0] else wanted
-        if lacking and not self.first_data(inner[wanted[0]])[0]:
-            return []  # Only as classes do they give a label.
-        raise DataError(
-            f"{shown(folder.path)} has the folders {listed(inner)}, which may be classes or modalities. To read "
-            f"{wanted[0]} alone, end the path in /[{wanted[0]}]. To read all, pass {spelt('storage.classes', [...])} "
-            "with "
-            "every name."
-        )
+        textual = names.of_kind(*kinds.NEVER_IMAGES)
+        wanted = [
+            name for name in wanted if matches[name][0].field not in textual or not self.has_media(folder.folders[name])
+        ]
+        covered = {match.field for name in wanted for match in matches[name]}
+        if len(covered) > 1:
+            return wanted
+        lacking = {field.kind for number, field in enumerate(names.fields) if field.required and number not in covered}
+        if not covered or lacking - {kinds.LABEL}:
+            return []
+        return wanted if self._is_a_lone_modality(folder, wanted[0], needs_labels=bool(lacking)) else []
+
+    def _is_a_lone_modality(self, folder: Folder, name: str, *, needs_labels: bool) -> bool:
+        """For a folder such as `images` that is the only one which is named after a field."""
+        has_classes = self.first_data(folder.folders[name]).depth > 0
+        if needs_labels and not has_classes and len(folder.folders) > 1:
+            return False  # Only as classes do the folders give a label.
+        others = [path for other, path in folder.folders.items() if other != name and not self.request.is_map(other)]
+        if any(map(self.has_media, others)):
+            raise DataError(
+                f"{shown(folder.path)} has the folders {listed(folder.folders)}, which may be classes or modalities. "
+                f"To read {name} alone, end the path in /[{name}]. To read all, pass "
+                f"{spelt('storage.classes', [...])} with every name."
+            )
+        return True
+
+    def _all_modalities(self, folder: Folder) -> list[str]:
+        """Without a recipe to name them, modalities show by their files: each folder has one for the same key."""
+        firsts = {name: self._first_file(path) for name, path in folder.folders.items()}
+        filled = {name: first for name, first in firsts.items() if first and name not in self.request.classes}
+        if not filled:
+            return []
+        photos = [name for name in filled if self.request.names.matches(name, aliases=True)]
+        lead = next((name for name in photos if self.request.is_medium(filled[name])), None)
+        lead = lead or next((name for name in filled if self.request.is_medium(filled[name])), [*photos, *filled][0])
+        is_told = self.request.copies and self.request.copies.by_modality
+        if is_told or any(self._accompanies(folder, name, lead) for name in filled if name != lead):
+            return [lead, *(name for name in filled if name != lead)]
+        return []
+
+    def _accompanies(self, folder: Folder, name: str, lead: str) -> bool:
+        """Whether a folder holds another modality of the samples in `lead`. Classes may share their files' names."""
+        first = self._first_file(folder.folders[name]) or ""
+        beside = self.listing(parent(first).replace(folder.folders[name], folder.folders[lead], 1)).files
+        stem = os.path.splitext(base_name(first).removesuffix(".gz"))[0]
+        twins = [url for url in beside if base_name(url).startswith(f"{stem}.")]
+        if not twins:
+            return False
+        is_named = bool(self.request.names.matches(lead, aliases=True)) or self.request.is_map(lead)
+        if self.format_of(first):  # The configs of a data set have shards of the same names too.
+            return is_named or self.request.is_map(name)
+        if not self.request.is_medium(first):
+            return True
+        return self.request.is_map(name) and (is_named or extension_of(first) != extension_of(twins[0]))
+
+    def _first_file(self, path: str) -> str | None:
+        folder = self.listing(path)
+        for _ in range(_DEEPEST):
+            first = next((url for url in folder.files if not is_description(url)), None)
+            if first or not folder.folders:
+                return first
+            folder = self.listing(next(iter(folder.folders.values())))
+        return None
+
+
+def _at_the_end(ending: str) -> re.Pattern[str]:
+    return re.compile(f"(?:{ending})$", re.IGNORECASE)

@@ -56,7 +56,7 @@ def folder_times(storage: Storage, roots: list[str]) -> dict[bytes, int]:
     def unchanged(known: dict[bytes, int]) -> bool:
         return all(os.path.isdir(folder) and os.stat(folder).st_mtime_ns == time for folder, time in known.items())
 
-    return storage.remembered(("folders", roots), dict[bytes, int], listed, unchanged)
+    return storage.remembered(("visible folders", roots), dict[bytes, int], listed, unchanged)
 
 
 def files_version(storage: Storage, roots: list[str], *, images: bool = False) -> str:
@@ -66,7 +66,8 @@ def files_version(storage: Storage, roots: list[str], *, images: bool = False) -
         paths = (path for root in roots for _, path in files_under(root, LeftOut()))
         return [os.fsencode(path) for path in paths if images or not (is_image(path) or is_video(path))]
 
-    slot, stamps = ("files", roots, images), array("q")
+    slot = "files", roots, images
+    stamps = array("q")
     for path in storage.remembered((slot, folder_times(storage, roots)), list[bytes], listed, slot=slot):
         with suppress(OSError):
             status = os.stat(path)

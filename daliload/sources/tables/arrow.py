@@ -9,7 +9,7 @@ import pyarrow as arrow
 import pyarrow.parquet as parquet
 
 from daliload.base.errors import DamageError
-from daliload.sources.labels import CLASS_KEYS
+from daliload.sources.content.annotations import CLASS_KEYS
 from daliload.sources.tables.pieces import PIECE_BYTES, PIECE_ROWS, Piece, Reading
 
 _JSON = "arrow.json"
@@ -48,12 +48,19 @@ def footer_of(file: Any, reading: Reading) -> tuple[int, list[Any]] | None:
     return int(stored.metadata.num_rows), values
 
 
+def parquet_classes(path: str) -> dict[str, list[str]]:
+    try:
+        return schema_classes(parquet.read_schema(path))
+    except (arrow.ArrowException, OSError):  # The file is reported if it is ever read.
+        return {}
+
+
 def rows_a_piece(rows: int, size: int) -> int:
     return max(1, min(PIECE_ROWS, rows * PIECE_BYTES // max(size, 1)))
 
 
 def arrow_pieces(schema: Any, batches: Iterable[Any], reading: Reading) -> Iterator[Piece]:
-    wanted, classes = reading.wanted(schema.names), _classes(schema)
+    wanted, classes = reading.wanted(schema.names), schema_classes(schema)
     for batch in batches:
         step = rows_a_piece(batch.num_rows, batch.nbytes)
         for start in range(0, batch.num_rows, step):
@@ -63,7 +70,7 @@ def arrow_pieces(schema: Any, batches: Iterable[Any], reading: Reading) -> Itera
             )
 
 
-def _classes(schema: Any) -> dict[str, list[str]]:
+def schema_classes(schema: Any) -> dict[str, list[str]]:
     """Hugging Face's columns of a `ClassLabel`, of lists of one, or of objects that have one."""
     with suppress(TypeError, LookupError, ValueError, AttributeError, RecursionError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]

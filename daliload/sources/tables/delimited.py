@@ -105,7 +105,7 @@ def _blocks(text: TextIO, delimiter: str | None, reading: Reading) -> Iterator[s
         if HOLE in block:
             reading.report_hole()
             block = "".join(line for line in block.splitlines(True) if HOLE not in line)
-        block = block[: block.rfind("\n") + 1] if reading.cut else block.removesuffix("\x1a")
+        block = block.removesuffix("\x1a")  # with which DOS ends a file
         matched = sound.match(block) if delimiter and '"' in block else None
         if not matched or matched.end() == len(block):
             yield block

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 import msgspec
 
 from daliload.base.errors import DamageError, DataError
+from daliload.sources.content.values import open_text
 from daliload.sources.tables.coco import coco_pieces
 from daliload.sources.tables.pieces import HOLE, PIECE_BYTES, PIECE_ROWS, Piece, Reading
 
@@ -29,8 +30,8 @@ def read_json(path: str, reading: Reading) -> Iterator[Piece]:
 
 
 def is_list(path: str) -> bool:
-    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
-        return file.read(1000).lstrip().startswith("[")
+    with suppress(OSError, UnicodeDecodeError), open(path, "rb") as file:
+        return open_text(file).read(1000).lstrip().startswith("[")
     return False
 
 
@@ -61,7 +62,7 @@ def _lines(text: TextIO, reading: Reading) -> Iterator[tuple[Any, int]]:
     for number, line in enumerate(text, 1):
         if HOLE in line:
             reading.report_hole()
-        elif line.strip() and not (reading.cut and not line.endswith("\n")):
+        elif line.strip():
             try:
                 row = _decoded(line)
             except (ValueError, RecursionError) as error:
@@ -77,19 +78,27 @@ def _decoded(line: str) -> Any:
 
 
 def _pieces(items: Iterable[tuple[Any, int]], reading: Reading) -> Iterator[Piece]:
-    items, first_fault, sound = iter(items), None, False
-    while True:
-        rows: list[dict[str, Any]] = []
-        faults, size = {}, 0
-        for row, length in items:
-            if isinstance(row, str):
-                faults[len(rows)], first_fault = row, first_fault or row
-            rows.append({} if isinstance(row, str) else row)
-            if (size := size + length) > PIECE_BYTES or len(rows) == PIECE_ROWS:
-                break
-        if not rows:
-            break
-        sound, names = sound or len(faults) < len(rows), list(dict.fromkeys(name for row in rows for name in row))
-        yield Piece(len(rows), names, {name: [row.get(name) for row in rows] for name in reading.wanted(names)}, faults)
-    if first_fault and not sound:
+    """Each item is a row, or the text that says why it is none; with its length in the file."""
+    first_fault = None
+    has_a_row = False
+    for batch in _batches(items):
+        faults = {number: item for number, item in enumerate(batch) if isinstance(item, str)}
+        first_fault = first_fault or next(iter(faults.values()), None)
+        has_a_row = has_a_row or len(faults) < len(batch)
+        yield Piece.of_rows([{} if isinstance(item, str) else item for item in batch], reading, faults)
+    if first_fault and not has_a_row:
         raise DataError(f"{reading.label} is not JSON Lines: {first_fault}. Write one object a line, in UTF-8.")
+
+
+def _batches(items: Iterable[tuple[Any, int]]) -> Iterator[list[Any]]:
+    batch = []
+    size = 0
+    for item, length in items:
+        batch.append(item)
+        size += length
+        if size > PIECE_BYTES or len(batch) == PIECE_ROWS:
+            yield batch
+            batch = []
+            size = 0
+    if batch:
+        yield batch

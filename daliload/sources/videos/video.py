@@ -1,18 +1,19 @@
 """A member that is a video: a file, or a folder of frames."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.errors import spelt
-from daliload.sources.content.extensions import is_hidden, is_image, natural
 from daliload.sources.content.images import inspect_images
-from daliload.sources.content.members import Encoding, Files, Members, Stamp
+from daliload.sources.content.members import Members, Stamp
 from daliload.sources.request import Request
+from daliload.sources.videos import frames
 from daliload.sources.videos.containers import START, Stored, format_of
-from daliload.sources.videos.index import MOST_FRAMES, VERSION, VideoIndex, decoded_count, index_of
+from daliload.sources.videos.index import VERSION, VideoIndex, decoded_count, index_of
 
 
 class Video:
@@ -43,18 +44,27 @@ class VideoFile(Video):
 
 
 class FrameFolder(Video):
-    """Its images, in the order of their names, with 2 before 10."""
+    """Its images, in the order of their names, with 2 before 10. They may be files, or have been packed into one."""
 
-    def __init__(self, path: str, request: Request) -> None:
-        names = sorted((name for name in os.listdir(path) if is_image(name) and not is_hidden(name)), key=natural)
-        if not 0 < len(names) <= MOST_FRAMES:
-            raise ValueError(f"the folder {path!r:.300} has {len(names)} frames")
-        if len({(*natural(name)[:-2], name.rpartition(".")[2].lower()) for name in names}) > 1:
-            raise ValueError(f"the images in {path!r:.300} are no one numbered series, as frames would be")
-        self._paths, self._source = [os.path.join(path, name) for name in names], request.source
-        self.frames, self.rate = len(names), float(request.source.frame_rate or "nan")
+    def __init__(self, names: list[str], stored: Callable[[Array], Members], request: Request) -> None:
+        """`stored` gives the members of the frames that have these numbers."""
+        self._names = names
+        self._stored = stored
+        self._source = request.source
+        self.frames = len(names)
+        self.rate = float(request.source.frame_rate or "nan")
         height, width = self._inspected(np.zeros(1, int))[1][0].tolist()
         self.size = height, width
+
+    @classmethod
+    def at(cls, path: str, request: Request) -> "FrameFolder":
+        names = frames.names_in(path)
+        return cls(names, partial(frames.as_files, [os.path.join(path, name) for name in names]), request)
+
+    @classmethod
+    def packed(cls, stored: Stored, request: Request) -> "FrameFolder":
+        names, bounds = frames.unpacked(stored)
+        return cls(names, partial(frames.as_ranges, stored.member, bounds), request)
 
     def members(self, numbers: Array) -> Members:
         members, sizes = self._inspected(numbers)
@@ -63,32 +73,33 @@ class FrameFolder(Video):
         return members
 
     def _inspected(self, numbers: Array) -> tuple[Members, Array]:
-        paths = [self._paths[number] for number in numbers.tolist()]
-        sizes, each = np.array(list(map(os.path.getsize, paths))), np.arange(len(paths))
-        if sizes.max() > self._source.max_member_bytes:
+        members = self._stored(numbers)
+        if members.size.max() > self._source.max_member_bytes:
             raise ValueError(f"a frame is larger than {spelt('max_member_bytes', self._source.max_member_bytes)}")
-        members = Members.in_files(Files(paths), each, 0 * each, sizes, np.full(len(paths), Encoding.RAW))
         images = inspect_images(members, indices=False, upright=False, max_pixels=self._source.max_pixels)
         for place, cause in images.faults.items():
-            raise ValueError(f"frame {os.path.basename(paths[place])}: {cause}")
+            raise ValueError(f"frame {self._names[numbers[place]]}: {cause}")
         return images.members, images.sizes
 
 
 def are_videos(members: Members) -> Array:
     """bool [members], by their first bytes."""
     starts = members.read_ends(START, 0).as_bytes()
-    return np.array(
-        [bool(format_of(own)) or (not own and bool(_folder(members, n))) for n, own in enumerate(starts)], bool
-    )
+    in_one_file = [bool(format_of(start)) or start.startswith(frames.MAGIC) for start in starts]
+    in_a_folder = [not start and bool(_folder(members, number)) for number, start in enumerate(starts)]
+    return np.array(in_one_file, bool) | np.array(in_a_folder, bool)
 
 
 def video_of(members: Members, number: int, request: Request) -> Video:
     try:
         if folder := _folder(members, number):
-            return FrameFolder(folder, request)
+            return FrameFolder.at(folder, request)
         if not members.size[number]:
             raise ValueError("the video is empty")
-        return VideoFile(members.take([number]), request)
+        stored = Stored(members.take([number]))
+        if stored.at(0, len(frames.MAGIC)) == frames.MAGIC:
+            return FrameFolder.packed(stored, request)
+        return VideoFile(stored.member, request)
     except FileNotFoundError as error:
         raise ValueError(f"the file {error.filename!r:.300} is missing") from None
 

@@ -5,12 +5,14 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from daliload.sources.wanted import KEY
+from daliload.sources.kinds import KEY_COLUMN
 
 
 class _ImageFolder:
     def __init__(self, folder: Any) -> None:
-        self._samples, self._root, self._relabel = folder.samples, folder.root, folder.target_transform
+        self._samples = folder.samples
+        self._root = folder.root
+        self._relabel = folder.target_transform
         if folder.transform:
             raise ValueError("The recipe crops and normalises, in place of a transform. Give the ImageFolder none.")
 
@@ -31,7 +33,7 @@ class _ImageFolder:
     def __getitem__(self, number: int) -> dict[str, Any]:
         path, label = self.pair(number)
         key = os.path.splitext(os.path.relpath(path, self._root))[0]
-        return {KEY: key, "image": path, "label": label}
+        return {KEY_COLUMN: key, "image": path, "label": label}
 
     def pair(self, number: int) -> tuple[str, Any]:
         path, label = self._samples[number]
@@ -42,7 +44,8 @@ class _Subset:
     """torch's `Subset` of an `ImageFolder`, as `random_split` makes one. Its keys stay its own numbers."""
 
     def __init__(self, items: "_ImageFolder | _Subset", numbers: Sequence[int]) -> None:
-        self._items, self._numbers = items, numbers
+        self._items = items
+        self._numbers = numbers
 
     def __len__(self) -> int:
         return len(self._numbers)

@@ -11,9 +11,13 @@ import numpy as np
 
 from daliload.base.arrays import Array, kernel
 from daliload.base.errors import BadSample
-from daliload.sources.content.members import IN_FILE, Encoding, Files, Location, Members, find_file
-from daliload.sources.formats.index import NO_CELL, OWN_SLOT
-from daliload.sources.formats.indexes import Indexes
+from daliload.sources import kinds
+from daliload.sources.content.members import IN_FILE, Encoding, Files, Location, Members
+from daliload.sources.indexing.index import NO_CELL, OWN_SLOT
+from daliload.sources.indexing.indexes import Indexes
+from daliload.sources.labels import Labels
+from daliload.sources.paths import find_file
+from daliload.sources.request import Request
 
 
 @kernel
@@ -25,6 +29,18 @@ def _unpack(cells: Array, first: Array, own: Array) -> tuple[Array, Array, Array
         found[0, row] = own[row] if slot == OWN_SLOT else first[row] + slot
         found[1, row], found[2, row], found[3, row] = cells[row, 0], cells[row, 1] >> 16, cells[row, 1] & 0xFF
     return found[0], found[1], found[2], found[3]
+
+
+def key_of_path(request: Request, path: str) -> str:
+    """The key of a row that is named by its image."""
+    if request.is_medium(path.strip()):
+        path = os.path.splitext(path)[0]
+    return path.removeprefix("./").removesuffix("/")
+
+
+def key_of_row(shard: str, row: int) -> str:
+    """The key of a row that nothing names."""
+    return f"{os.path.basename(shard)}/{row}"
 
 
 class Rows:
@@ -58,7 +74,7 @@ class Rows:
                 [found.get(page, NO_CELL) for found, page in zip(self._directories(field), pages, strict=True)]
             )
         members = self._in_their_files(self._at(cells), field, self._every)
-        if self.dataset.labels.depth is not None and self.dataset.fields[field].role == "label":
+        if self.dataset.labels.depth is not None and self.dataset.fields[field].kind == kinds.LABEL:
             members = self._with_folder_labels(members)
         return members
 
@@ -80,14 +96,17 @@ class Rows:
         held = self._at(self._cells[:, 0])
         keys = [os.fsdecode(key) or self._unnamed(row) for row, key in enumerate(held.read().as_bytes())]
         for row in (held.encoding & IN_FILE).nonzero()[0].tolist():  # the path of the row's image
-            has_ending = self.dataset.request.is_picture(keys[row].strip())
-            keys[row] = (
-                (os.path.splitext(keys[row])[0] if has_ending else keys[row]).removeprefix("./").removesuffix("/")
-            )
+            keys[row] = key_of_path(self.dataset.request, keys[row])
         return keys
 
     def shard(self, row: int) -> str:
         return self.dataset.label(int(self._shards[row]))
+
+    def labels(self) -> list[Labels]:
+        """How each row's labels are read."""
+        shards = self._shards.tolist()
+        of_shard = {shard: self.dataset.labels_of(shard) for shard in set(shards)}
+        return list(map(of_shard.__getitem__, shards))
 
     def row_numbers(self) -> Array:
         """Each sample's place in the unshuffled data."""
@@ -142,7 +161,7 @@ class Rows:
         for at, row, name in zip(places.tolist(), owners[places].tolist(), names, strict=True):
             root, path = self.dataset.root(int(self._shards[row])), ""
             try:
-                path, size[at] = find_file(root, name, videos=field in self.dataset.request.videos)
+                path, size[at] = find_file(root, name, self.dataset.request.kinds[field])
                 encoding[at] &= ~IN_FILE
             except ValueError as error:
                 size[at], encoding[at], self._lost[row, field] = 0, Encoding.MISSING, str(error)
@@ -170,7 +189,7 @@ class Rows:
         return folders.index(folder) if folder else 0
 
     def _unnamed(self, row: int) -> str:
-        return f"{os.path.basename(self.dataset.label(int(self._shards[row])))}/{self._rows[row]}"
+        return key_of_row(self.shard(row), int(self._rows[row]))
 
     @cached_property
     def _cells(self) -> Array:

@@ -26,7 +26,7 @@ from daliload.sources.content.values import is_numeric
 from daliload.sources.inventory import Entry, LeftOut
 from daliload.sources.labels import is_missing, label_text
 
-MAGIC = b"DLINDEX4"
+MAGIC = b"DLINDEX5"
 HEADER = struct.Struct("<8sqII")
 OWN_SLOT = 255
 Cell = tuple[int, int]
@@ -44,6 +44,9 @@ class Notes(msgspec.Struct, omit_defaults=True):
     count: int = 0
     stored: list[str] = []  # the names that the shard's members or columns have
     chosen: list[str | None] = []  # for each field, the one that it is read from
+    json_keys: list[str] = []  # those of its first KEY.json, and any that are renamed
+    filled: list[int] = []  # the text fields that some sample has a text for
+    split_lists: list[str] = []  # files beside its samples that list some of them as a split
     damage: list[str] = []  # refused by on_error="raise"
     unreadable: bool = False  # whether the damage has cost the whole shard
     rows_at: int = 0  # where the cells begin

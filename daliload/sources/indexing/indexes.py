@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar
 
 import msgspec
 import numpy as np
@@ -21,13 +22,13 @@ from tqdm import tqdm
 from daliload.base.arrays import Array
 from daliload.base.errors import DamageError, DataError, printable, spelt
 from daliload.base.files import locked
-from daliload.base.identity import digest
+from daliload.base.identity import digest, identity
 from daliload.base.processes import parallel_map, uncollected, usable_cores
 from daliload.sources.content.members import UNSTAMPED, Location, Stamp
-from daliload.sources.formats.index import MAGIC, Index, Notes, read_notes
+from daliload.sources.indexing.index import MAGIC, Index, Notes, read_notes
 from daliload.sources.inventory import Entry
 from daliload.sources.labels import Labels
-from daliload.sources.layout import Layout, Shard
+from daliload.sources.layout import Described, Layout, Shard
 from daliload.sources.request import Request
 from daliload.sources.storage.urls import is_remote, shown
 
@@ -37,21 +38,33 @@ _WORTH_A_RECORD = 1 << 20  # bytes
 _WORTH_A_POOL = 256 << 20
 
 
-class Indexes(ABC):
+@lru_cache(64)
+def _as_stored(labels: Labels, stored: tuple[str, ...]) -> Labels:
+    return replace(labels, stored=stored)
+
+
+class Indexes(Described, ABC):
     """Holds no open file, so it forks and pickles."""
 
     bounded = False  # whether an index holds so much of its shard that it counts towards `cache_size`
+    has_paths: ClassVar[bool] = True  # whether a shard's URL tells it from those of any other data set
 
     def __init__(self, request: Request, layout: Layout) -> None:
-        self.request, self.layout, self.shards = request, layout, layout.shards
-        self.source, self.storage = request.source, request.storage
-        self.fields, self.names = request.fields, request.names
+        self.request = request
+        self.source = request.source
+        self.storage = request.storage
+        self.fields = request.fields
+        self.names = request.names
+        self.layout = layout
+        self.shards = layout.shards
         self.remote = any(is_remote(shard.files[0].url) for shard in self.shards)
         self.counts = np.array([shard.samples or 0 for shard in self.shards], np.int64)
         self.declares_counts = all(shard.samples is not None for shard in self.shards)
-        self.settled, self.labels = layout, Labels()  # as opening completes them
+        self.settled = layout  # as opening completes it
+        self.labels = Labels()
         self.seen: dict[int, Notes] = {}  # of the shards that have been looked into
         self.damage: dict[str, None] = {}
+        self.verdicts: dict[str, object] = {}  # what readers have worked out once about the whole data set
         self._extents: dict[int, tuple[int, int, Stamp]] = {}
         self._locations: dict[int, tuple[list[str], Array]] = {}
         self._warned: set[tuple[str, str]] = set()
@@ -76,6 +89,13 @@ class Indexes(ABC):
     def label(self, number: int, slot: int = 0) -> str:
         """A shard's file, for messages."""
         return shown(self.shards[number].files[slot].url)
+
+    def labels_of(self, number: int) -> Labels:
+        """As `labels`, for a shard that may declare other numbers for the same classes."""
+        stored = tuple(self.seen[number].classes) if number in self.seen else ()
+        if not stored or stored == self.labels.stored:
+            return self.labels
+        return _as_stored(self.labels, stored)
 
     def notes(self, number: int) -> Notes:
         """The notes of a shard's index, which is built if it is absent or damaged."""
@@ -173,11 +193,12 @@ class Indexes(ABC):
     @cached_property
     def _reading(self) -> str:
         """All that an index depends on, beside its shard."""
-        source, request = self.source, self.request
+        source = self.source
+        request = self.request
         settings = source.modality_name_map, source.companions, request.classes, source.split, self.layout.split
-        limits = source.max_member_bytes, request.own, bool(request.labelling.several), self.declares_counts
-        wanted = [(field, field.role) for field in self.fields.values()], request.images, request.header.fields
-        return digest(MAGIC, self.layout.format, wanted, request.conventions, settings, limits)
+        limits = source.max_member_bytes, request.field_count, bool(request.labelling.several), self.declares_counts
+        wanted = list(self.fields.values()), self.names.fields, request.header.fields, request.copies
+        return digest(MAGIC, identity(type(self)), wanted, request.conventions, settings, limits)
 
     def _index_path(self, number: int) -> str:
         name = self.index_name(number)
@@ -213,7 +234,7 @@ class Indexes(ABC):
                     notes = self._scan_into(file, self.shards[number])
             else:
                 notes = self._build_bounded(number, path)
-            if not self.remote and self.layout.format != "datasets":  # whose shards all have one name
+            if self.has_paths and not self.remote:
                 self.storage.supersede((self._reading, [file.url for file in self.shards[number].files]), path)
             with suppress(FileNotFoundError):
                 if path.stat().st_size > _WORTH_A_RECORD:

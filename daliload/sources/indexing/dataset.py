@@ -1,33 +1,63 @@
 """What every format has in common: a count for each shard, and rows picked from them."""
 
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from typing import ClassVar, Self
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError, listed
 from daliload.base.identity import digest
-from daliload.sources.formats.index import Notes
-from daliload.sources.formats.indexes import Indexes
-from daliload.sources.formats.rows import Rows
+from daliload.sources.indexing.index import Notes
+from daliload.sources.indexing.indexes import Indexes
+from daliload.sources.indexing.rows import Rows
+from daliload.sources.indexing.whole import Whole
 from daliload.sources.inventory import LeftOut
 from daliload.sources.request import Request
 from daliload.sources.storage.urls import base_name
 
 
 class Dataset(Indexes):
-    """An opened source: a layout's shards, as seen through a recipe's fields. A format implements `scan`."""
+    """An opened source: a layout's shards, as seen through a recipe's fields.
+
+    A format is a subclass. It describes itself as `Described` asks, and implements `scan` and `wholes`.
+    """
 
     is_versioned: ClassVar[bool] = True  # whether a change shows, so that what is found of it can be cached
+    has_named_shards: ClassVar[bool] = True  # whether their names stay the same when the data moves
+    has_columns: ClassVar[bool] = True  # Otherwise a filter finds its values in KEY.json.
+    classes_by_split: ClassVar[bool] = True  # whether each split declares its own list, if any does
     rows_class: ClassVar[type[Rows]] = Rows
+    column_classes: Mapping[str, list[str]] = {}  # those that the columns declare, as far as `wholes` has come
     examined = False  # whether its layout has the fields and the classes
 
     def rows(self, shards: Array, rows: Array) -> Rows:
         """The samples at these places."""
         return self.rows_class(self, shards, rows)
 
+    @abstractmethod
+    def wholes(self, number: int) -> Iterator[Whole]:
+        """For a request that `copies`: each sample of a shard, in the order of its index."""
+
+    def completed(self, whole: Whole) -> Whole:
+        """The part of that work which is left to a worker."""
+        return whole
+
+    def declared_classes(self) -> list[tuple[str, ...]]:
+        """The lists of classes that the data itself gives, as far as that is known without a scan."""
+        if self.layout.classes:
+            return [self.layout.classes]
+        return list(dict.fromkeys(tuple(notes.classes) for notes in self.seen.values() if notes.classes))
+
+    def numbers_its_rows(self, number: int) -> bool:
+        """Whether the keys of a shard are known to be 0, 1 and so on, which saves reading them."""
+        return False
+
     def reopened(self, request: Request) -> Self:
         """The same shards and counts, through other fields. It reports nothing that this one does."""
         other = type(self)(request, self.layout)
-        other.counts, other.damage, other._warned = self.counts, self.damage, self._warned
+        other.counts = self.counts
+        other.damage = self.damage
+        other._warned = self._warned
         return other
 
     def count(self, *, scan_all: bool = False) -> None:
@@ -39,13 +69,19 @@ class Dataset(Indexes):
             self.counts[number] = max(self.counts[number], found[number].count)
         if not self.counts.any():
             self.seen |= found
-            damage = [f"{damage}." for notes in found.values() for damage in notes.damage]
-            stored = listed(dict.fromkeys(name for notes in found.values() for name in notes.stored))
-            fix = f"The recipe reads nothing of what they have: {stored}." if stored else "Check the path."
-            cause = damage[0] if damage else self.left_out_data() or fix
-            raise DataError(f"{self.label(0)} and the source's other shards hold no sample. {cause}")
+            raise DataError(f"{self.label(0)} and the source's other shards hold no sample. {self._why_empty()}")
         for number, notes in found.items():
             self.report(number, notes)
+
+    def _why_empty(self) -> str:
+        for notes in self.seen.values():
+            if notes.damage:
+                return f"{notes.damage[0]}."
+        if left_out := self.left_out_data():
+            return left_out
+        if stored := listed(dict.fromkeys(name for notes in self.seen.values() for name in notes.stored)):
+            return f"The recipe reads nothing of what they have: {stored}."
+        return "Check the path."
 
     def all_notes(self) -> list[Notes]:
         return list(self.notes_of(range(len(self.shards))).values())
@@ -76,7 +112,5 @@ class Dataset(Indexes):
 
     def identity(self) -> list[tuple[str, int]]:
         """What the order of samples depends on. It stays the same when the data moves, and so has no folder's name."""
-        named = self.layout.format not in ("folders", "paired", "objects")
-        return [
-            (base_name(own.files[0].url) * named, n) for own, n in zip(self.shards, self.counts.tolist(), strict=True)
-        ]
+        names = [base_name(shard.files[0].url) if self.has_named_shards else "" for shard in self.shards]
+        return list(zip(names, self.counts.tolist(), strict=True))

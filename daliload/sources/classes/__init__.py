@@ -1,0 +1,1 @@
+"""The classes of a data set. They have the same numbers in every split and part."""

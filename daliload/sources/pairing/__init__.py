@@ -1,0 +1,1 @@
+"""Which files make one sample, and which of them each field reads."""
