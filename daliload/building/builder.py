@@ -10,6 +10,7 @@ import msgspec
 from daliload.building.examples import Schema
 from daliload.building.from_source import pack_source
 from daliload.building.job import Options, Split, write_splits
+from daliload.recipes.fields import Field
 from daliload.sources.source import as_source
 
 
@@ -32,7 +33,7 @@ def pack(
     ray_options: Mapping[str, Any] | None = None,
     max_side: int | None = None,
     quality: int | None = None,
-    layout: str = "auto",
+    layout: str | Mapping[str, Field] = "auto",
     max_error_rate: float = 0.05,
 ) -> dict[str, dict[str, Any]]:
     """Write WebDataset shards to `out/SPLIT/`, which is then a source. Returns each split's manifest.
@@ -66,7 +67,8 @@ def pack(
             With this or `quality`, a video is stored anew as an MP4 that is quick to seek, without its sound.
         quality: From 1 to 100, for JPEG and WebP. Also stores an image anew that is not shrunk, if that saves bytes.
         layout: Which reading of a source is copied, where it has several: "objects", "label_maps" or "captions". Or
-            for loose files: "classes", "files", "modalities" or "videos".
+            for loose files: "classes", "files", "modalities" or "videos". Or a recipe's `fields`, as for a `Kind` of
+            your own.
         max_error_rate: The share of a source's samples that may be lost, as for a loader.
     """
     options = Options(
@@ -109,7 +111,7 @@ def _with_classes(source: Any, classes: Sequence[str]) -> Any:
     return replace(as_source(source), classes=classes)
 
 
-def _check_splits(splits: Any, layout: str) -> None:
+def _check_splits(splits: Any, layout: object) -> None:
     if layout != "auto":
         raise ValueError("layout cannot act, since `process` makes the examples. Leave it out.")
     if not isinstance(splits, Mapping) or not splits:

@@ -28,6 +28,7 @@ from daliload.sources.locating.declared import Column, Manifest
 from daliload.sources.opening import split_groups
 from daliload.sources.source import Source, as_source
 from daliload.sources.storage.urls import is_remote
+from daliload.sources.wanted import Fields
 
 _ANOTHER_SPLIT = "another split"
 
@@ -38,10 +39,10 @@ class Packed(NamedTuple):
     members: set[str]  # what the first sample's members and columns are called
 
 
-def pack_source(source: Any, out: str | os.PathLike[str], options: Options, layout: str = "auto") -> Packed:
+def pack_source(source: Any, out: str | os.PathLike[str], options: Options, layout: str | Fields = "auto") -> Packed:
     """`source` may also be a dict of sources, by split."""
-    datasets, layout = _opened(source, out, layout, strict=options.on_error == "raise")
-    copies = {name: _SplitCopy(dataset, layout, options) for name, dataset in datasets.items()}
+    datasets, layout_name = _opened(source, out, layout, strict=options.on_error == "raise")
+    copies = {name: _SplitCopy(dataset, layout_name, options) for name, dataset in datasets.items()}
     _check_that_splits_hold_all(list(copies.values()))
     manifests = write_splits({name: copy.as_split() for name, copy in copies.items()}, out, options)
     entries = {entry for dataset in datasets.values() for entry in dataset.left_out()}
@@ -50,7 +51,9 @@ def pack_source(source: Any, out: str | os.PathLike[str], options: Options, layo
     return Packed(manifests, LeftOut(sorted(left_out, key=repr)), next(iter(copies.values())).first_names)
 
 
-def _opened(given: Any, out: str | os.PathLike[str], layout: str, *, strict: bool) -> tuple[dict[str, Dataset], str]:
+def _opened(
+    given: Any, out: str | os.PathLike[str], layout: str | Fields, *, strict: bool
+) -> tuple[dict[str, Dataset], str]:
     if isinstance(given, Mixture):
         raise ValueError("A Mixture draws by weight, so it has no one copy. Pack each of its parts.")
     if not isinstance(given, Mapping) or as_source(given).is_object:
@@ -67,7 +70,7 @@ def _opened(given: Any, out: str | os.PathLike[str], layout: str, *, strict: boo
             raise DataError(f"The source of {name!r} holds the splits {listed(opened)}. Give it a `split`.")
         (datasets[name],) = opened.values()
     share_classes([datasets[name] for name in sorted(datasets, key=lambda name: name != "train")])
-    return datasets, layout
+    return datasets, layout if isinstance(layout, str) else "fields"
 
 
 def _check_outside(source: Source, out: str | os.PathLike[str]) -> None:

@@ -1,7 +1,7 @@
 """Opens a source for `pack`, as a loader would: each of its splits, with the fields that its layout has."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from daliload.base.errors import DataError, check_choice, listed, spelt
@@ -14,6 +14,7 @@ from daliload.sources.opening import counted, examine, split_groups, tree_for
 from daliload.sources.request import Copying, Request
 from daliload.sources.source import Source
 from daliload.sources.storage.urls import base_name
+from daliload.sources.wanted import Fields
 
 _ANY = {"image": Field.of(kinds.IMAGE_OR_VIDEO), "label": LABEL}
 # What a loader finds depends on what its recipe reads. These are the fields of each value of `layout`.
@@ -27,21 +28,27 @@ LAYOUTS = {
     "objects": {"image": Field.image(), "objects": Field.objects()},
     "label_maps": {"image": Field.image(), "label_map": Field.label_map()},
 }
+_DECIDING = (kinds.LABEL, kinds.OBJECTS, kinds.LABEL_MAP)
 _ANNOTATED = ("objects", "label_maps")
 
 
 class Opener:
-    """`layout` is one of `LAYOUTS`. `strict` refuses a damaged shard."""
+    """`layout` is one of `LAYOUTS`, or a recipe's fields. `strict` refuses a damaged shard."""
 
-    def __init__(self, source: Source, layout: str, *, strict: bool) -> None:
-        check_choice("layout", layout, LAYOUTS)
+    def __init__(self, source: Source, layout: str | Fields, *, strict: bool) -> None:
         if source.weights is not None:
             raise ValueError("weights cannot act on a copy, which has each sample once. Give them to the loader.")
         self._source = source
         self._strict = strict
-        self.layout = layout
-        if layout == "auto":
-            self.layout = self._annotated_layout() or layout
+        self._layouts: dict[str, Fields] = dict(LAYOUTS)
+        if isinstance(layout, Mapping):
+            # Of those, only the ones that decide what a sample is. All else is copied in any case.
+            deciding = {name: field for name, field in layout.items() if field.kind.leads or field.kind in _DECIDING}
+            self._layouts["fields"] = deciding or _ANY
+            self.layout = "fields"
+        else:
+            check_choice("layout", layout, LAYOUTS)
+            self.layout = (layout == "auto" and self._annotated_layout()) or layout
 
     def datasets(self) -> dict[str, Dataset]:
         """By the name of each one's folder: all that the source has, or the one that it asks for."""
@@ -99,7 +106,7 @@ class Opener:
     def _request(self, layout: str, split: str | None) -> Request:
         copies = Copying(by_modality=layout == "modalities", needs_labels=layout == "classes")
         source = replace(self._source, split=split)
-        return Request(source, LAYOUTS[layout], CONVENTIONS, strict=self._strict, copies=copies)
+        return Request(source, self._layouts[layout], CONVENTIONS, strict=self._strict, copies=copies)
 
     def _annotated_layout(self) -> str | None:
         """Only a recipe that reads annotations finds those that lie in files of their own."""

@@ -48,7 +48,7 @@ def scaled(member: str, content: bytes, resizing: Resizing | None) -> bytes:
     """A member that is no image. Without `resizing`, the sample has no image to go by."""
     is_named_as_places = bool(_PLACE.search(member))
     document = _as_json(content)
-    if member.endswith("xml") and any(tag in content.lower() for tag in _XML_PLACES):
+    if member.removesuffix(".gz").endswith("xml") and any(tag in content.lower() for tag in _XML_PLACES):
         raise InPixelsError(member)
     if document is None:
         if is_named_as_places:

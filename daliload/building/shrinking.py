@@ -118,8 +118,12 @@ def _unlike_a_photo(member: str) -> tuple[bool, bool, bool]:
 def _beside_a_shrunk_image(member: str, content: bytes, resizing: Resizing | None) -> bytes:
     if member.lower().endswith(".gz"):
         plain = gunzip(content, _LARGEST_JSON)
-        smaller = _beside_a_shrunk_image(member[: -len(".gz")], plain, resizing)
+        smaller = _fitted(member, plain, resizing)
         return content if smaller == plain else gzip.compress(smaller, mtime=0)
+    return _fitted(member, content, resizing)
+
+
+def _fitted(member: str, content: bytes, resizing: Resizing | None) -> bytes:
     if resizing and content.startswith(npy.MAGIC) and (smaller_map := _as_smaller_map(content, resizing)):
         return smaller_map
     return scaled(member.lower(), content, resizing)

@@ -165,7 +165,7 @@ def _check_fields(dataset: Dataset, fields: dict[str, str | None]) -> None:
         ]
         if field.kind.leads and "url" in map(str.lower, stored):
             advice.append("A table of URLs has to be downloaded first, as img2dataset does.")
-        if field.kind == kinds.LABEL and dataset.is_archive and len(dataset.shards) > 1:
+        if field.kind == kinds.LABEL and dataset.is_archive:
             advice.append("If each tar holds one class, unpack each into a folder of its name.")
         raise DataError(" ".join([*advice, _OWN_DATA, dataset.left_out_data()]).strip())
 
@@ -194,9 +194,10 @@ def _check_segments(dataset: Dataset, fields: dict[str, str | None]) -> None:
     unread = [name for name in _stored(dataset) if name not in fields.values()]
     segments = [name for name in unread if dataset.names.resolve(name) in dataset.request.conventions.segments]
     if lead.timed and segments:
+        plural = "videos" if lead.in_frames else "files"
         raise DataError(
-            f"{dataset.label(0)} has {listed(segments)}, and this recipe reads from the whole {lead.name}. Cut the "
-            f"files; or if they are cut, pass {spelt('storage.modality_name_map', dict.fromkeys(segments, 'unused'))}."
+            f"{dataset.label(0)} has {listed(segments)}, and this recipe reads whole {plural}. Cut "
+            f"them; or if they are cut, pass {spelt('storage.modality_name_map', dict.fromkeys(segments, 'unused'))}."
         )
 
 

@@ -287,3 +287,39 @@ def test_a_changed_file_is_noticed_in_finished_and_unfinished_work_and_a_touched
     put(tmp_path, {"a": "3"})
     with pytest.raises(ValueError, match="overwrite=True"):
         run()
+
+
+def beside(path):
+    return path.name, {"cls": int(path.with_suffix(".label").read_text())}
+
+
+def test_a_file_that_the_function_finds_by_itself_is_noticed_in_finished_and_unfinished_work(tmp_path):
+    def run():
+        daliload.pack(
+            {"train": [tmp_path / name for name in "ab"]}, beside, tmp_path / "out", chunk_size=1, num_workers=0
+        )
+
+    put(tmp_path, {"a.label": "1", "b.label": "fails"})
+    with pytest.raises(DataError):
+        run()
+    put(tmp_path, {"a.label": "20", "b.label": "20"})
+    run()
+    assert read(tmp_path / "out/train", Numbers())["label"].tolist() == [20, 20]
+    put(tmp_path, {"a.label": "30"})
+    with pytest.raises(ValueError, match="overwrite=True"):
+        run()
+
+
+def test_a_finished_set_is_kept_only_if_it_has_what_the_function_gives_now(tmp_path, monkeypatch):
+    def run():
+        daliload.pack({"train": range(3)}, lambda n: (n, {"txt": os.environ["WORD"]}), tmp_path, num_workers=0)
+
+    monkeypatch.setenv("WORD", "old")
+    run()
+    shard = tmp_path / "train/shard-00000.tar"
+    written = shard.stat().st_mtime_ns
+    run()
+    assert shard.stat().st_mtime_ns == written
+    shard.write_bytes(shard.read_bytes().replace(b"old", b"odd", 1))
+    with pytest.raises(ValueError, match="overwrite=True"):
+        run()

@@ -391,4 +391,4 @@ def test_on_a_gpu_it_serves_what_the_host_decodes_and_no_jpeg(tmp_path):
     found = three_epochs(cached(path, tmp_path, Anywhere(), **options))
     assert found["__key__"] == expected["__key__"]
     assert all(torch.allclose(found[name].cpu(), expected[name].cpu(), atol=1.01 / 255) for name in "ab")
-    assert len(entries_in(tmp_path)) == 9  # eight sound PNGs and a WebP
+    assert len(entries_in(tmp_path)) == 8  # seven PNGs and a WebP; the workers decode the PNG of 16 bits

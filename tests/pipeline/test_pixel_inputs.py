@@ -46,7 +46,7 @@ def as_file(image):
 FORMS = {
     "rgb": ({}, 0),
     "on white": ({"on_white": True}, 0),
-    "grey": ({"channels": "gray"}, 1.01 / 255),  # Pillow and DALI round a colour's grey level otherwise.
+    "grey": ({"channels": "gray"}, 2.01 / 255),  # Pillow and DALI round a grey level otherwise, and a GPU rounds again.
     "depth": ({"channels": "depth"}, 1.01 / 255),
     "labels": ({"channels": "index", "interpolation": "nearest", "padding": 255}, 0),
     "labels in green": ({"channels": "index", "interpolation": "nearest", "channel": 1}, 0),

@@ -256,5 +256,5 @@ def test_ids_may_have_a_point_and_a_file_that_is_no_json_is_refused_with_the_cau
     text = json.dumps((files := instances(1))[name], default=int)
     found = targets(put(tmp_path, files | {name: re.sub(r'(id": \d+)', r"\1.0", text)}))
     assert (found[0]["image_id"].item(), found[0]["labels"].tolist()) == (10, [1, 3, 7])
-    with pytest.raises(daliload.DataError, match="as COCO's instances: JSON is malformed"):
-        targets(put(tmp_path, {name: text.replace('"iscrowd": 0', '"iscrowd": NaN')}))
+    with pytest.raises(daliload.DataError, match="as COCO's instances: Expecting value"):
+        targets(put(tmp_path, {name: text.replace('"iscrowd": 0', '"iscrowd": ,')}))

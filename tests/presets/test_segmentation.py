@@ -142,6 +142,10 @@ def test_pack_keeps_the_pairs_and_lists_that_overlap_repeat_nothing(cli, tmp_pat
     for images, maps in (("a/images", "a/masks"), ("voc/JPEGImages", "voc/SegmentationClass")):
         put(tmp_path, {f"{images}/0.jpg": encoded(painted(0)[0]), f"{maps}/0.png": label_map(0)})
     put(tmp_path, {f"voc/ImageSets/Segmentation/{name}.txt": "0" for name in ("train", "trainval")})
-    assert [cli("pack", f"source={name}", f"out={name}-packed", "num_workers=0")[0] for name in ("a", "voc")] == [0, 2]
-    for source in (tmp_path / "a-packed", daliload.Source(tmp_path / "voc", split="all")):
+    assert [cli("pack", f"source={name}", f"out={name}-packed", "num_workers=0")[0] for name in ("a", "voc")] == [0, 0]
+    for source in (
+        tmp_path / "a-packed",
+        tmp_path / "voc-packed/trainval",
+        daliload.Source(tmp_path / "voc", split="all"),
+    ):
         assert np.array_equal(stored_labels(source), [label_map(0)])

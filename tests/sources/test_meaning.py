@@ -27,6 +27,7 @@ from tests.builders import (
     read,
     small,
     with_stand_ins,
+    write_samples,
     write_tar,
 )
 from tests.servers import web_server
@@ -224,3 +225,79 @@ def test_unrelated_tables_are_never_merged(tmp_path):
     assert labels(table(tmp_path / "labels.csv", "id,label", "a,3")) == [3]
     with pytest.raises(DataError, match="all describe images"):
         load(tmp_path)
+
+
+def recaptioned(folder, renames, **members):
+    samples = [{"jpg": picture(), "json": {"caption": "old", "Synthetic": "new", "grade": 3}, **members}] * 2
+    return Source(write_samples(folder / "0.tar", samples), modality_name_map=renames)
+
+
+@pytest.mark.parametrize("members", [{}, {"txt": "older", "cls": 9}])
+def test_a_renaming_reaches_the_keys_of_a_json(tmp_path, members):
+    source = recaptioned(tmp_path, {"synthetic": "caption", "grade": "label"}, **members)
+    assert (read(source, Captions())["caption"], labels(source)) == (["new"] * 2, [3] * 2)
+
+
+@pytest.mark.parametrize("renames", [{"misspelt": "caption"}, {"misspelt": "caption", "grade": "label"}, {"a": "b"}])
+def test_a_renaming_that_matches_nothing_is_refused(tmp_path, renames):
+    with pytest.raises(DataError, match=f"renames '{next(iter(renames))}'.* in KEY.json: caption, Synthetic, grade"):
+        read(recaptioned(tmp_path, renames, txt="a"), Captions())
+
+
+def test_a_missing_field_lists_what_is_stored_and_guesses_nothing(tmp_path):
+    table = put(tmp_path, {"0.jpg": None, "a.csv": "img,fine_label,coarse_label\n0.jpg,19,11"}) / "a.csv"
+    with pytest.raises(DataError, match=r"They have: img, fine_label, coarse_label\..*\{'NAME': 'cls'\}"):
+        labels(table)
+
+
+def test_a_caption_may_be_empty_but_not_every_one(tmp_path):
+    def table(*titles):
+        return (
+            put(tmp_path, {"0.jpg": None, "a.csv": "filepath,title\n" + "".join(f"0.jpg,{t}\n" for t in titles)})
+            / "a.csv"
+        )
+
+    assert read(table("", "a"), Captions())["caption"] == ["", "a"]
+    for source in (table("", ""), write_samples(tmp_path / "0.tar", [{"jpg": picture(), "txt": "\n"}] * 2)):
+        with pytest.raises(DataError, match="empty in every sample"):
+            read(source, Captions())
+
+
+def test_one_file_name_among_keys_is_refused(tmp_path):
+    source = write_samples(tmp_path / "0.tar", [{"jpg": picture(), "cls": 0}] * 3)
+    with pytest.raises(DataError, match=r"'0002\.jpg'"):
+        labels(source, exclude=["0001", "0002.jpg"])
+    with pytest.raises(DataError, match=r"'0002\.jpg'"):
+        labels(Source(source, keys=["0001", "0002.jpg"]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_tables_key_lists_and_captions_are_decoded_alike(tmp_path, encoding):
+    texts = {"é.txt": "größe\r\n", "keys": "é\r\n"}
+    put(tmp_path / "in", {"é.jpg": None, "a.jpg": None, "a.txt": "a", "é.txt": texts["é.txt"].encode(encoding)})
+    put(tmp_path, {"keys": texts["keys"].encode(encoding), "a.csv": "path,text\nin/é.jpg,größe".encode(encoding)})
+    for source in (Source(tmp_path / "in", keys=tmp_path / "keys"), tmp_path / "a.csv"):
+        assert read(source, Captions())["caption"] == ["größe"]
+
+
+@pytest.mark.parametrize("folder", ["@eaDir", "a/@eaDir/1.jpg", "#recycle", "$RECYCLE.BIN/S-1", "@Recycle"])
+def test_a_nas_own_folders_hold_no_samples(tmp_path, folder):
+    names = ["a/1.jpg", "b/1.jpg", f"{folder}/thumb.jpg"]
+    for source in (put(tmp_path / "in", names), write_tar(tmp_path / "0.tar", dict.fromkeys(names, picture()))):
+        assert labels(source) == [0, 1]
+
+
+def test_names_that_only_begin_alike_are_samples(tmp_path):
+    assert labels(put(tmp_path, ["cat/test.jpg", "cat/test_garden.png", "cat/sofa.jpg", "dog/1.jpg"])) == [0, 0, 0, 1]
+
+
+def test_where_reads_thousands_that_leave_no_doubt(tmp_path):
+    scores = ["0.5", '"1,200.75"', '"1.200,75"', '"1,200,000"', "1.200"]
+    rows = "".join(f"0.jpg,{label},{score}\n" for label, score in enumerate(scores))
+    table = put(tmp_path, {"0.jpg": None, "a.csv": "path,label,score\n" + rows}) / "a.csv"
+    assert labels(Source(table, where=[("score", ">", 1200.5)])) == [1, 2, 3]
+
+
+def test_our_own_manifest_is_not_left_out(tmp_path):
+    daliload.pack({"train": range(2)}, lambda n: (n, {"jpg": picture(), "cls": n}), tmp_path, num_workers=0)
+    assert "Left out" not in str(load(tmp_path / "train", batch_size=1).layout)

@@ -25,7 +25,7 @@ def check_excluded(excluded: KeyList, datasets: Sequence[Dataset]) -> None:
     for dataset in datasets:
         search.look_into(dataset)
     if search.unmet_files:
-        raise search.refusal(f"has {min(search.unmet_files)!r}, which is the name of a file and no key", datasets[0])
+        raise search.refusal(f"names no sample by {min(search.unmet_files)!r}, which is a file's name", datasets[0])
     if search.is_complete and not search.has_met_any:
         raise search.refusal(f"names no sample, and begins with {excluded.first!r}", datasets[0])
 

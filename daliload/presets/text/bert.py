@@ -181,9 +181,9 @@ class BertClassification(Preset, Adaptive, Labelled):
         if label:
             recipe.fields["label"] = Field.label(label)
         elif others := [name for name in columns if name not in texts and not _NO_LABEL.fullmatch(name)]:
+            setting = spelt("label_field", others[0] if len(others) == 1 else ...)
             raise DataError(
-                f"{source} has no column 'label', and has {listed(others)}. If one of those is the label, name it with "
-                f"{spelt('label_field', ...)}."
+                f"{source} has no column 'label', and has {listed(others)}. If the label is there, pass {setting}."
             )
         if number := next((name for name in _NUMBERS if name in columns), None):
             recipe.fields["idx"] = Field(number)

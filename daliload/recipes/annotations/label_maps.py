@@ -41,11 +41,14 @@ def read_label_maps(
     count = num_classes or len(samples.classes)
     if colors is None and count <= 2:
         doubtful = np.array([_may_mark_the_object(*pair, count) for pair in zip(maps, labels, strict=True)])
+        doubtful &= ~np.asarray(ignore_255, bool)
+        is_binary = not (labels[doubtful.argmax()] % IGNORE).any()
         cause = (
-            f"it has the value 255; if that marks the object, give {spelt('colors', [[0, 0, 0], [255, 255, 255]])}, "
-            f"and if it marks pixels to ignore, {spelt('ignore_255', True)}"
+            f"it has {'only 0 and' if is_binary else 'the value'} 255; if 255 marks the object, give each label's grey "
+            f"level, as in {spelt('colors', [[0, 0, 0], [255, 255, 255]])}, and if it marks pixels to ignore, "
+            f"{spelt('ignore_255', True)}"
         )
-        samples.refuse(field, doubtful & ~np.asarray(ignore_255, bool), cause)
+        samples.refuse(field, doubtful, cause)
     return labels
 
 

@@ -68,10 +68,17 @@ class _Finder:
         """For a recipe without a label. Its objects' classes may have been listed as its samples were."""
         if self._dataset.source.label_offset:
             raise ValueError("label_offset cannot act, since the recipe reads no label. Leave it out.")
+        if self._has_classes_of_another_field():
+            return Labels(self._request.classes)
         if known.classes or not any(notes.label_names for notes in self._seen):
             return known
         stored = stored_names(self._dataset, self._dataset.all_notes())
         return replace(known, classes=tuple(names_of_all_splits(self._dataset, stored, self._reopen, None)))
+
+    def _has_classes_of_another_field(self) -> bool:
+        """Where samples have a `cls`, their manifest names its values, and not those of objects or label maps."""
+        is_dense = self._request.reads(kinds.LABEL_MAP) or self._request.reads(kinds.OBJECTS)
+        return is_dense and not self._dataset.has_columns and any("cls" in notes.stored for notes in self._seen)
 
     def _of_folders(self, known: Labels) -> Labels:
         if not any(notes.folders for notes in self._seen):

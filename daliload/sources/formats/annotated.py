@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
-from daliload.base.errors import DataError, listed
+from daliload.base.errors import DataError
 from daliload.base.identity import digest
 from daliload.sources.content.extensions import is_description, is_hidden, is_image
 from daliload.sources.content.values import open_text
@@ -147,11 +147,10 @@ class Annotated(DerivedTables):
                 rows.append(row)
             yield Piece.of_rows(rows, reading, faults)
         if images and not annotations:
-            twin = _twin_or_itself(self._details.pairing, os.path.dirname(images[0]))
-            raise DataError(
-                f"No image of {root} has annotations. Those of {images[0]} would be in {twin}, under the same name and "
-                f"with the extension {listed(self._details.pairing.extensions, 3)}."
-            )
+            pairing = self._details.pairing
+            folder, name = os.path.split(os.path.splitext(images[0])[0])
+            expected = f"{pairing.twin_of(folder) or folder}/{name}.{pairing.extensions[0]}"
+            raise DataError(f"No image of {root} has annotations. Those of {images[0]} would be {expected}.")
 
     def _from_root(self, path: str) -> str:
         inside = path.removeprefix(f"{self.root(0)}/")

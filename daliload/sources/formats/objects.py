@@ -321,11 +321,14 @@ class Objects(Dataset):
         return notes
 
     def _own_classes(self) -> list[str]:
-        """As torchvision's data sets have them."""
-        classes = getattr(self.source.path, "classes", None)
-        if isinstance(classes, list | tuple) and not getattr(self.source.path, "target_transform", None):
-            return list(map(str, classes))
-        return []
+        """Its attribute `classes`. In torchvision those are of whole images, and not of a label map's pixels."""
+        given = self.source.path
+        classes = getattr(given, "classes", None)
+        if not isinstance(classes, list | tuple) or getattr(given, "target_transform", None):
+            return []
+        if self.request.reads(kinds.LABEL_MAP) and type(given).__module__.startswith("torchvision."):
+            return []
+        return list(map(str, classes))
 
     def _needs_every_item(self, notes: Notes) -> bool:
         has_names = bool(notes.label_names or self.request.labelling.several)

@@ -155,8 +155,8 @@ class _PieceCopy:
             for row, (value, content, encoding) in enumerate(zip(values, contents, encodings, strict=True)):
                 if encoding & IN_FILE:
                     cells[row] = places.get(content.decode(errors="surrogateescape"), NO_CELL)
-                elif isinstance(value, bytes):
-                    cells[row] = places.get(value, NO_CELL)
+                elif isinstance(value, bytes) and value in places:
+                    cells[row] = places[value]
         return cells
 
     def _note_paths(self, values: Any) -> None:

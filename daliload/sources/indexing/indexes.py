@@ -198,7 +198,7 @@ class Indexes(Described, ABC):
         settings = source.modality_name_map, source.companions, request.classes, source.split, self.layout.split
         limits = source.max_member_bytes, request.field_count, bool(request.labelling.several), self.declares_counts
         wanted = list(self.fields.values()), self.names.fields, request.header.fields, request.copies
-        return digest(MAGIC, identity(type(self)), wanted, request.conventions, settings, limits)
+        return digest(MAGIC, identity(type(self), source.format), wanted, request.conventions, settings, limits)
 
     def _index_path(self, number: int) -> str:
         name = self.index_name(number)

@@ -13,17 +13,18 @@ def regrouped(samples: dict[str, Sample], *, each_alone: bool) -> dict[str, Samp
     groups = defaultdict(list)
     for key in samples:
         groups[before_dots(key)].append(key)
-    if len(groups) == len(samples):
-        return samples
-    # What follows the dot in every group is a member's name, as in KEY.left.jpg and KEY.right.jpg.
-    usual = set.intersection(*({key[len(short) + 1 :] for key in keys} for short, keys in groups.items()))
-    names = set() if each_alone else {name for name in usual if name[:1].isalpha()}
+    names = set()
+    if groups and not (each_alone and any(map(_has_medium, samples.values()))):
+        # What follows the dot in every group is a member's name, as in KEY.left.jpg and KEY.right.jpg.
+        usual = set.intersection(*({key[len(short) + 1 :] for key in keys} for short, keys in groups.items()))
+        names = {name for name in usual if name[:1].isalpha()}
     joined = {}
     for short, keys in groups.items():
-        if len(keys) > 1 and _are_parts(short, {key: samples[key] for key in keys}, names):
-            joined[short] = _joined([samples[key] for key in keys])
+        parts = {key: samples[key] for key in keys}
+        if keys != [short] and _are_parts(short, parts, names):
+            joined[short] = _joined(list(parts.values()))
         else:
-            joined |= {key: samples[key] for key in keys}
+            joined |= parts
     return joined
 
 
