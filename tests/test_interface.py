@@ -57,7 +57,7 @@ def test_no_public_signature_config_key_or_command_is_removed():
 def test_additions_are_recorded_and_optional():
     assert interface() - set(fixture("interface.json")) == set()
     required = [p.name for p in parameters(daliload.Loader) + parameters(daliload.pack) if p.default is p.empty]
-    assert required == ["source", "batch_size", "splits", "process", "out"]
+    assert required == ["source", "batch_size", "splits"]
 
 
 def test_every_public_name_has_a_docstring():

@@ -84,7 +84,12 @@ def test_no_other_module_reaches_into_another_object():
             r"(?<!self)(?<!cls)(?<!super\(\))(?<=[\w)])\._(?!_|replace|asdict|fields|target_|exit)", path.read_text()
         )
     }
-    own_class = {"presets/text/bert.py", "sources/formats/dataset.py", "loader/loader.py", "sources/content/members.py"}
+    own_class = {
+        "presets/text/bert.py",
+        "sources/indexing/dataset.py",
+        "loader/loader.py",
+        "sources/content/members.py",
+    }
     own_class |= {"presets/vlm/conversations.py", "recipes/fields.py", "drop_in/torch_loader/loader.py"}
     own_class |= {"drop_in/compose/program.py"}
     assert reaching - own_class == {
@@ -99,8 +104,7 @@ def test_no_other_module_reaches_into_another_object():
         "loader/frameworks.py",
         "pipeline/internals.py",
         "pipeline/tensors.py",
-        "sources/formats/tables.py",
-        "sources/locating/locate.py",
+        "sources/formats/objects.py",
     }
 
 

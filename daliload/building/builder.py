@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from daliload.building.copying.from_source import pack_source
 from daliload.building.examples import Schema
-from daliload.building.from_source import pack_source
 from daliload.building.job import Options, Split, write_splits
 from daliload.recipes.fields import Field
 from daliload.sources.source import as_source

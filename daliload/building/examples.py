@@ -57,7 +57,8 @@ def _check_form(name: str, value: Any, form: Any) -> None:
         if not isinstance(value, form) and not (form is int and isinstance(value, np.integer)):
             raise ValueError(f"{name!r} is a {type(value).__name__}, and the schema says {form.__name__}")
     elif form is not None:
-        array, (dtype, shape) = np.asarray(value), form
+        array = np.asarray(value)
+        (dtype, shape) = form
         fits = array.ndim == len(shape) and all(
             side in (None, found) for side, found in zip(shape, array.shape, strict=True)
         )
@@ -75,7 +76,8 @@ def encode_example(example: Any, schema: Schema | None, *, per_modality: bool) -
         or not example[1]
     ):
         raise ValueError(f"process must return (key, {{member name: value}}), not {example!r:.80}")
-    key, members = check_key(example[0]), example[1]
+    key = check_key(example[0])
+    members = example[1]
     for name in members:
         if not isinstance(name, str) or not _MEMBER.fullmatch(name):
             raise ValueError(f"its member name {name!r} would not read back: use one such as 'jpg' or 'depth.png'")
@@ -122,7 +124,8 @@ def _encode(name: str, value: Any) -> bytes:
     if extension in _IMAGES:
         if isinstance(value, str):
             raise ValueError(f"{name!r} is a str; give an image, an array, its bytes or a pathlib.Path")
-        image, out = value if isinstance(value, Image.Image) else Image.fromarray(np.asarray(value)), io.BytesIO()
+        image = value if isinstance(value, Image.Image) else Image.fromarray(np.asarray(value))
+        out = io.BytesIO()
         image.save(out, _IMAGES[extension], quality=DEFAULT_QUALITY)
         return out.getvalue()
     if extension == "cls" and type(value) is int:

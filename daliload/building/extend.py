@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from daliload.base.errors import DataError, listed
 from daliload.base.processes import parallel_map
-from daliload.building.copies import stored_key
+from daliload.building.copying.copies import stored_key
 from daliload.building.destination import ADDED, WORK, exclusive
 from daliload.building.scaling import InPixelsError
 from daliload.building.shards import tar_writer, write_manifest
@@ -56,7 +56,8 @@ class PackedSet(NamedTuple):
         """What a loader takes to read the set with all that has been added to it."""
         if not self.beside:
             return str(self.root)
-        tars, names = {path.name for path in self.root.glob("[!.]*.tar")}, [self.root.name]
+        tars = {path.name for path in self.root.glob("[!.]*.tar")}
+        names = [self.root.name]
         for name in folders_in(str(self.root.parent)):
             manifest = manifest_in(self.root.parent / name) if name.startswith(f"{self.root.name}_") else None
             # A set that was packed by itself has a job.

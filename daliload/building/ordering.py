@@ -16,7 +16,8 @@ _BUFFERED = 1 << 16
 
 class Ordering:
     def __init__(self, chunks: Path) -> None:
-        self._chunks, self._folder = chunks, chunks / "order"
+        self._chunks = chunks
+        self._folder = chunks / "order"
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
         self._buffer = bytearray()
@@ -48,7 +49,8 @@ class Ordering:
             yield held
 
     def _flush(self) -> None:
-        entries, self._buffer = np.frombuffer(self._buffer, ENTRY), bytearray()
+        entries = np.frombuffer(self._buffer, ENTRY)
+        self._buffer = bytearray()
         self._append("given", entries)
         buckets = entries["high"] >> np.uint64(64 - _BUCKET_BITS)
         for bucket in np.unique(buckets).tolist():

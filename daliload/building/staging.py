@@ -17,7 +17,9 @@ class Staging:
     """`job` is a digest of all that the shards depend on. The work of another job is never mixed with this one's."""
 
     def __init__(self, target: Path, job: str, shards: Sequence[str]) -> None:
-        self.target, self._job, self._shards = target, ADDED + job, shards
+        self.target = target
+        self._job = ADDED + job
+        self._shards = shards
         self._work = target.with_name(f"{WORK}-{target.name}.work")
         self._folder = self._work / job
         self._lock = target.with_name(f"{WORK}-{target.name}.lock")

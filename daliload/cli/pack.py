@@ -11,8 +11,8 @@ from omegaconf import DictConfig, OmegaConf
 from daliload.base.config import names_in
 from daliload.base.errors import check_choice, printable
 from daliload.base.processes import usable_cores
+from daliload.building.copying.from_source import pack_source
 from daliload.building.extend import add_modality
-from daliload.building.from_source import pack_source
 from daliload.building.job import Options
 from daliload.cli.overrides import launch, plain_config
 from daliload.recipes.preset import preset_class, preset_settings

@@ -46,7 +46,8 @@ class Condition(NamedTuple):
         values = frozenset(self.value if self.operator in _SETS else [self.value])
         if values <= {None}:  # Nothing tells the column's type.
             return lambda stored: (bool(values) and stored in (None, "")) == (self.operator == "in")
-        texts, ordered = [value for value in values if isinstance(value, str)], self.operator[0] in "<>"
+        texts = [value for value in values if isinstance(value, str)]
+        ordered = self.operator[0] in "<>"
         alike: Callable[[Any], Any] = _as_text
         if texts and all(map(_moment, texts)):
             alike = _as_moment
@@ -57,7 +58,8 @@ class Condition(NamedTuple):
         values = frozenset(map(alike, values))
         if self.operator in _SETS:
             return lambda stored: (alike(stored) in values) == (self.operator == "in")
-        compare, (value,) = _COMPARISONS[self.operator], values
+        compare = _COMPARISONS[self.operator]
+        (value,) = values
         return lambda stored: (own := alike(stored)) is not None and compare(own, value)
 
 
@@ -83,7 +85,9 @@ def matches(where: Where, columns: Mapping[str, Sequence[Any]], count: int) -> t
     for group in where:
         rows = list(range(count))
         for condition in group:
-            test, values, passed = condition.test(), columns[condition.column], []
+            test = condition.test()
+            values = columns[condition.column]
+            passed = []
             for row in rows:
                 try:
                     if test(values[row]):

@@ -55,7 +55,8 @@ class _Column:
 
 def filter_of(dataset: Dataset) -> Selection | None:
     """None if the source has no filter. Refuses one that names no column, or keeps nothing."""
-    source, where = dataset.source, _with_split(dataset)
+    source = dataset.source
+    where = _with_split(dataset)
     keys = None if source.keys is None else KeyList("keys", source.keys)
     if not where and keys is None:
         return None
@@ -93,7 +94,8 @@ def column_of(dataset: Dataset, name: str) -> Callable[[int], list[Any]]:
 
 def _with_split(dataset: Dataset) -> Where:
     """A table may tell its splits apart by a column."""
-    where, groups = dataset.source.conditions, split_groups(dataset)
+    where = dataset.source.conditions
+    groups = split_groups(dataset)
     if not groups or dataset.settled.split == splits.ALL:
         return where
     chosen = splits.choose(groups, dataset.source.split, dataset.layout.source)[1]
@@ -102,7 +104,9 @@ def _with_split(dataset: Dataset) -> Where:
 
 class _Filter:
     def __init__(self, dataset: Dataset, where: Where, keys: KeyList | None) -> None:
-        self._dataset, self._where, self._keys = dataset, where, keys
+        self._dataset = dataset
+        self._where = where
+        self._keys = keys
         self._columns = list(dict.fromkeys(condition.column for group in where for condition in group))
         self._in_json = not dataset.has_columns
         self._described = self._with_columns() if where else dataset
@@ -116,10 +120,8 @@ class _Filter:
             if _LISTED not in examples:
                 examples[_LISTED] = rows.keys[0]
             if self._keys is not None:
-                own, label = (
-                    self._dataset.rows(np.full(len(numbers), shard), numbers).keys,
-                    partial(self._dataset.label, shard),
-                )
+                own = self._dataset.rows(np.full(len(numbers), shard), numbers).keys
+                label = partial(self._dataset.label, shard)
                 named = {row for row, key in enumerate(own) if self._keys.has(key, label)}
                 counts[_LISTED] += len(named)
                 if as_files := len(self._keys.file_names.intersection(own)):
@@ -169,7 +171,8 @@ class _Filter:
         if self._in_json:
             documents = self._values(rows, _JSON, doubts)
             for row in (row for row, document in enumerate(documents) if not isinstance(document, dict)):
-                documents[row], doubts[row] = {}, doubts.get(row, "it has no JSON object")
+                documents[row] = {}
+                doubts[row] = doubts.get(row, "it has no JSON object")
             columns = {name: [_look_up(document, name) for document in documents] for name in self._columns}
             found = [name for name, values in columns.items() if any(value is not None for value in values)]
             counts.update(printable(_HAS + name) for name in [*list(documents[0])[:_MOST_NAMES], *found])
@@ -186,7 +189,8 @@ class _Filter:
         return [row for row in kept if row not in doubts]
 
     def _values(self, rows: Rows, field: str, doubts: dict[int, str]) -> list[Any]:
-        members, values = rows.members(field), list[Any]()
+        members = rows.members(field)
+        values = list[Any]()
         for row, (content, encoding) in enumerate(zip(members.read().rows(), members.encoding.tolist(), strict=True)):
             try:
                 values.append(self._value(content, encoding) if encoding else None)

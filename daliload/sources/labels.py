@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 from unicodedata import normalize
 
-from daliload.base.errors import DoubtError, listed, spelt
+from daliload.base.errors import listed, spelt
 from daliload.sources.content.values import as_whole, is_numeric
 
 IGNORED = -100
@@ -117,7 +117,7 @@ class Labels:
         if isinstance(stored, str) and (stored in self._numbers or not is_numeric(stored)):
             if not self.classes:
                 fix = f"list all as {spelt('storage.classes', [...])}"
-                raise DoubtError(f"an object's class is the name {stored[:40]!r}; {fix}")
+                raise ValueError(f"an object's class is the name {stored[:40]!r}; {fix}")
             return self._named(stored)
         number = as_whole(stored)
         names = self.stored if self._renumbers else self.classes

@@ -52,8 +52,7 @@ class Request:
         self.labelling = labelling
         self.copies = copies
         self.classes = tuple(source.classes or labelling.classes)
-        self._shown = frozenset(shown)
-        self._take(fields)
+        self.take(fields, shown)
 
         # These stay the recipe's when a filter reads the same samples through fields of its own.
         self.header = self.names  # A table's header is the row that has these names.
@@ -70,17 +69,17 @@ class Request:
             return [self.lead.names[0], *(others or ["label"])]
         return others or ["text", "label"]
 
-    def _take(self, fields: Fields) -> None:
+    def take(self, fields: Fields, shown: Collection[str]) -> None:
+        self.shown = frozenset(shown)
         self.fields = dict(fields)
-        self.names = Names(fields, self.source.modality_name_map, self.conventions, self._shown)
+        self.names = Names(fields, self.source.modality_name_map, self.conventions, shown)
         self.kinds: dict[str, Kind] = {name: field.kind for name, field in zip(fields, self.names.fields, strict=True)}
         self.file_fields = [name for name, kind in self.kinds.items() if kind.is_file]
 
     def through(self, fields: Fields) -> Self:
         """For the same samples, with other fields."""
         other = copy.copy(self)
-        other._shown = frozenset(name for name in self._shown if fields.get(name) is self.fields[name])
-        other._take(fields)
+        other.take(fields, [name for name in self.shown if fields.get(name) is self.fields[name]])
         return other
 
     def of(self, source: Source) -> Self:

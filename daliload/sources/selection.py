@@ -46,7 +46,8 @@ class Table(msgspec.Struct):
         cls, rows: Ragged, stored: int, counts: dict[str, int], examples: dict[str, str], marks: bytes = b""
     ) -> "Table":
         """`stored` is how many samples the shard has."""
-        numbers, lengths = rows.values.astype("<u4").tobytes(), rows.lengths.astype("<u4").tobytes()
+        numbers = rows.values.astype("<u4").tobytes()
+        lengths = rows.lengths.astype("<u4").tobytes()
         unchanged = len(rows.lengths) == stored and np.array_equal(rows.values, np.arange(stored))
         name = digest(numbers, marks) if marks else "" if unchanged else digest(numbers, lengths)
         return cls(Summary(len(rows.lengths), len(rows.values), name, counts, examples), numbers, lengths, marks)
@@ -80,8 +81,11 @@ class Selection:
         within: "Selection | None" = None,
         in_parallel: bool = True,
     ) -> None:
-        self.settings, self._within, self._in_parallel = settings, within, in_parallel
-        self._dataset, self._make = dataset, make
+        self.settings = settings
+        self._within = within
+        self._in_parallel = in_parallel
+        self._dataset = dataset
+        self._make = make
         self._held: dict[int, Ragged] = {}
         self._filled: dict[int, int] = {}
         self._restored: list[tuple[int, str]] = []
@@ -112,7 +116,8 @@ class Selection:
 
         Each gets its rows back, with a lost sample in those that it has no others for.
         """
-        own, filled = self._outline(), {}
+        own = self._outline()
+        filled = {}
         if len(own) != len(outline):
             return False
         for first in (first for first in range(len(own)) if own[first] != outline[first]):
@@ -122,7 +127,10 @@ class Selection:
                 return False
             filled[cut[0]] = lacking
         if filled:
-            self._filled, self._held, self.digest, self._restored = filled, {}, name, outline
+            self._filled = filled
+            self._held = {}
+            self.digest = name
+            self._restored = outline
             self.counts = np.array([own.rows + filled.get(shard, 0) for shard, own in enumerate(self.summaries)])
         return bool(filled)
 
@@ -130,7 +138,8 @@ class Selection:
         if (rows := self._held.get(shard)) is None:
             rows = self._table(shard).rows
             if lacking := self._filled.get(shard):
-                lost, ends = np.full(lacking, self._dataset.counts[shard] - 1), np.arange(lacking) + 1 + rows.bounds[-1]
+                lost = np.full(lacking, self._dataset.counts[shard] - 1)
+                ends = np.arange(lacking) + 1 + rows.bounds[-1]
                 rows = Ragged(np.concatenate([rows.values, lost]), np.concatenate([rows.bounds, ends]))
             self._held = {**dict(list(self._held.items())[-_HELD:]), shard: rows}
         return rows

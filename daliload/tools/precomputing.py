@@ -19,8 +19,8 @@ from daliload.base.arrays import Array
 from daliload.base.errors import check_count, check_flags, check_fraction
 from daliload.base.files import locked
 from daliload.base.identity import digest, identity
+from daliload.building.copying.from_source import pack_source
 from daliload.building.extend import PackedSet, check_modality_name
-from daliload.building.from_source import pack_source
 from daliload.building.job import Options
 from daliload.building.staging import Staging
 from daliload.loader import Loader

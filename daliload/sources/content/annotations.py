@@ -1,16 +1,18 @@
 """The forms in which an image's objects are stored, brought into one: a list with a dict for each object."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 from xml.etree import ElementTree
 
 from daliload.base.errors import listed
-from daliload.sources.content.values import as_number
+from daliload.sources.content.values import as_number, is_numeric
 
 CLASS_KEYS = ("category_id", "category", "categories", "category_ids", "label", "labels", "class")
 BOX_KEYS = ("bbox", "boxes", "bboxes", "box")
 LISTS = ("objects", "annotations")
 VOC_SIDES = ("xmin", "ymin", "xmax", "ymax")
+_FIRST_RECORDS = 256
 _KNOWN = (*BOX_KEYS, *CLASS_KEYS, "area", "iscrowd", "is_crowd", "ignore", "segmentation", "bbox_mode")
 
 
@@ -83,8 +85,22 @@ def _voc_object(stored: dict[str, Any]) -> dict[str, Any]:
 
 def class_names_in(stored: Any) -> set[str]:
     """The classes of a record's objects, where those are stored as text. Empty for a bad record."""
+    return {name for name in _classes_in(stored) if isinstance(name, str)}
+
+
+def have_named_classes(records: Iterable[Any]) -> bool:
+    """Going by the first records. A name among numbers is a bad sample, and no class."""
+    names_are_seen = False
+    for record in islice(records, _FIRST_RECORDS):
+        for stored in _classes_in(record):
+            if not isinstance(stored, str) or is_numeric(stored):
+                return False
+            names_are_seen = True
+    return names_are_seen
+
+
+def _classes_in(stored: Any) -> list[Any]:
     try:
-        classes = [one_of(entry, CLASS_KEYS) for entry in entries_of(as_record(stored))]
+        return [one_of(entry, CLASS_KEYS) for entry in entries_of(as_record(stored))]
     except (ValueError, TypeError):
-        return set()
-    return {name for name in classes if isinstance(name, str)}
+        return []

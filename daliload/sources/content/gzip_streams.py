@@ -20,7 +20,8 @@ class _File:
     """Pieces of bytes, as much of a file as `gzip` reads."""
 
     def __init__(self, pieces: Iterable[bytes]) -> None:
-        self.pieces, self.held = iter(pieces), bytearray()
+        self.pieces = iter(pieces)
+        self.held = bytearray()
 
     def read(self, size: int) -> bytes:
         while len(self.held) < size and (piece := next(self.pieces, None)) is not None:

@@ -10,6 +10,11 @@ OTHER, JPEG, PNG, CUT_JPEG, CUT_PNG, UNDECIDED = range(6)
 KIND, HEIGHT, WIDTH, END, MAY_TURN, PALETTE, BITS, FRAME, SCAN = range(9)
 TAIL = 12  # bytes: a PNG's end chunk
 PNG_HEADER = 33  # bytes: its signature and first chunk
+# JPEG's markers, each of which follows a byte _MARK
+_MARK = 0xFF
+_BASELINE, _PROGRESSIVE, _LAST_FRAME = 0xC0, 0xC2, 0xCF
+_FIRST_RESTART, _LAST_RESTART = 0xD0, 0xD7
+_END_OF_IMAGE, _START_OF_SCAN, _METADATA = 0xD9, 0xDA, 0xE1
 _PNG = np.frombuffer(b"\x89PNG\r\n\x1a\n", np.uint8)
 _EXIF, _XMP_ORIENTATION, _XMP_CHUNK, _EXIF_CHUNK, _RAW_EXIF_CHUNK = (
     np.frombuffer(word, np.uint8)
@@ -45,7 +50,8 @@ def _exif_may_turn(tiff: Array) -> bool:
         if at + 12 > len(tiff):
             return True
         if _number(tiff[at : at + 2][::order], 0, 2) == 0x0112:
-            kind, value = _number(tiff[at + 2 : at + 4][::order], 0, 2), _number(tiff[at + 8 : at + 10][::order], 0, 2)
+            kind = _number(tiff[at + 2 : at + 4][::order], 0, 2)
+            value = _number(tiff[at + 8 : at + 10][::order], 0, 2)
             if kind != 3 or value > 1:
                 return True
     return False
@@ -70,38 +76,71 @@ def _text_may_turn(chunk: Array) -> bool:
 
 
 @inner_loop
+def _begins_a_segment(data: Array, at: int) -> bool:
+    """Within a scan, 0xFF may also be followed by a stuffed zero or a restart marker. Anywhere, it may be repeated."""
+    marker = data[at + 1]
+    is_restart = _FIRST_RESTART <= marker <= _LAST_RESTART
+    return bool(data[at] == _MARK and marker != 0 and marker != _MARK and not is_restart)
+
+
+@inner_loop
+def _is_frame(marker: int) -> bool:
+    """Among the markers of frames lie those of the Huffman tables, of an extension, and of the arithmetic tables."""
+    return _BASELINE <= marker <= _LAST_FRAME and marker != 0xC4 and marker != 0xC8 and marker != 0xCC
+
+
+@inner_loop
+def _read_frame(data: Array, at: int, segment: int, header: Array) -> bool:
+    """False for a second frame, and for one that is not of 8 bits, or neither sequential nor progressive."""
+    if data[at + 1] > _PROGRESSIVE or segment < 8 or data[at + 4] != 8 or header[WIDTH]:
+        return False
+    header[HEIGHT] = _number(data, at + 5, 2)
+    header[WIDTH] = _number(data, at + 7, 2)
+    header[FRAME] = at
+    return True
+
+
+@inner_loop
+def _metadata_may_turn(body: Array) -> bool:
+    if _begins(body, 0, _EXIF):
+        return _exif_may_turn(body[len(_EXIF) :])
+    return _xmp_may_turn(body)
+
+
+@inner_loop
 def _walk_jpeg(data: Array, tail: Array, length: int, header: Array) -> int:
-    at, size, scanning = 2, len(data), False
-    while at + 1 < size:
+    """From segment to segment, up to the end marker. A file that ends in one need only be walked to its first scan."""
+    at = 2
+    while at + 1 < len(data):
         marker = data[at + 1]
-        if data[at] != 0xFF or marker == 0 or 0xD0 <= marker <= 0xD7 or marker == 0xFF:
-            if not scanning and (data[at] != 0xFF or marker != 0xFF):
+        has_a_scan = header[SCAN] > 0
+        if not _begins_a_segment(data, at):
+            is_filling = data[at] == _MARK and marker == _MARK
+            if not has_a_scan and not is_filling:
                 return OTHER
             at += 1
             continue
-        if marker == 0xD9:
+        if marker == _END_OF_IMAGE:
             header[END] = at + 2
-            return JPEG if scanning else OTHER
-        if at + 4 > size or at + 2 + _number(data, at + 2, 2) > size:
+            return JPEG if has_a_scan else OTHER
+        if at + 4 > len(data):
             break
-        segment = _number(data, at + 2, 2)
-        if 0xC0 <= marker <= 0xCF and marker != 0xC4 and marker != 0xC8 and marker != 0xCC:
-            if marker > 0xC2 or segment < 8 or data[at + 4] != 8 or header[WIDTH]:
-                return OTHER
-            header[HEIGHT], header[WIDTH] = _number(data, at + 5, 2), _number(data, at + 7, 2)
-            header[FRAME] = at
-        elif marker == 0xE1 and not scanning:
-            body = data[at + 4 : at + 2 + segment]
-            header[MAY_TURN] |= _exif_may_turn(body[len(_EXIF) :]) if _begins(body, 0, _EXIF) else _xmp_may_turn(body)
-        elif marker == 0xDA:
+        segment = _number(data, at + 2, 2)  # its length, without the marker
+        end = at + 2 + segment
+        if end > len(data):
+            break
+        if _is_frame(marker) and not _read_frame(data, at, segment, header):
+            return OTHER
+        if marker == _METADATA and not has_a_scan:
+            header[MAY_TURN] |= _metadata_may_turn(data[at + 4 : end])
+        if marker == _START_OF_SCAN and not has_a_scan:
             if not header[HEIGHT] or not header[WIDTH]:
                 return OTHER
-            header[SCAN] = header[SCAN] or at
-            if tail[-2] == 0xFF and tail[-1] == 0xD9:
+            header[SCAN] = at
+            if tail[-2] == _MARK and tail[-1] == _END_OF_IMAGE:
                 header[END] = length
                 return JPEG
-            scanning = True
-        at += 2 + segment
+        at = end
     return CUT_JPEG
 
 
@@ -109,12 +148,15 @@ def _walk_jpeg(data: Array, tail: Array, length: int, header: Array) -> int:
 def _walk_png(data: Array, tail: Array, length: int, header: Array) -> int:
     if len(data) < PNG_HEADER:
         return CUT_PNG
-    header[WIDTH], header[HEIGHT], header[BITS] = _number(data, 16, 4), _number(data, 20, 4), data[24]
+    header[WIDTH] = _number(data, 16, 4)
+    header[HEIGHT] = _number(data, 20, 4)
+    header[BITS] = data[24]
     if _number(data, 12, 4) != 0x49484452 or not header[WIDTH] or not header[HEIGHT]:  # IHDR
         return OTHER
     at = 8
     while at + 12 <= len(data):
-        name, body = _number(data, at + 4, 4), data[at + 8 : at + 8 + _number(data, at, 4)]
+        name = _number(data, at + 4, 4)
+        body = data[at + 8 : at + 8 + _number(data, at, 4)]
         if name == 0x504C5445 and data[25] == 3:  # PLTE
             header[PALETTE] = at
         elif name == 0x65584966:  # eXIf
@@ -140,9 +182,11 @@ def read_headers(files: Ragged, lengths: Array) -> Array:
     """
     headers = np.zeros((len(lengths), 9), np.int64)
     for row in range(len(headers)):
-        given, header = files.values[files.bounds[row] : files.bounds[row + 1]], headers[row]
+        given = files.values[files.bounds[row] : files.bounds[row + 1]]
+        header = headers[row]
         whole = len(given) == lengths[row]
-        data, tail = given if whole else given[:-TAIL], given[-TAIL:]
+        data = given if whole else given[:-TAIL]
+        tail = given[-TAIL:]
         if len(data) >= 3 and _number(data, 0, 3) == 0xFFD8FF:
             header[KIND] = _walk_jpeg(data, tail, lengths[row], header)
         elif _begins(data, 0, _PNG):

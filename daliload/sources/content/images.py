@@ -68,7 +68,8 @@ def inspect_images(
     `on_white` puts an image with transparency on a white background. `bits` is the source's `image_bits`.
     """
     headers = _headers(members, whole_pngs=upright or indices or on_white)
-    kinds, sizes = headers[:, h.KIND], headers[:, h.HEIGHT : h.WIDTH + 1].copy()
+    kinds = headers[:, h.KIND]
+    sizes = headers[:, h.HEIGHT : h.WIDTH + 1].copy()
     special = ((kinds != h.JPEG) & (kinds != h.PNG)) | (sizes.prod(axis=1, dtype=float) > max_pixels)
     special |= sizes.max(axis=1) > _LONGEST_SIDE
     if upright:
@@ -78,7 +79,9 @@ def inspect_images(
     if bits != 16:
         special |= (kinds == h.PNG) & (headers[:, h.BITS] == 16)
     orientations = np.ones(len(sizes), np.int64)
-    faults, rewritten, decoded = {}, {}, {}
+    faults = {}
+    rewritten = {}
+    decoded = {}
     form = _Form(indices, on_white, max_pixels, bits)
     for row in special.nonzero()[0].tolist():
         header = headers[row].tolist()
@@ -104,7 +107,9 @@ def inspect_images(
 
 def stored_sizes(members: Members, *, upright: bool, max_pixels: int) -> Images:
     """The sizes that `inspect_images` finds, from the headers alone. Damage further on is not seen."""
-    sizes, orientations, faults = np.ones((len(members.size), 2), np.int64), np.ones(len(members.size), np.int64), {}
+    sizes = np.ones((len(members.size), 2), np.int64)
+    orientations = np.ones(len(members.size), np.int64)
+    faults = {}
     for row, image in members.decoded.items():
         try:
             _check_pixels(size_of(image), max_pixels)
@@ -115,7 +120,8 @@ def stored_sizes(members: Members, *, upright: bool, max_pixels: int) -> Images:
     rows = np.setdiff1d(np.arange(len(members.size)), list(members.decoded))
     for length in _STARTS:
         starts = replace(members, size=np.minimum(members.size, length)).take(rows).read()
-        headers, later = h.read_headers(starts, starts.lengths).tolist(), []
+        headers = h.read_headers(starts, starts.lengths).tolist()
+        later = []
         for row, start, header in zip(rows.tolist(), starts.as_bytes(), headers, strict=True):
             whole = len(start) == members.size[row]
             if upright and not whole and header[h.KIND] not in (h.JPEG, h.CUT_JPEG):
@@ -131,7 +137,8 @@ def stored_sizes(members: Members, *, upright: bool, max_pixels: int) -> Images:
                 continue
             try:
                 _check_pixels(size, max_pixels)
-                sizes[row], orientations[row] = size, _orientation(start, header) if upright else 1
+                sizes[row] = size
+                orientations[row] = _orientation(start, header) if upright else 1
             except ValueError as error:
                 faults[row] = str(error)
         rows = np.array(later, np.int64)
@@ -140,7 +147,8 @@ def stored_sizes(members: Members, *, upright: bool, max_pixels: int) -> Images:
 
 def _size_in(start: bytes, header: list[int]) -> list[int]:
     """Raises ValueError if this much of a file does not tell."""
-    kind, size = header[h.KIND], header[h.HEIGHT : h.WIDTH + 1]
+    kind = header[h.KIND]
+    size = header[h.HEIGHT : h.WIDTH + 1]
     if (kind in (h.JPEG, h.CUT_JPEG) and header[h.SCAN]) or (kind in (h.PNG, h.CUT_PNG) and all(size)):
         return size
     if kind in _CUT:

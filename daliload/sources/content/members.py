@@ -72,7 +72,8 @@ def _open_stamped(path: Array, stamp: Array, status: Array) -> int:
         or statx(descriptor, status[32:].ctypes.data, _EMPTY_PATH, _BASIC_FIELDS, status.ctypes.data)
     ):
         return descriptor
-    changed, modified = status[12] * 10**9 + (status[13] & 0xFFFFFFFF), status[14] * 10**9 + (status[15] & 0xFFFFFFFF)
+    changed = status[12] * 10**9 + (status[13] & 0xFFFFFFFF)
+    modified = status[14] * 10**9 + (status[15] & 0xFFFFFFFF)
     if same_file(stamp, status[5], modified, status[4] & (2**63 - 1), changed):
         return descriptor
     close_file(descriptor)
@@ -102,7 +103,9 @@ def _read(
     """
     current = descriptor = -1
     for row in order:
-        target, offset, size = values[bounds[row] : bounds[row + 1]], offsets[row], sizes[row]
+        target = values[bounds[row] : bounds[row + 1]]
+        offset = offsets[row]
+        size = sizes[row]
         skipped = size - len(target)
         if files[row] < 0:
             for i in range(len(target)):
@@ -135,7 +138,8 @@ class Files:
         restore: Callable[[int, int], Location] | None = None,
         stamps: Any = None,
     ) -> None:
-        self.paths, self.restore = paths, restore
+        self.paths = paths
+        self.restore = restore
         self.packed = Ragged.of_bytes([os.fsencode(path) + b"\0" for path in paths])
         self.stamps = np.full((len(paths), 4), -1) if stamps is None else np.asarray(stamps, np.int64).reshape(-1, 4)
 
@@ -190,12 +194,16 @@ class Members:
         """Several sets of members as one, each at its places. Any other place gets `blank`."""
         if len(placed) == 1 and np.array_equal(placed[0][0], np.arange(count)):
             return placed[0][1]
-        file, offset, size = np.full(count, -1), np.zeros(count, np.int64), np.full(count, len(blank))
-        data, first = [np.frombuffer(blank, np.uint8)], 0
+        file = np.full(count, -1)
+        offset = np.zeros(count, np.int64)
+        size = np.full(count, len(blank))
+        data = [np.frombuffer(blank, np.uint8)]
+        first = 0
         decoded: dict[int, Decoded] = {}
         for places, members in placed:
             held = members.file < 0
-            file[places], size[places] = np.where(held, -1, members.file + first), members.size
+            file[places] = np.where(held, -1, members.file + first)
+            size[places] = members.size
             offset[places] = members.offset + np.where(held, sum(map(len, data)), 0)
             first += len(members.files.paths)
             data.append(members.data)
@@ -205,16 +213,23 @@ class Members:
 
     def replaced(self, contents: dict[int, bytes]) -> "Members":
         """These members, with some rows held in memory instead."""
-        rows, added = np.array(list(contents), int), Ragged.of_bytes(list(contents.values()))
-        file, offset, size = self.file.copy(), self.offset.copy(), self.size.copy()
-        file[rows], offset[rows], size[rows] = -1, added.bounds[:-1] + len(self.data), added.lengths
+        rows = np.array(list(contents), int)
+        added = Ragged.of_bytes(list(contents.values()))
+        file = self.file.copy()
+        offset = self.offset.copy()
+        size = self.size.copy()
+        file[rows] = -1
+        offset[rows] = added.bounds[:-1] + len(self.data)
+        size[rows] = added.lengths
         return replace(self, file=file, offset=offset, size=size, data=np.concatenate([self.data, added.values]))
 
     def with_decoded(self, images: Mapping[int, Decoded]) -> "Members":
         """These members, with some rows as pixels instead."""
         if not images:
             return self
-        file, offset, size = self.file.copy(), self.offset.copy(), self.size.copy()
+        file = self.file.copy()
+        offset = self.offset.copy()
+        size = self.size.copy()
         rows = list(images)
         file[rows] = -1
         offset[rows] = size[rows] = 0
@@ -231,7 +246,8 @@ class Members:
     def portable(self) -> "Members":
         """These members with only their own files, and no means to restore them, for another process."""
         used, file = np.unique(self.file, return_inverse=True)
-        held, used = (used[:1] < 0).any(), used[used >= 0]
+        held = (used[:1] < 0).any()
+        used = used[used >= 0]
         files = Files([self.files.paths[number] for number in used.tolist()], None, self.files.stamps[used])
         return replace(self, files=files, file=file - 1 if held else file, data=self.data if held else _NO_DATA)
 
@@ -274,15 +290,19 @@ class Members:
 
     def _read_once(self, head: int, tail: int) -> tuple[Ragged, Array]:
         # Allocated here, since NumPy asks for huge pages and a kernel does not.
-        files, out = self.files, Ragged.empty(np.minimum(self.size, head + tail), np.uint8)
-        order, status, short = self.file.argsort(), np.empty(33, np.int64), np.zeros(len(self.file), bool)
+        files = self.files
+        out = Ragged.empty(np.minimum(self.size, head + tail), np.uint8)
+        order = self.file.argsort()
+        status = np.empty(33, np.int64)
+        short = np.zeros(len(self.file), bool)
         places = (*files.packed, files.stamps, self.file, self.offset, self.size, self.data)
         _read(*places, head, tail, *out, order, status, short)
         return out, short.nonzero()[0]
 
     def _read_again(self, head: int, tail: int) -> Ragged:
         """For members of one file."""
-        number, end = int(self.file[0]), int((self.offset + self.size).max())
+        number = int(self.file[0])
+        end = int((self.offset + self.size).max())
         first = np.zeros_like(self.file)
         # Several tries, since another process may evict a cached file between its return and the read.
         for _ in range(8):

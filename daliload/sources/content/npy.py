@@ -64,7 +64,8 @@ def read_alike(contents: Ragged) -> Array | None:
         return None
     table = contents.values[: contents.bounds[-1]].reshape(len(lengths), lengths[0])
     try:
-        first, start = read_array(table[0]), _header_size(table[0])
+        first = read_array(table[0])
+        start = _header_size(table[0])
     except ValueError:
         return None
     if not first.flags.c_contiguous or not first.size or (table[:, :start] != table[0, :start]).any():

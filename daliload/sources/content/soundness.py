@@ -79,7 +79,8 @@ def lacks_scans(image: Array) -> bool:
 
 def has_wrong_checksum(image: Array) -> bool:
     """For a PNG. It shows damage in storage, in a small part of the time that decoding takes."""
-    data, at = image.data, 8
+    data = image.data
+    at = 8
     while data[:4] == b"\x89PNG" and at + 12 <= len(data):
         end = at + 8 + int.from_bytes(data[at : at + 4])
         if zlib.crc32(data[at + 4 : end]).to_bytes(4) != data[end : end + 4]:

@@ -16,7 +16,8 @@ def hashed(contents: Ragged) -> Array:
     values, bounds = contents
     hashes = np.empty(len(bounds) - 1, np.uint64)
     for row in range(len(hashes)):
-        start, end = bounds[row], bounds[row + 1]
+        start = bounds[row]
+        end = bounds[row + 1]
         if end > start and values[start] == ord("/"):
             start = end
             while values[start - 1] != ord("/"):
@@ -43,7 +44,8 @@ class Sums(NamedTuple):
 
     @classmethod
     def of(cls, hashes: Array) -> "Sums":
-        rows, hashes = np.arange(len(hashes), dtype=np.uint64), mixed(hashes)
+        rows = np.arange(len(hashes), dtype=np.uint64)
+        hashes = mixed(hashes)
         return cls(*(int(own.sum()) % _MODULUS for own in (hashes, hashes * rows, hashes * rows * rows)))
 
     def followed_by(self, other: "Sums", start: int) -> "Sums":

@@ -10,6 +10,8 @@ _BLOCK = 512
 _RECORD = 20 * _BLOCK
 _LONGEST_EXTENSION = 1 << 24
 _REGULAR = b"0\x007"
+_HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"1", b"2", b"S"
+_EXTENSIONS = b"xXgLK"  # PAX's and GNU's headers, which describe the next member
 _WITHOUT_CONTENT = b"123456"  # links, devices, folders and pipes
 
 
@@ -45,7 +47,8 @@ def _check(header: bytes) -> None:
 
 
 def _pax_records(content: bytes) -> dict[bytes, bytes]:
-    records, at = {}, 0
+    records = {}
+    at = 0
     while at < len(content) and content[at]:
         space = content.index(b" ", at)
         end = at + int(content[at:space])
@@ -57,66 +60,107 @@ def _pax_records(content: bytes) -> dict[bytes, bytes]:
 
 
 def list_tar(path: str) -> Listing:
-    listing = Listing()
-    links: list[tuple[int, bytes]] = []
-    extended: dict[bytes, bytes] = {}
-    at, begun, ended = 0, 0, True
     with open(path, "rb", buffering=0) as file:
-        descriptor, length = file.fileno(), os.fstat(file.fileno()).st_size
-        while at < length:
-            header = os.pread(descriptor, _BLOCK, at)
-            if ended := not header.strip(b"\0"):
-                # Tars joined by `cat` go on after the end blocks.
-                zeros, at = at, _after_zeros(descriptor, at, length)
-                if not _is_padding(zeros - begun, at - begun, at == length) and not listing.damage:
-                    listing.damage = f"it has {at - zeros:,} zeros where members should be, from byte {zeros:,}"
-                    if listing.members and os.pread(descriptor, 1, sum(listing.members[-1][1:]) - 1) == b"\0":
-                        listing.cut_member = listing.members[-1][0]
-                begun = at
-                continue
-            try:
-                if len(header) < _BLOCK:
-                    raise ValueError("short header")
-                _check(header)
-                kind, size, start = header[156:157], _number(header[124:136]), at + _BLOCK
-                if kind in b"xXgLK":
-                    if size > _LONGEST_EXTENSION:
-                        raise ValueError("oversized extension header")
-                    extended |= _extension(kind, os.pread(descriptor, size, start))
-                else:
-                    size = 0 if kind in _WITHOUT_CONTENT else int(extended.get(b"size", size))
-                    if size < 0:
-                        raise ValueError("negative size")
-            except ValueError:
-                if at == 0:
-                    raise NotTarError from None
-                listing.damage = f"it {'is cut off' if len(header) < _BLOCK else 'has a damaged header'} at byte {at}"
-                break
-            at = start + -(-size // _BLOCK) * _BLOCK
-            name = extended.get(b"path") or _name(header)
-            if start + size > length:
-                listing.damage = f"it is cut off at byte {length}"
-                listing.cut_member = name if kind in _REGULAR else b""
-                break
-            if kind in b"xXgLK":
-                continue
-            if kind == b"S" or any(key.startswith(b"GNU.sparse") for key in extended):
-                listing.damage = f"it has a sparse member at byte {start - _BLOCK} (make it without tar's --sparse)"
-                break
-            if kind in b"12":
-                target = extended.get(b"linkpath") or header[157:257].split(b"\0", 1)[0]
-                links.append((len(listing.members), target if kind == b"1" else posixpath.join(name, b"..", target)))
-                listing.members.append((name, -1, 0))
-            elif kind in _REGULAR and not name.endswith(b"/"):
-                listing.members.append((name, start, size))
-            extended = {}
-    if not ended and not listing.damage:
-        listing.damage = f"it is cut off at byte {length}, without a tar's end blocks"
-    if links:
-        followed = _follow(listing.members, links)
-        listing.members = [member for member in followed if member[1] >= 0]
-        listing.dead_links = [name for name, offset, _ in followed if offset < 0]
-    return listing
+        return _Walk(file.fileno()).listing()
+
+
+class _Walk:
+    """Goes from header to header. Each step returns where the next begins, or None where the listing has to end."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._length = os.fstat(descriptor).st_size
+        self._listing = Listing()
+        self._links: list[tuple[int, bytes]] = []  # each one's number among the members, and its target
+        self._extended: dict[bytes, bytes] = {}  # what extension headers say of the next member
+        self._begun = 0  # where this tar begins, of several that `cat` has joined
+
+    def listing(self) -> Listing:
+        listing = self._listing
+        at: int | None = 0
+        has_ended = True
+        while at is not None and at < self._length:
+            header = os.pread(self._descriptor, _BLOCK, at)
+            has_ended = not header.strip(b"\0")
+            at = self._zeros(at) if has_ended else self._entry(header, at)
+        if not has_ended and not listing.damage:
+            listing.damage = f"it is cut off at byte {self._length}, without a tar's end blocks"
+        if self._links:
+            followed = _follow(listing.members, self._links)
+            listing.members = [member for member in followed if member[1] >= 0]
+            listing.dead_links = [name for name, offset, _ in followed if offset < 0]
+        return listing
+
+    def _zeros(self, start: int) -> int:
+        """A tar's end, after which another may follow; or a hole, as an unfinished download leaves one."""
+        listing = self._listing
+        end = _after_zeros(self._descriptor, start, self._length)
+        is_an_end = _is_padding(start - self._begun, end - self._begun, end == self._length)
+        self._begun = end
+        if is_an_end or listing.damage:
+            return end
+        listing.damage = f"it has {end - start:,} zeros where members should be, from byte {start:,}"
+        if listing.members:
+            name, offset, size = listing.members[-1]
+            if os.pread(self._descriptor, 1, offset + size - 1) == b"\0":  # The hole may begin within it.
+                listing.cut_member = name
+        return end
+
+    def _entry(self, header: bytes, at: int) -> int | None:
+        kind = header[156:157]
+        start = at + _BLOCK
+        try:
+            size = self._size(header, kind, start)
+        except ValueError:
+            if at == 0:
+                raise NotTarError from None
+            fault = "is cut off" if len(header) < _BLOCK else "has a damaged header"
+            self._listing.damage = f"it {fault} at byte {at}"
+            return None
+        name = self._extended.get(b"path") or _name(header)
+        if start + size > self._length:
+            self._listing.damage = f"it is cut off at byte {self._length}"
+            self._listing.cut_member = name if kind in _REGULAR else b""
+            return None
+        if kind == _SPARSE or (self._extended and kind not in _EXTENSIONS and self._is_sparse()):
+            self._listing.damage = f"it has a sparse member at byte {at} (make it without tar's --sparse)"
+            return None
+        if kind not in _EXTENSIONS:
+            self._add(header, kind, name, start, size)
+        return start + size + -size % _BLOCK
+
+    def _size(self, header: bytes, kind: bytes, start: int) -> int:
+        """Of what follows a header. An extension header's is read here. Raises ValueError for a damaged one."""
+        if len(header) < _BLOCK:
+            raise ValueError("short header")
+        _check(header)
+        size = _number(header[124:136])
+        if kind in _EXTENSIONS:
+            if size > _LONGEST_EXTENSION:
+                raise ValueError("oversized extension header")
+            self._extended |= _extension(kind, os.pread(self._descriptor, size, start))
+            return size
+        if kind in _WITHOUT_CONTENT:
+            return 0
+        size = int(self._extended.get(b"size", size))
+        if size < 0:
+            raise ValueError("negative size")
+        return size
+
+    def _is_sparse(self) -> bool:
+        return any(key.startswith(b"GNU.sparse") for key in self._extended)
+
+    def _add(self, header: bytes, kind: bytes, name: bytes, start: int, size: int) -> None:
+        members = self._listing.members
+        if kind in _REGULAR and not name.endswith(b"/"):
+            members.append((name, start, size))
+        elif kind in (_HARD_LINK, _SYMBOLIC_LINK):
+            target = self._extended.get(b"linkpath") or header[157:257].split(b"\0", 1)[0]
+            if kind == _SYMBOLIC_LINK:
+                target = posixpath.join(name, b"..", target)
+            self._links.append((len(members), target))
+            members.append((name, -1, 0))
+        self._extended = {}
 
 
 def _name(header: bytes) -> bytes:
@@ -155,5 +199,6 @@ def _follow(members: list[tuple[bytes, int, int]], links: list[tuple[int, bytes]
     for number, target in links:
         if place := places.get(posixpath.normpath(target)):
             name = members[number][0]
-            members[number], places[posixpath.normpath(name)] = (name, *place), place
+            members[number] = name, *place
+            places[posixpath.normpath(name)] = place
     return members

@@ -55,9 +55,13 @@ def as_text(content: bytes) -> str:
 @kernel
 def read_varints(contents: Ragged, tagged: Array) -> Ragged:
     """Protobuf's integers, as int64. In a `tagged` row, a tag stands before each."""
-    values, bounds, count = np.empty(len(contents.values), np.int64), np.zeros(len(contents.bounds), np.int64), 0
+    values = np.empty(len(contents.values), np.int64)
+    bounds = np.zeros(len(contents.bounds), np.int64)
+    count = 0
     for row in range(len(tagged)):
-        number, shift, is_tag = 0, 0, tagged[row]
+        number = 0
+        shift = 0
+        is_tag = tagged[row]
         for at in range(contents.bounds[row], contents.bounds[row + 1]):
             byte = int(contents.values[at])
             number |= (byte & 0x7F) << min(shift, 63)
@@ -66,7 +70,9 @@ def read_varints(contents: Ragged, tagged: Array) -> Ragged:
                 if not is_tag:
                     values[count] = number
                     count += 1
-                number, shift, is_tag = 0, 0, tagged[row] and not is_tag
+                number = 0
+                shift = 0
+                is_tag = tagged[row] and not is_tag
         bounds[row + 1] = count
     return Ragged(values[:count], bounds)
 

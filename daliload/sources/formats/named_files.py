@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from daliload.sources import kinds
+from daliload.sources.content.annotations import class_names_in, have_named_classes
 from daliload.sources.content.members import GZIPPED
 from daliload.sources.content.python_values import encoded
 from daliload.sources.content.sums import mixed
@@ -68,6 +69,7 @@ class NamedFiles(Dataset):
                     index.notes.add_labels((value, 1) for value in renamed[number].values)
                 else:
                     self._note_labels(index.notes, grouped.among, number, read)
+            self._note_objects(index.notes, grouped.among, read)
             self._note_texts(index.notes, samples, renamed, read)
         self._write(index, samples, renamed)
         index.notes.files = sum(grouped.joins[0].account_for(sample) for _, sample in samples)
@@ -180,6 +182,13 @@ class NamedFiles(Dataset):
         if not labelled:
             folders = {key.rpartition("/")[0] for key, _ in samples} - {""}
             notes.folders = sorted({"/".join(folder.split("/")[:_FOLDER_DEPTH]) for folder in folders})
+
+    def _note_objects(self, notes: Notes, samples: Keyed, read: Reader) -> None:
+        """Their classes, if those are stored as names."""
+        for number in self.names.of_kind(kinds.OBJECTS):
+            members = [sample.chosen[number].member for _, sample in samples if number in sample.chosen]
+            if have_named_classes(self._value(member, read) for member in members):
+                notes.add_labels((name, 1) for member in members for name in class_names_in(self._value(member, read)))
 
     def _note_texts(self, notes: Notes, samples: Keyed, renamed: Collection[int], read: Reader) -> None:
         for number in self.names.of_kind(kinds.TEXT):

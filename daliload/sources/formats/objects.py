@@ -17,7 +17,7 @@ from daliload.base.errors import BadSample, DataError, listed
 from daliload.base.generators import Generators
 from daliload.base.identity import digest, identity
 from daliload.sources import kinds
-from daliload.sources.content.annotations import class_names_in
+from daliload.sources.content.annotations import class_names_in, have_named_classes
 from daliload.sources.content.decoded import Decoded
 from daliload.sources.content.members import Encoding, Files, Members
 from daliload.sources.content.python_values import as_decoded, as_encoded_image, as_pages, as_value, first_filled, plain
@@ -314,10 +314,11 @@ class Objects(Dataset):
             notes.keys = Sums.of(np.array([key_of(item.get(key)) for item in items]))
         for name, field, column in zip(self.fields, self.names.fields, notes.chosen, strict=True):
             refuse_paths(self.label(0), name, field, [item.get(column or "") for item in items])
-        self._note_values(notes, items)
+        has_names = have_named_classes(item.get(self._column_of(kinds.OBJECTS, notes)) for item in items)
+        self._note_values(notes, items, has_names=has_names)
         if self._needs_every_item(notes):
             numbers = tqdm(range(count), "Listing the classes", leave=False, delay=1, disable=None)
-            self._note_values(notes, self._readable(numbers))
+            self._note_values(notes, self._readable(numbers), has_names=has_names)
         return notes
 
     def _own_classes(self) -> list[str]:
@@ -336,8 +337,8 @@ class Objects(Dataset):
         is_cheap = bool(self._column_of(kinds.LABEL, notes)) and isinstance(self._items, list | tuple)
         return bool(self.names.split_column(notes.stored)) or (has_names and not has_classes) or is_cheap
 
-    def _note_values(self, notes: Notes, items: Iterable[dict[str, Any]]) -> None:
-        """Their labels, the classes of their objects, and their splits."""
+    def _note_values(self, notes: Notes, items: Iterable[dict[str, Any]], *, has_names: bool) -> None:
+        """Their labels; the classes of their objects, if those have names; and their splits."""
         label = self._column_of(kinds.LABEL, notes)
         objects = self._column_of(kinds.OBJECTS, notes)
         split = self.names.split_column(notes.stored) or ""
@@ -345,7 +346,7 @@ class Objects(Dataset):
         values = set()
         for item in items:
             if objects:
-                labels.update(class_names_in(item.get(objects)))
+                labels.update(class_names_in(item.get(objects)) if has_names else ())
             elif not (self.request.copies and _is_no_label(item.get(label))):
                 labels[label_text(_as_label(item.get(label)))] += 1
             values.add(item.get(split))

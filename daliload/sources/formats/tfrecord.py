@@ -15,7 +15,6 @@ from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DamageError
 from daliload.sources import kinds
 from daliload.sources.content.checksums import masked_crc, record_length
-from daliload.sources.content.example_proto import list_features, locate_features, parse_example
 from daliload.sources.content.members import NO_FILES, Encoding, Members
 from daliload.sources.content.values import as_plain
 from daliload.sources.indexing.dataset import Dataset
@@ -24,6 +23,7 @@ from daliload.sources.indexing.rows import Rows, key_of_row
 from daliload.sources.indexing.whole import Whole
 from daliload.sources.layout import Shard
 from daliload.sources.storage.urls import shown
+from daliload.sources.tables.example_proto import list_features, locate_features, parse_example
 
 _PIECE = 1 << 16
 _MAY_BE_HEADER = re.compile(rb"(?=(.{4}\0{4}(?!\0{4}).{4}))", re.DOTALL)
@@ -166,7 +166,8 @@ class TFRecords(Dataset):
 
 
 def _features(content: bytes) -> dict[str, tuple[Array, int]]:
-    record, found = np.frombuffer(bytearray(content), np.uint8), np.empty((4096, 5), np.int64)
+    record = np.frombuffer(bytearray(content), np.uint8)
+    found = np.empty((4096, 5), np.int64)
     features = found[: max(0, list_features(record, 0, len(record), found))].tolist()
     return {content[a:b].decode(errors="replace"): (record[start:end], kind) for a, b, start, end, kind in features}
 
@@ -179,7 +180,9 @@ def _value(content: Array, encoding: int) -> Any:
 
 def _records(file: BinaryIO) -> tuple[Array, str]:
     """[n, 3]: offset, size with the checksum, and that. A stretch without a valid header is one record, of size 0."""
-    length, at, places = os.fstat(file.fileno()).st_size, 0, array("q")
+    length = os.fstat(file.fileno()).st_size
+    at = 0
+    places = array("q")
     damage = ""
     while at + 12 <= length and not damage:
         file.seek(at)

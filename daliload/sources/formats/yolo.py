@@ -106,8 +106,10 @@ def _object(line: tuple[float, ...]) -> dict[str, Any]:
         raise ValueError("a line has numbers that are no fractions of the image")
     if len(numbers) == 4:
         return {"category_id": int(label), "bbox": numbers}
-    left, right = min(numbers[::2]), max(numbers[::2])
-    top, bottom = min(numbers[1::2]), max(numbers[1::2])
+    left = min(numbers[::2])
+    right = max(numbers[::2])
+    top = min(numbers[1::2])
+    bottom = max(numbers[1::2])
     box = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
     return {"category_id": int(label), "bbox": box, "segmentation": [numbers]}
 

@@ -11,7 +11,7 @@ import pyarrow as arrow
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import DataError
 from daliload.sources import kinds
-from daliload.sources.content.annotations import class_names_in
+from daliload.sources.content.annotations import class_names_in, have_named_classes
 from daliload.sources.content.extensions import extension_of
 from daliload.sources.content.members import IN_FILE, Encoding
 from daliload.sources.content.python_values import encoded, first_filled, is_empty
@@ -136,7 +136,7 @@ class _PieceCopy:
 
     def _note_class_names(self, records: list[Any]) -> None:
         """If the objects' classes are stored as text, which the first records show."""
-        if self._index.notes.label_names or any(map(class_names_in, records[: _FIRST**2])):
+        if self._index.notes.label_names or have_named_classes(records):
             self._index.notes.add_labels((name, 1) for record in records for name in class_names_in(record))
 
     def _note_splits(self) -> None:

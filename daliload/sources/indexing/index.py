@@ -74,11 +74,14 @@ class Notes(msgspec.Struct, omit_defaults=True):
             counts[label_text(value)] += count
         texts = [text for text in counts if not is_missing(text)]
         numbers = sorted(filter(is_numeric, texts), key=float)
-        self.more_numbers += 2 * sum(map(counts.__getitem__, numbers)) - sum(map(counts.__getitem__, texts))
-        self.label_names = sorted(set(texts).difference(numbers).union(self.label_names))
-        self.number = self.number or "".join(numbers[:1])
+        names = set(texts).difference(numbers)
+        self.more_numbers += sum(counts[number] for number in numbers) - sum(counts[name] for name in names)
+        self.label_names = sorted(names.union(self.label_names))
+        if numbers and not self.number:
+            self.number = numbers[0]
         whole = [int(float(number)) for number in numbers if float(number).is_integer()]
-        self.largest = str(max([*whole, int(self.largest or 0)])) if whole else self.largest
+        if whole:
+            self.largest = str(max(*whole, int(self.largest or 0)))
         self.floats |= not all(number.lstrip("+-").isdecimal() for number in numbers)
         self.fraction |= len(whole) < len(numbers)
 
@@ -87,13 +90,17 @@ class Index:
     """An index that is being written. It takes little memory, however large it grows."""
 
     def __init__(self, file: BinaryIO, scratch: Any) -> None:
-        self._file, self._cells = file, scratch
+        self._file = file
+        self._cells = scratch
         self.hashes: Array = np.empty(0, np.uint64)  # of the column that was held last
         self.restart()
 
     def restart(self) -> None:
         """Forget all that has been added."""
-        self.notes, self.left_out, self._checksum, self._end = Notes(), LeftOut(), 0, HEADER.size
+        self.notes = Notes()
+        self.left_out = LeftOut()
+        self._checksum = 0
+        self._end = HEADER.size
         for file, size in ((self._file, HEADER.size), (self._cells, 0)):
             file.truncate(size)
             file.seek(size)
@@ -101,8 +108,10 @@ class Index:
     def hold(self, content: Any, encoding: int = Encoding.RAW) -> Cell:
         """Keep bytes in the index itself."""
         self._file.write(content)
-        self._checksum, self._end = zlib.crc32(content, self._checksum), self._end + len(content)
-        return self._end - len(content), descriptor(len(content), OWN_SLOT, encoding)
+        self._checksum = zlib.crc32(content, self._checksum)
+        start = self._end
+        self._end += len(content)
+        return start, descriptor(len(content), OWN_SLOT, encoding)
 
     def hold_all(self, contents: Ragged, encodings: Any = Encoding.RAW) -> Array:
         """`hold` for a column: cells [rows, 2]."""
@@ -125,7 +134,8 @@ class Index:
         self.notes.count += len(cells)
 
     def finish(self) -> Notes:
-        self.notes.rows_at, self.notes.left_out = self._end, list(self.left_out)
+        self.notes.rows_at = self._end
+        self.notes.left_out = list(self.left_out)
         self._cells.seek(0)
         while piece := self._cells.read(1 << 20):
             self.hold(piece)

@@ -118,7 +118,8 @@ class Indexes(Described, ABC):
     def extent(self, number: int) -> tuple[int, int, Stamp]:
         """The samples that a shard really has, where its index has their cells, and which file that index is."""
         if number not in self._extents:
-            notes, stamp = self.notes(number), UNSTAMPED
+            notes = self.notes(number)
+            stamp = UNSTAMPED
             with suppress(FileNotFoundError):
                 stamp = Stamp.of(os.stat(self._index_path(number)))
             self._extents[number] = notes.count, notes.rows_at, stamp
@@ -261,7 +262,8 @@ class Indexes(Described, ABC):
                     index.notes.damage = index.notes.damage or [damage]
             except DamageError as error:
                 index.restart()
-                index.notes.damage, index.notes.unreadable = [str(error)], True
+                index.notes.damage = [str(error)]
+                index.notes.unreadable = True
             return index.finish()
 
     def _build_all(self, numbers: list[int]) -> dict[int, Notes]:

@@ -21,14 +21,17 @@ from daliload.sources.request import Request
 
 
 @kernel
-def _unpack(cells: Array, first: Array, own: Array) -> tuple[Array, Array, Array, Array]:
-    """Each cell's file, offset, size and encoding. `first` and `own` number each row's first file and its index."""
-    found = np.empty((4, len(cells)), np.int64)
+def _unpack(cells: Array, first: Array, index: Array) -> tuple[Array, Array, Array, Array]:
+    """Each cell's file, offset, size and encoding. `first` and `index` number each row's first file and its index."""
+    files, offsets, sizes, encodings = np.empty((4, len(cells)), np.int64)
     for row in range(len(cells)):
-        slot = cells[row, 1] >> 8 & 0xFF
-        found[0, row] = own[row] if slot == OWN_SLOT else first[row] + slot
-        found[1, row], found[2, row], found[3, row] = cells[row, 0], cells[row, 1] >> 16, cells[row, 1] & 0xFF
-    return found[0], found[1], found[2], found[3]
+        descriptor = cells[row, 1]
+        slot = descriptor >> 8 & 0xFF
+        files[row] = index[row] if slot == OWN_SLOT else first[row] + slot
+        offsets[row] = cells[row, 0]
+        sizes[row] = descriptor >> 16
+        encodings[row] = descriptor & 0xFF
+    return files, offsets, sizes, encodings
 
 
 def key_of_path(request: Request, path: str) -> str:
@@ -48,14 +51,18 @@ class Rows:
 
     def __init__(self, dataset: Indexes, shards: Array, rows: Array) -> None:
         self.dataset = dataset
-        self._shards, self._rows = shards, rows
+        self._shards = shards
+        self._rows = rows
         numbers, which = np.unique(shards, return_inverse=True)
         self._numbers = numbers.tolist()
         extents = np.array([dataset.extent(number)[:2] for number in self._numbers])[which]
-        self._stored, self._rows_at = rows < extents[:, 0], extents[:, 1]
+        self._stored = rows < extents[:, 0]  # False where a shard has fewer samples than it is declared to
+        self._rows_at = extents[:, 1]
+        # All shards' files are numbered in one list. Each shard's end with its index.
         locations = [dataset.locations(number) for number in self._numbers]
         self._starts = np.cumsum([0, *(len(paths) for paths, _ in locations)])
-        self._first, self._own = self._starts[which], self._starts[which + 1] - 1
+        self._first = self._starts[which]
+        self._index = self._starts[which + 1] - 1
         stamps = np.concatenate([stamps for _, stamps in locations])
         self._files = Files([path for paths, _ in locations for path in paths], self._restore, stamps)
         self._lost: dict[tuple[int, str], str] = {}  # why a row's file of a field cannot be had
@@ -88,7 +95,7 @@ class Rows:
         bounds = np.cumsum([0, *map(len, directories)])
         owners = self._every.repeat(np.diff(bounds))
         cells = np.array([cell for found in directories for cell in found.values()], np.int64).reshape(-1, 2)
-        members = Members.in_files(self._files, *_unpack(cells, self._first[owners], self._own[owners]))
+        members = Members.in_files(self._files, *_unpack(cells, self._first[owners], self._index[owners]))
         return self._in_their_files(members, field, owners), bounds
 
     @cached_property
@@ -117,7 +124,8 @@ class Rows:
         faults = {}
         for row in (~self._stored).nonzero()[0].tolist():
             shard = int(self._shards[row])
-            found, declared = self.dataset.extent(shard)[0], self.dataset.counts[shard]
+            found = self.dataset.extent(shard)[0]
+            declared = self.dataset.counts[shard]
             bad = self.bad(row, "*", f"the shard has {found} samples, not the declared {declared}")
             faults[row] = replace(bad, lost_with_it=int(declared - found))
         return faults
@@ -130,16 +138,12 @@ class Rows:
     def missing(self, row: int, field: str) -> BadSample:
         if cause := self._lost.get((row, field)):
             return self.bad(row, field, cause)
-        shard, slot = int(self._shards[row]), self._slot(row, field)
-        others = [
-            other
-            for other in (self._cells[row, 1:, 1] >> 8 & 0xFF)[self._cells[row, 1:, 1] != 0]
-            if other not in (slot, OWN_SLOT)
-        ]
+        descriptors = self._cells[row, 1:, 1]
+        slots = (descriptors[descriptors != 0] >> 8 & 0xFF).tolist()
+        others = [slot for slot in slots if slot not in (self._slot(row, field), OWN_SLOT)]
         if others:
-            return self.bad(
-                row, field, f"the shard has no such sample, which {self.dataset.label(shard, others[0])} has"
-            )
+            other = self.dataset.label(int(self._shards[row]), others[0])
+            return self.bad(row, field, f"the shard has no such sample, which {other} has")
         return self.bad(row, field, "the field is missing")
 
     @property
@@ -159,22 +163,26 @@ class Rows:
         paths: list[str] = []
         first = len(self._files.paths)
         for at, row, name in zip(places.tolist(), owners[places].tolist(), names, strict=True):
-            root, path = self.dataset.root(int(self._shards[row])), ""
+            root = self.dataset.root(int(self._shards[row]))
+            path = ""
             try:
                 path, size[at] = find_file(root, name, self.dataset.request.kinds[field])
                 encoding[at] &= ~IN_FILE
             except ValueError as error:
-                size[at], encoding[at], self._lost[row, field] = 0, Encoding.MISSING, str(error)
-            file[at], offset[at] = first + len(paths), 0
+                size[at] = 0
+                encoding[at] = Encoding.MISSING
+                self._lost[row, field] = str(error)
+            file[at] = first + len(paths)
+            offset[at] = 0
             paths.append(path)
         return Members.in_files(Files.joined([self._files, Files(paths)]), file, offset, size, encoding)
 
     def _with_folder_labels(self, members: Members) -> Members:
-        labels, rows = self.dataset.labels, (members.encoding == Encoding.MISSING).nonzero()[0].tolist()
-        found = {row: os.fsencode(name) for row in rows if (name := labels.of_key(self.keys[row]))}
+        unlabelled = (members.encoding == Encoding.MISSING).nonzero()[0].tolist()
+        folders = {row: os.fsencode(name) for row in unlabelled if (name := self.dataset.labels.of_key(self.keys[row]))}
         encoding = members.encoding.copy()
-        encoding[list(found)] = Encoding.RAW
-        return replace(members.replaced(found), encoding=encoding)
+        encoding[list(folders)] = Encoding.RAW
+        return replace(members.replaced(folders), encoding=encoding)
 
     def _slot(self, row: int, field: str) -> int:
         """The file of a shard that holds a field, or should."""
@@ -195,13 +203,13 @@ class Rows:
     def _cells(self) -> Array:
         width = 1 + self.dataset.cell_count
         size = np.where(self._stored, 16 * width, 0)
-        index = Members.in_files(self._files, self._own, self._rows_at + self._rows * size, size, size)
+        index = Members.in_files(self._files, self._index, self._rows_at + self._rows * size, size, size)
         cells = np.zeros((len(self), width, 2), np.int64)
         cells[self._stored] = index.read().values.view(np.int64).reshape(-1, width, 2)
         return cells
 
     def _at(self, cells: Array) -> Members:
-        return Members.in_files(self._files, *_unpack(np.ascontiguousarray(cells), self._first, self._own))
+        return Members.in_files(self._files, *_unpack(np.ascontiguousarray(cells), self._first, self._index))
 
     def _restore(self, file: int, needed: int) -> Location:
         which = int(self._starts.searchsorted(file, "right")) - 1

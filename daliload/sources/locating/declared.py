@@ -137,19 +137,24 @@ def _listed_by_split(read: Callable[[Any], dict[str, dict[str, int]]], content: 
 
 
 def _of_webdataset(info: dict[str, Any]) -> dict[str, dict[str, int]]:
-    splits = {name: own for name, own in info.get("splits", {}).items() if "shard_lengths" in own}
-    return {
-        name: dict(zip(own["filenames"], map(int, own["shard_lengths"]), strict=True)) for name, own in splits.items()
-    }
+    counts = {}
+    for name, split in info.get("splits", {}).items():
+        if "shard_lengths" in split:
+            counts[name] = dict(zip(split["filenames"], map(int, split["shard_lengths"]), strict=True))
+    return counts
 
 
 def _of_tensorflow(info: dict[str, Any]) -> dict[str, dict[str, int]]:
     """`datasets` writes a file of the same name, whose splits are no list."""
-    found = {}
-    for split in info["splits"] if isinstance(info.get("splits"), list) else ():
-        counts, start = split.get("shardLengths", ()), f"{info['name']}-{split['name']}.tfrecord"
-        found[split["name"]] = {f"{start}-{n:05d}-of-{len(counts):05d}": int(count) for n, count in enumerate(counts)}
-    return found
+    if not isinstance(info.get("splits"), list):
+        return {}
+    counts = {}
+    for split in info["splits"]:
+        lengths = split.get("shardLengths", ())
+        start = f"{info['name']}-{split['name']}.tfrecord"
+        names = [f"{start}-{number:05d}-of-{len(lengths):05d}" for number in range(len(lengths))]
+        counts[split["name"]] = dict(zip(names, map(int, lengths), strict=True))
+    return counts
 
 
 def saved_files(storage: Storage, folder: str) -> list[str]:
@@ -217,17 +222,19 @@ def _as_list(paths: Any) -> Any:
 
 def absent_from_series(urls: Sequence[str]) -> list[str]:
     """What names such as train-00001-of-00003 say is missing. Two such series of one name are refused."""
-    series: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+    series: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))  # numbers, by name and total
     for url in urls:
         if "-of-" in url and (numbered := _SERIES.match(base_name(url))):
-            series[f"{shown(parent(url))}/{numbered[1]}"][int(numbered[3])].add(numbered[2])
+            start, number, total = numbered.groups()
+            series[f"{shown(parent(url))}/{start}"][int(total)].add(number)
+    absent = []
     for start, totals in series.items():
         if len(totals) > 1:
             raise DataError(
                 f"{start}* has several series of shards, of {listed(sorted(totals))}; one may be left from an older "
                 f"upload. Name the one to read, as in {start}*-of-{max(totals):05d}*."
             )
-    wholes = [(start, total, len(numbers)) for start, own in series.items() for total, numbers in own.items()]
-    return [
-        f"{total - have:,} of the {total:,} shards {start}N-of-{total}" for start, total, have in wholes if have < total
-    ]
+        ((count, numbers),) = totals.items()
+        if len(numbers) < count:
+            absent.append(f"{count - len(numbers):,} of the {count:,} shards {start}N-of-{count}")
+    return absent

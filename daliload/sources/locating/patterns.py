@@ -30,7 +30,8 @@ def _literal(pattern: str, match: re.Match[str]) -> bool:
 def split_brackets(pattern: str) -> tuple[list[str], list[str]]:
     """`a/[x,y]/b` gives the folders [x, y] and a pattern for each. Without brackets: no folders, one pattern."""
     for match in _BRACKETS.finditer(pattern):
-        before, after = pattern[: match.start()], pattern[match.end() :]
+        before = pattern[: match.start()]
+        after = pattern[match.end() :]
         in_file_name = "/" not in after and "." in after and "," not in match[1]
         if not (in_file_name or _CHARACTER_CLASS.fullmatch(match[1]) or _literal(pattern, match)):
             folders = list(dict.fromkeys(name.strip() for name in match[1].split(",") if name.strip()))

@@ -40,7 +40,8 @@ def loose_shard(request: Request, trees: list[Root], only: Collection[str]) -> S
     roots = [path for root in trees for path in root.paths]
     edits = None
     # An index holds the names of labels and renamed keys of JSON files, and a filter what it has read in those.
-    if request.reads(kinds.LABEL) or request.source.where or request.source.modality_name_map:
+    has_classes = request.reads(kinds.LABEL) or request.reads(kinds.OBJECTS)
+    if has_classes or request.source.where or request.source.modality_name_map:
         edits = files_version(request.storage, roots)
     version = digest(trees, sorted(only), request.source.max_samples, folder_times(request.storage, roots), edits)
     return Shard((File(trees[0].paths[0], None, version),))

@@ -30,7 +30,8 @@ class Cache:
     """Any of its files may vanish at any time, and is then made again."""
 
     def __init__(self, source: Source) -> None:
-        self.cache, self._opened = cache_folder(source.cache_dir), time.time()
+        self.cache = cache_folder(source.cache_dir)
+        self._opened = time.time()
         self.downloads = Downloads(self.cache / "downloads", parse_bytes("cache_size", source.cache_size))
 
     @contextmanager
@@ -57,7 +58,8 @@ class Cache:
 
     def sweep(self) -> None:
         """If anything has been made since the last time, remove the least recently used until all fits `cache_size`."""
-        mark, folders = self.cache / "swept", [self.cache / name for name in _MADE if (self.cache / name).exists()]
+        mark = self.cache / "swept"
+        folders = [self.cache / name for name in _MADE if (self.cache / name).exists()]
         with suppress(OSError):
             changes = repr([self.downloads.limit, *(folder.stat().st_mtime_ns for folder in folders)])
             if mark.exists() and mark.read_text() == changes:

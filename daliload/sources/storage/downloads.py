@@ -47,7 +47,8 @@ def cache_error(folder: Path, error: OSError) -> CacheError | None:
 class Downloads:
     def __init__(self, folder: Path, limit: int) -> None:
         self.limit = limit
-        self._files, self._locks = folder / "files", folder / "locks"
+        self._files = folder / "files"
+        self._locks = folder / "locks"
 
     def path(self, name: str) -> str:
         return f"{self._files}/{name}"
@@ -86,7 +87,9 @@ class Downloads:
         with locked(self._locks / name, wait=not keep):
             if self.use(name):
                 return
-            partial, written, reserved = self.path(name + _PARTIAL), 0, 0
+            partial = self.path(name + _PARTIAL)
+            written = 0
+            reserved = 0
             try:
                 with open(partial, "wb", buffering=0) as file:
                     if size:
@@ -126,7 +129,8 @@ class Downloads:
             time.sleep(0.05)
 
     def _evict(self, name: str, size: int, keep: Collection[str]) -> bool:
-        held, candidates = size, []
+        held = size
+        candidates = []
         for entry in os.scandir(self._files):
             with suppress(FileNotFoundError):
                 if entry.name == name + _PARTIAL or self._remove_if_orphaned(entry.name):

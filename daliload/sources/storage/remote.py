@@ -36,7 +36,9 @@ class Remote:
     """Makes each request, and makes it again if it fails."""
 
     def __init__(self, options: Mapping[str, Any] | None, patience: float, timeout: float) -> None:
-        self._options, self._patience, self._timeout = dict(options or {}), patience, timeout
+        self._options = dict(options or {})
+        self._patience = patience
+        self._timeout = timeout
         self._commits: dict[str, str] = {}  # for a revision on the Hub, where it stood at the first look
 
     def retry(self, url: str, action: Callable[[], _Result]) -> _Result:
@@ -150,7 +152,8 @@ class Remote:
         """A branch on the Hub may move during a run, and a commit does not."""
         if not (parts := _HUB.match(url)):
             return url
-        revision, repository = parts[1], parts[2]
+        revision = parts[1]
+        repository = parts[2]
         if revision not in self._commits:
             from huggingface_hub import HfApi
 

@@ -34,11 +34,17 @@ class Attempts:
 
     def __init__(self, url: str, patience: float, secrets: Sequence[str], log_in: Callable[[], None]) -> None:
         """It is given up after `patience` seconds. `log_in` has the next request look for its credentials anew."""
-        self._url, self._patience, self._secrets, self._log_in = url, patience, secrets, log_in
+        self._url = url
+        self._patience = patience
+        self._secrets = secrets
+        self._log_in = log_in
         self.progressed()
 
     def progressed(self) -> None:
-        self._failures, self._paused, self._since, self._renewed = 0, 0.0, 0.0, False
+        self._failures = 0
+        self._paused = 0.0
+        self._since = 0.0
+        self._renewed = False
 
     def run(self, action: Callable[[], _Result]) -> _Result:
         while True:
@@ -51,7 +57,8 @@ class Attempts:
         """Pause, or raise. A missing file is final."""
         if isinstance(error, DataError | NoRoomError | CacheTooSmallError | BlockingIOError):
             raise error
-        cause, name = printable(scrubbed(f"{type(error).__name__}: {error}", list(self._secrets))), shown(self._url)
+        cause = printable(scrubbed(f"{type(error).__name__}: {error}", list(self._secrets)))
+        name = shown(self._url)
         if any(_EXPIRED.search(f"{type(own).__name__} {own}") for own in _causes(error)):
             if self._renewed or self._url.startswith("pipe:"):
                 raise NetworkError(
@@ -65,7 +72,8 @@ class Attempts:
         if isinstance(error, FileNotFoundError):
             raise error
         now = time.monotonic()
-        self._failures, self._since = self._failures + 1, self._since or now
+        self._failures = self._failures + 1
+        self._since = self._since or now
         spent = max(self._paused, now - self._since)
         if spent >= self._patience:
             raise NetworkError(

@@ -58,7 +58,8 @@ class Storage(Cache):
         self._listed: dict[str, File | None] = {}  # what listings have said of remote files
         self._stamps: dict[str, Stamp] = {}  # of local files, as this machine first saw them
         self._gzipped: dict[str, bool] = {}
-        self._machine, self._run = socket.gethostname(), _this_run()
+        self._machine = socket.gethostname()
+        self._run = _this_run()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_listed": {}}
@@ -250,10 +251,8 @@ class Storage(Cache):
     def _download(self, file: File, keep: Collection[str]) -> None:
         def check(path: str) -> None:
             # An object store gives what it holds, and a command says by its status whether it has finished.
-            unsure, may_be_cut = (
-                is_web(file.url) or file.url.startswith("pipe:"),
-                is_web(file.url) and file.size is None,
-            )
+            unsure = is_web(file.url) or file.url.startswith("pipe:")
+            may_be_cut = is_web(file.url) and file.size is None
             if unsure and (flaw := flaw_of(path, base_name(file.url), may_be_cut=may_be_cut)):
                 raise OSError(flaw)
             if file.version.startswith(_OF_RUN):  # A second download must fit the first one's index.

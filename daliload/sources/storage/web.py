@@ -17,7 +17,10 @@ class WebFile:
     """Follows a redirect once, and then asks its target: the Hub counts only the first request against its limit."""
 
     def __init__(self, system: Any, url: str, size: int | None, version: str, headers: Mapping[str, str]) -> None:
-        self._system, self._url, self._size, self._version = system, url, size, version
+        self._system = system
+        self._url = url
+        self._size = size
+        self._version = version
         self._options = {**system.kwargs, "headers": {**system.kwargs.get("headers", {}), **headers}}
         self._target: Any = None
 

@@ -12,7 +12,8 @@ def flaw_of(path: str, name: str, *, may_be_cut: bool) -> str | None:
     """`name` tells the format. A text table that is cut at a line's end cannot be told from a whole one."""
     name = name.lower().removesuffix(".gz")
     with open(path, "rb") as file:
-        head, size = file.read(512), file.seek(0, os.SEEK_END)
+        head = file.read(512)
+        size = file.seek(0, os.SEEK_END)
         if _PAGE.match(head):
             return "the reply is a web page"
         if not may_be_cut:

@@ -21,13 +21,15 @@ def read_arrow(path: str, reading: Reading, *, is_parquet: bool) -> Iterator[Pie
             if is_parquet:
                 # With a buffer, a row group is read a page at a time.
                 stored = parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
-                schema, groups = stored.schema_arrow, map(stored.metadata.row_group, range(stored.num_row_groups))
+                schema = stored.schema_arrow
+                groups = map(stored.metadata.row_group, range(stored.num_row_groups))
                 rows = rows_a_piece(stored.metadata.num_rows, sum(group.total_byte_size for group in groups))
                 # Without threads: a planning worker is a fork, and inherits none of Arrow's.
                 batches = stored.iter_batches(rows, columns=reading.wanted(schema.names), use_threads=False)
             elif file.peek(6).startswith(b"ARROW1"):
                 stored = arrow.ipc.open_file(file)
-                schema, batches = stored.schema, map(stored.get_batch, range(stored.num_record_batches))
+                schema = stored.schema
+                batches = map(stored.get_batch, range(stored.num_record_batches))
             else:
                 batches = arrow.ipc.open_stream(file)
                 schema = batches.schema
@@ -60,7 +62,8 @@ def rows_a_piece(rows: int, size: int) -> int:
 
 
 def arrow_pieces(schema: Any, batches: Iterable[Any], reading: Reading) -> Iterator[Piece]:
-    wanted, classes = reading.wanted(schema.names), schema_classes(schema)
+    wanted = reading.wanted(schema.names)
+    classes = schema_classes(schema)
     for batch in batches:
         step = rows_a_piece(batch.num_rows, batch.nbytes)
         for start in range(0, batch.num_rows, step):

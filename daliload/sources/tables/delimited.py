@@ -21,6 +21,7 @@ _ABOVE = 30  # the lines that may stand above a header
 _LONGEST_ROW = 1 << 27
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _QUOTING = 'Put the cell in quotes and double the quotes inside it: "a ""b"" c".'
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]++|"")*+)"')  # of a TSV file
 _SHAPE = re.compile(r"\d[\d.]*|.*(?=\.\w{3,4}$)")  # What is left of a value is alike for numbers, ids and file names.
 
 
@@ -39,24 +40,37 @@ def read_delimited(path: str, reading: Reading) -> Iterator[Piece]:
     with reading.text(path) as text:
         if not (header := _header([line[:100_000] for line in islice(text, _ABOVE)], reading)):
             return
-        quoted = header.delimiter != "\t" or _is_quoted(text, reading)
-        text.seek(0)
-        for _ in range(header.lines):
-            text.readline()
-        done, last = header.lines, None
-        try:
-            for block in _blocks(text, header.delimiter if quoted else None, reading):
-                table, faults = _parsed(block, header, done, reading, quoted=quoted)
-                done += (lines := block.count("\n"))
-                if lines >= table.num_rows + block.endswith("\n"):
-                    _check_long_cells(table, header, reading)
-                if table.num_rows:
-                    columns = {name: table.column(header.names.index(name)) for name in reading.wanted(header.names)}
-                    yield Piece(table.num_rows, list(filter(None, header.names)), columns, faults)
-                    last = table.slice(table.num_rows - 1)
-        except (_StrayQuoteError, csv.Error) as error:
-            raise DataError(f"{reading.label} has a stray quote after line {done} ({error}). {_QUOTING}") from None
-    cells = [cell.strip() for column in (last.columns if last else ()) if (cell := column[0].as_py())]
+        names = list(filter(None, header.names))
+        last_row = None
+        for table, faults in _tables(text, header, reading):
+            columns = {name: table.column(header.names.index(name)) for name in reading.wanted(names)}
+            yield Piece(table.num_rows, names, columns, faults)
+            last_row = table.slice(table.num_rows - 1)
+    if last_row:
+        _refuse_totals([cell.strip() for column in last_row.columns if (cell := column[0].as_py())], reading)
+
+
+def _tables(text: TextIO, header: _Header, reading: Reading) -> Iterator[tuple[Any, dict[int, str]]]:
+    """For each block that has rows, what `_parsed` gives."""
+    quoted = header.delimiter != "\t" or _is_quoted(text, reading)
+    text.seek(0)
+    for _ in range(header.lines):
+        text.readline()
+    lines_before = header.lines
+    try:
+        for block in _blocks(text, header.delimiter if quoted else None, reading):
+            table, faults = _parsed(block, header, lines_before, reading, quoted=quoted)
+            lines_before += block.count("\n")
+            has_more_lines_than_rows = block.removesuffix("\n").count("\n") >= table.num_rows
+            if has_more_lines_than_rows:
+                _check_long_cells(table, header, reading)
+            if table.num_rows:
+                yield table, faults
+    except (_StrayQuoteError, csv.Error) as error:
+        raise DataError(f"{reading.label} has a stray quote after line {lines_before} ({error}). {_QUOTING}") from None
+
+
+def _refuse_totals(cells: list[str], reading: Reading) -> None:
     if any(map(is_numeric, cells)) and (word := next(filter(_TOTAL.fullmatch, cells), None)):
         raise DataError(
             f"{reading.label} ends in a row of totals, {word!r}. Delete it; or if it is a sample, move it up."
@@ -65,7 +79,8 @@ def read_delimited(path: str, reading: Reading) -> Iterator[Piece]:
 
 def _header(lines: list[str], reading: Reading) -> _Header | None:
     """The first of the rows that name most of the wanted columns. Whatever stands above it is a title."""
-    request, first = reading.request, next((line for line in lines if line.strip(f" \n{_DELIMITERS}")), None)
+    request = reading.request
+    first = next((line for line in lines if line.strip(f" \n{_DELIMITERS}")), None)
     if first is None:
         return None
     if first.startswith(HOLE):
@@ -80,13 +95,16 @@ def _header(lines: list[str], reading: Reading) -> _Header | None:
         if line.strip()
     ]
 
-    def fit(row: _Header) -> tuple[int, int, int]:
-        known = sum(name is not None for name in request.header.columns(row.names))
-        several = sum(map(bool, row.names)) > 1
-        return known, -row.lines if several or known else -_ABOVE - row.lines, len(row.names)
+    def known_names(row: _Header) -> int:
+        return sum(name is not None for name in request.header.columns(row.names))
+
+    def fit(row: _Header) -> tuple[int, bool, int, int]:
+        known = known_names(row)
+        is_no_title = known > 0 or sum(map(bool, row.names)) > 1
+        return known, is_no_title, -row.lines, len(row.names)
 
     header = max(rows, key=fit)
-    if not fit(header)[0] and any(map(is_numeric, header.names)):
+    if not known_names(header) and any(map(is_numeric, header.names)):
         raise DataError(
             f"{reading.label} has no header row: line {header.lines} holds numbers. Add one, with the columns."
         )
@@ -133,8 +151,10 @@ def _is_quoted(text: TextIO, reading: Reading) -> bool:
     marked = False
     try:
         for number, block in enumerate(_blocks(text, "\t", reading)):
-            cells = re.findall(r'(?<![^\t\n])"((?:[^"]++|"")*+)"', block) if '"' in block and not marked else ()
-            marked |= (not number and block.startswith('"')) or any(re.search('["\t\n]', cell) for cell in cells)
+            if not marked and '"' in block:
+                has_a_quoted_header = number == 0 and block.startswith('"')
+                cells = _QUOTED_CELL.findall(block)
+                marked = has_a_quoted_header or any(re.search('["\t\n]', cell) for cell in cells)
     except _StrayQuoteError:
         return False
     return marked
@@ -165,25 +185,36 @@ def _parsed(block: str, header: _Header, before: int, reading: Reading, *, quote
 def _row_by_row(
     block: str, header: _Header, before: int, reading: Reading, *, quoted: bool
 ) -> tuple[Any, dict[int, str]]:
-    names, kept, faults = header.names, list[list[Any]](), {}
-    width = max(i for i, name in enumerate(names) if name) + 1
-    votes = [
-        i for i, name in enumerate(names) if re.fullmatch(reading.request.conventions.repeated_columns, name.lower())
-    ]
+    names = header.names
+    width = max(place for place, name in enumerate(names) if name) + 1
+    repeated = re.compile(reading.request.conventions.repeated_columns, re.IGNORECASE)
+    votes = [place for place, name in enumerate(names) if repeated.fullmatch(name)]
     dialect: Any = {"skipinitialspace": header.delimiter != "\t"} if quoted else {"quoting": csv.QUOTE_NONE}
-    for row in (reader := csv.reader(io.StringIO(block), delimiter=header.delimiter, strict=True, **dialect)):
-        if not any(cells := [cell.strip() for cell in row]) or cells == names:
+    reader = csv.reader(io.StringIO(block), delimiter=header.delimiter, strict=True, **dialect)
+    kept: list[list[Any]] = []
+    faults = {}
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if not any(cells) or cells == names:
             continue
-        # A row may have more or fewer votes than the header. One with a space in it is a sentence that has spilt over.
-        start, end = (votes[0], len(row) - (width - 1 - votes[-1])) if votes else (0, -1)
-        if len(row) != len(names) and start <= end and not any(" " in vote for vote in cells[start:end]):
-            row = [*row[:start], *[*row[start:end], *[""] * len(votes)][: len(votes)], *row[end:]]
+        if votes and len(row) != len(names) and (mended := _with_as_many_votes(row, votes, width)):
+            row = mended
         elif len(row) < width or any(cells[width:]):
             faults[len(kept)] = f"line {before + reader.line_num} has {len(row)} cells, and the header has {width}"
             row = []
-        kept.append([*row, *[None] * len(names)][: len(names)])
+        kept.append(row[: len(names)] + [None] * (len(names) - len(row)))
     columns = [arrow.array(column, arrow.large_string()) for column in zip(*kept, strict=True)]
     return arrow.table(columns, names=list(map(str, range(len(columns))))), faults
+
+
+def _with_as_many_votes(row: list[str], votes: list[int], width: int) -> list[str] | None:
+    """A row may have more or fewer than the header. A vote with a space in it is a sentence that has spilt over."""
+    start = votes[0]
+    end = len(row) - (width - 1 - votes[-1])
+    if start > end or any(" " in vote.strip() for vote in row[start:end]):
+        return None
+    padded = row[start:end] + [""] * len(votes)
+    return row[:start] + padded[: len(votes)] + row[end:]
 
 
 def _check_long_cells(table: Any, header: _Header, reading: Reading) -> None:
@@ -191,19 +222,28 @@ def _check_long_cells(table: Any, header: _Header, reading: Reading) -> None:
 
     That shows where each of its lines has a value in the place of another column, and most are such as that holds.
     """
-    for at, column in enumerate(table.columns):
+    for place, column in enumerate(table.columns):
         if not (cells := column.filter(compute.match_substring(column, "\n")).to_pylist()):
             continue
-        for other in (other for other in range(table.num_columns) if other != at):
+        for other in range(table.num_columns):
+            if other == place:
+                continue
             shapes = {_SHAPE.sub("0", value) for value in table.column(other)[:1000].unique().to_pylist() if value}
             for cell in cells:
-                lines = cell.split("\n")[1:] if other < at else cell.split("\n")[:-1]
-                rows = (line.split(header.delimiter) for line in lines if line.strip())
-                place = other if other < at else other - table.num_columns
-                least = at if other < at else table.num_columns - 1 - at
-                values = [_SHAPE.sub("0", row[place]) if len(row) > least else "" for row in rows]
-                if values and all(values) and 2 * sum(value in shapes for value in values) >= len(values):
+                values = [_SHAPE.sub("0", value) for value in _swallowed(cell, place, other, header)]
+                if values and all(values) and sum(value in shapes for value in values) >= len(values) / 2:
                     raise DataError(
-                        f"{reading.label} has a quote that makes the {len(lines)} rows after {cell[:30]!r} part of one "
-                        f"cell. {_QUOTING}"
+                        f"{reading.label} has a quote that makes the {len(values)} rows after {cell[:30]!r} part of "
+                        f"one cell. {_QUOTING}"
                     )
+
+
+def _swallowed(cell: str, place: int, other: int, header: _Header) -> list[str]:
+    """What the lines of a cell in the column `place` would have in the `other`, if they were rows; or ''."""
+    lines = cell.split("\n")
+    if other < place:  # The first line began in its own row, and the last one goes on in its own.
+        rows = [line.split(header.delimiter) for line in lines[1:] if line.strip()]
+        return [row[other] if len(row) > place else "" for row in rows]
+    width = len(header.names)
+    rows = [line.split(header.delimiter) for line in lines[:-1] if line.strip()]
+    return [row[other - width] if len(row) >= width - place else "" for row in rows]

@@ -48,7 +48,8 @@ def _items(text: TextIO, reading: Reading) -> Iterator[tuple[Any, int]]:
         except (ValueError, RecursionError) as error:
             more = text.read(max(PIECE_BYTES, len(held) - start)) if len(held) - start < _LONGEST_ITEM else ""
             if more:
-                held, at = held[start:] + more, 0
+                held = held[start:] + more
+                at = 0
             elif HOLE in held or not held.rstrip().endswith("]"):
                 raise DamageError(f"{reading.label} is incomplete: its JSON list is cut off") from None
             else:

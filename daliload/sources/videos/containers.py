@@ -31,7 +31,9 @@ class Stored:
     """One member as a file."""
 
     def __init__(self, member: Members) -> None:
-        self.member, self.size, self._place = member, int(member.size[0]), 0
+        self.member = member
+        self.size = int(member.size[0])
+        self._place = 0
 
     def ranges(self, offsets: Any, sizes: Any) -> list[Any]:
         own = self.member.take(np.zeros(len(offsets), int))
@@ -70,7 +72,8 @@ def without_gaps(format: str | None) -> Iterator[None]:
         yield
         return
     logs = pyav().logging
-    level, skips = logs.get_level(), logs.get_skip_repeated()
+    level = logs.get_level()
+    skips = logs.get_skip_repeated()
     logs.set_level(logs.ERROR)
     logs.set_skip_repeated(False)
     try:
@@ -87,7 +90,8 @@ def without_gaps(format: str | None) -> Iterator[None]:
 @contextmanager
 def opened(stored: Stored, max_pixels: int) -> Iterator[tuple[Any, Any]]:
     """The container, and the largest of its video streams that is no cover picture."""
-    start, av = stored.at(0, START), pyav()
+    start = stored.at(0, START)
+    av = pyav()
     if not (format := format_of(start)):
         raise ValueError(f"it is no MP4, MOV, MKV, WebM or AVI video: it starts with {start!r}")
     stored.seek(0)

@@ -36,7 +36,8 @@ def frames_of(stored: Stored, index: VideoIndex, numbers: Array) -> Iterator[Any
 
 
 def _by_count(stored: Stored, numbers: Array) -> Iterator[Any]:
-    wanted, last = set(numbers.tolist()), int(numbers[-1])
+    wanted = set(numbers.tolist())
+    last = int(numbers[-1])
     with opened(stored, MOST_PIXELS) as (container, stream):
         for number, frame in enumerate(container.decode(stream)):
             if frame.is_corrupt:
@@ -59,7 +60,8 @@ def _by_time(stored: Stored, index: VideoIndex, numbers: Array) -> Iterator[Any]
         else:
             context = _decoder(index)
         for first, own in _runs(packets, places):
-            run, times = packets[:, first : own.max() + 1], packets[TIME, own].tolist()
+            run = packets[:, first : own.max() + 1]
+            times = packets[TIME, own].tolist()
             fed = _sought(container, stream, run) if index.access == "seeking" else _read(stored, run)
             for frame in _decoded(context, fed, set(times)):
                 if frame.is_corrupt and (frame.pts or 0) >= run[TIME, 0]:
@@ -83,8 +85,10 @@ def _runs(packets: Array, places: Array) -> Iterator[tuple[int, Array]]:
 
 def _decoder(index: VideoIndex) -> Any:
     context = pyav().CodecContext.create(index.decoder, "r")
-    context.thread_count, context.options = 1, {"max_pixels": str(MOST_PIXELS)}
-    context.extradata, (context.colorspace, context.color_range) = index.extradata or None, index.colors
+    context.thread_count = 1
+    context.options = {"max_pixels": str(MOST_PIXELS)}
+    context.extradata = index.extradata or None
+    (context.colorspace, context.color_range) = index.colors
     return context
 
 
@@ -101,7 +105,8 @@ def _read(stored: Stored, run: Array) -> Iterator[Any]:
 
 def _sought(container: Any, stream: Any, run: Array) -> Iterator[Any]:
     container.seek(int(run[TIME, 0]), stream=stream)
-    (first, last), started = run[OFFSET, [0, -1]].tolist(), False
+    (first, last) = run[OFFSET, [0, -1]].tolist()
+    started = False
     for packet in container.demux(stream):
         started |= packet.pos == first
         if not packet.size or packet.pos > last:

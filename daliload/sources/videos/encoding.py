@@ -16,13 +16,16 @@ _BT601, _LIMITED = 6, 1
 
 def encode_video(frames: Iterable[Array], rate: float, crf: int = 20) -> bytes:
     """An MP4 of H.264. The frames are RGB, with even sides."""
-    av, out = pyav(), io.BytesIO()
+    av = pyav()
+    out = io.BytesIO()
     converter = av.video.reformatter.VideoReformatter()  # PyAV's shared one may have threads from before a fork.
     with av.open(out, "w", format="mp4") as container:
         options = {"crf": str(crf), "preset": "veryfast", "tune": "fastdecode", "x264-params": _FRAMES}
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
         context = stream.codec_context
-        context.thread_count, context.colorspace, context.color_range = 1, _BT601, _LIMITED
+        context.thread_count = 1
+        context.colorspace = _BT601
+        context.color_range = _LIMITED
         for number, pixels in enumerate(frames):
             if not number:
                 context.height, context.width = pixels.shape[:2]

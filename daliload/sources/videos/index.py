@@ -45,7 +45,8 @@ def index_of(stored: Stored, max_pixels: int) -> VideoIndex:
     """Raises ValueError for a bad video."""
     if (declared := declared_size(stored)) > stored.size:
         raise ValueError(f"the video is cut off: it has {stored.size:,} of {declared:,} bytes")
-    limit, format = min(max_pixels, MOST_PIXELS), format_of(stored.at(0, START))
+    limit = min(max_pixels, MOST_PIXELS)
+    format = format_of(stored.at(0, START))
     with as_faults(), without_gaps(format), opened(stored, limit) as (container, stream):
         context = stream.codec_context
         if context.width * context.height > limit:
@@ -95,7 +96,9 @@ def decoded_count(stored: Stored) -> int:
 
 def _packets(container: Any, stream: Any) -> tuple[Array, Any, bool]:
     """Their table; the first frame; and whether the stored bytes are all that a decoder needs."""
-    rows, first, plain = array("q"), None, True
+    rows = array("q")
+    first = None
+    plain = True
     is_vp8 = stream.codec_context.codec.canonical_name == "vp8"
     for packet in container.demux(stream):
         if first is None:

@@ -26,16 +26,21 @@ class Video:
 
 class VideoFile(Video):
     def __init__(self, member: Members, request: Request) -> None:
-        self.stored, limit = Stored(member), request.source.max_pixels
-        scan, file = partial(index_of, self.stored, limit), int(member.file[0])
+        self.stored = Stored(member)
+        limit = request.source.max_pixels
+        scan = partial(index_of, self.stored, limit)
+        file = int(member.file[0])
         if file < 0:
             self.index = scan()
         else:
-            path, stamp = member.files.paths[file], member.files.stamps[file].tolist()
+            path = member.files.paths[file]
+            stamp = member.files.stamps[file].tolist()
             version = stamp if stamp[0] >= 0 else list(Stamp.of(os.stat(path)))
             name = "video", VERSION, os.path.abspath(path), version, int(member.offset[0]), self.stored.size, limit
             self.index = request.storage.remembered(name, VideoIndex, scan, alone=False)
-        self.frames, self.rate, self.size = self.index.frames, self.index.rate, self.index.size
+        self.frames = self.index.frames
+        self.rate = self.index.rate
+        self.size = self.index.size
 
     def check(self) -> None:
         """Raises ValueError if any frame is damaged."""

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import xxhash
 
 from daliload.base.errors import DataError, listed, spelt
-from daliload.building.copies import Copier, Copy, stored_key
+from daliload.building.copying.copies import Copier, Copy, stored_key
+from daliload.building.copying.readings import Opener
 from daliload.building.job import Options, Split, write_splits
-from daliload.building.readings import Opener
 from daliload.planning.losses import FREE_FAILURES, Losses
 from daliload.planning.mixture import Mixture
 from daliload.sources import kinds

@@ -19,7 +19,8 @@ def _delimited(data: Array, at: int, end: int) -> tuple[int, int, int]:
     """The number of the length-delimited protobuf field at `at`, or -1; and the start and end of its bytes."""
     if at >= end or data[at] & 0x87 != 2:
         return -1, at, end
-    number, size = data[at] >> 3, np.int64(0)
+    number = data[at] >> 3
+    size = np.int64(0)
     for shift in range(0, 42, 7):
         at += 1
         if at >= end:
@@ -46,7 +47,8 @@ def list_features(data: Array, at: int, end: int, found: Array) -> int:
         while number == 1 and inner < at:
             half, start, inner = _delimited(data, inner, at)
             if half == 1:
-                found[count, 0], found[count, 1] = start, inner
+                found[count, 0] = start
+                found[count, 1] = inner
             elif half != 2:
                 return -1
             elif start < inner:
@@ -60,7 +62,9 @@ def list_features(data: Array, at: int, end: int, found: Array) -> int:
                     kind, start, stop = _delimited(data, start, stop)
                 if kind < 1:
                     return -1
-                found[count, 2], found[count, 3], found[count, 4] = start, stop, encoding
+                found[count, 2] = start
+                found[count, 3] = stop
+                found[count, 4] = encoding
         count += 1
     return count if number == 1 else -1
 
@@ -68,16 +72,21 @@ def list_features(data: Array, at: int, end: int, found: Array) -> int:
 @kernel
 def locate_features(records: Ragged, names: Ragged) -> tuple[Array, Array]:
     """For each record and lower-case name, (start, size, encoding) within the record; and which are no Example."""
-    data, count, wanted = records.values, len(records.bounds) - 1, len(names.bounds) - 1
-    places, faults = np.zeros((count, wanted, 3), np.int64), np.zeros(count, np.bool_)
+    data = records.values
+    count = len(records.bounds) - 1
+    wanted = len(names.bounds) - 1
+    places = np.zeros((count, wanted, 3), np.int64)
+    faults = np.zeros(count, np.bool_)
     found = np.empty((4096, 5), np.int64)
     for row in range(count):
-        start, end = records.bounds[row], records.bounds[row + 1] - 4
+        start = records.bounds[row]
+        end = records.bounds[row + 1] - 4
         features = list_features(data, start, end, found) if start <= end else -1
         faults[row] = features < 0
         for feature in range(features):
             for name in range(wanted):
-                at, length = names.bounds[name], names.bounds[name + 1] - names.bounds[name]
+                at = names.bounds[name]
+                length = names.bounds[name + 1] - names.bounds[name]
                 same = found[feature, 1] - found[feature, 0] == length
                 for k in range(length):
                     if not same:
