@@ -1,6 +1,7 @@
 """The first phase: each chunk of inputs becomes one file of encoded examples.
 
-A chunk file is its examples as MessagePack, one after another, then its `Summary`, then that summary's length.
+A chunk file is its examples as MessagePack, one after another, then its `Summary`, then that summary's length. It is
+not flushed to the disk, and is therefore used again only if its checksum is right.
 """
 
 import hashlib
@@ -8,11 +9,13 @@ import os
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
+import xxhash
 
 from daliload.base.errors import DataError, spelt
 from daliload.base.files import atomic
@@ -20,6 +23,7 @@ from daliload.building.examples import MODULUS, Schema, as_stored, encode_exampl
 from daliload.building.freshness import Opened, are_unchanged, watching
 from daliload.building.scaling import InPixelsError
 from daliload.building.shrinking import Shrinker
+from daliload.building.tars import member_blocks
 
 # An example's place, with the 128-bit hash that orders it.
 ENTRY = np.dtype([("high", "u8"), ("low", "u8"), ("chunk", "i8"), ("offset", "i8"), ("size", "i8")])
@@ -32,16 +36,28 @@ class Summary(msgspec.Struct):
     modalities: list[str] = []
     skipped: list[dict[str, str]] = []
     content: int = 0  # the sum of its members' hashes
+    checksum: int | None = None  # of all that stands before it
     opened: Opened = {}  # the files that were read for it
 
 
-def chunk_path(folder: Path, number: int) -> Path:
-    return folder / f"chunk-{number:08d}"
+def chunk_path(folder: Path, number: int) -> str:
+    return f"{folder}/chunk-{number:08d}"
 
 
-def read_example(folder: Path, entry: Any) -> tuple[str, dict[str, bytes]]:
-    with open(chunk_path(folder, entry["chunk"]), "rb", buffering=0) as file:
-        return msgspec.msgpack.decode(os.pread(file.fileno(), entry["size"], entry["offset"]))
+class Example(msgspec.Struct, array_like=True):
+    key: str
+    blocks: list[tuple[str, memoryview]]  # for each member: its folder, and its bytes as they stand in a tar
+
+
+_decode_example = msgspec.msgpack.Decoder(Example).decode
+
+
+def read_example(folder: Path, chunk: int, offset: int, size: int) -> Example:
+    descriptor = os.open(chunk_path(folder, chunk), os.O_RDONLY)
+    try:
+        return _decode_example(os.pread(descriptor, size, offset))
+    finally:
+        os.close(descriptor)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,34 +79,40 @@ class ChunkWriter:
         path = chunk_path(self.folder, number)
         if (finished := _read_summary(path)) and self._can_be_kept(finished, summary.inputs):
             return finished
-        with atomic(path, durable=True) as file:
+        with atomic(path) as file:
             self._write(number, inputs, summary, file)
             length = file.write(msgspec.msgpack.encode(summary))
             file.write(length.to_bytes(8))
         return summary
 
     def _can_be_kept(self, finished: Summary, fingerprint: str) -> bool:
-        is_whole = bool(finished.content) and (self.skip or not finished.skipped)
+        is_whole = self.skip or not finished.skipped
         return is_whole and finished.inputs == fingerprint and are_unchanged(finished.opened)
 
     def _write(self, number: int, inputs: list[Any], summary: Summary, file: BinaryIO | None) -> Summary:
         entries = []
         modalities: dict[str, None] = {}
+        checksum = xxhash.xxh3_64()
+        offset = 0
         with watching() as summary.opened:
             for given in inputs:
                 if not (example := self._example(given, summary)):
                     continue
                 key, members = example
-                for folder, name, content in as_stored(key, members, per_modality=self.per_modality):
-                    summary.content = (summary.content + hash_of(folder, name, content)) % MODULUS
-                offset = size = 0
+                stored = as_stored(key, members, per_modality=self.per_modality)
+                summary.content = (summary.content + sum(starmap(hash_of, stored))) % MODULUS
+                size = 0
                 if file:
-                    offset = file.tell()
-                    size = file.write(msgspec.msgpack.encode(example))
+                    blocks = [(folder, b"".join(member_blocks(name, content))) for folder, name, content in stored]
+                    record = msgspec.msgpack.encode((key, blocks))
+                    checksum.update(record)
+                    size = file.write(record)
                 rank = hashlib.blake2b(f"{self.split}\0{key}".encode(), digest_size=16).digest()
                 entries.append((int.from_bytes(rank[:8]), int.from_bytes(rank[8:]), number, offset, size))
+                offset += size
                 modalities |= dict.fromkeys(map(modality_of, members))
         summary.entries = np.array(entries, ENTRY).tobytes()
+        summary.checksum = checksum.intdigest()
         summary.modalities = list(modalities)
         return summary
 
@@ -124,12 +146,12 @@ class ChunkWriter:
             raise failure from None
 
 
-def _read_summary(path: Path) -> Summary | None:
+def _read_summary(path: str) -> Summary | None:
+    """None unless the chunk is whole."""
     try:
-        with open(path, "rb") as file:
-            end = file.seek(-8, os.SEEK_END)
-            size = int.from_bytes(file.read())
-            file.seek(end - size)
-            return msgspec.msgpack.decode(file.read(size), type=Summary)
-    except (OSError, ValueError, OverflowError, msgspec.DecodeError):
+        content = memoryview(Path(path).read_bytes())
+        start = len(content) - 8 - int.from_bytes(content[-8:])
+        summary = msgspec.msgpack.decode(content[start:-8], type=Summary)
+    except (OSError, ValueError):
         return None
+    return summary if summary.checksum == xxhash.xxh3_64_intdigest(content[:start]) else None

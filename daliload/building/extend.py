@@ -14,8 +14,9 @@ from daliload.base.processes import parallel_map
 from daliload.building.copying.copies import stored_key
 from daliload.building.destination import ADDED, WORK, exclusive
 from daliload.building.scaling import InPixelsError
-from daliload.building.shards import tar_writer, write_manifest
+from daliload.building.shards import write_manifest
 from daliload.building.shrinking import Shrinker
+from daliload.building.tars import member_blocks, tar_file
 from daliload.sources.content.tar import NotTarError, list_tar
 from daliload.sources.inventory import LeftOut
 from daliload.sources.locating.declared import Manifest, ShardEntry, manifest_in
@@ -85,10 +86,10 @@ def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool
     def write(shard: Path) -> tuple[ShardEntry, list[str]]:
         """And the keys that have no file."""
         keys = _keys(shard, several=packed.beside)
-        with tar_writer(staging / shard.name) as writer:
+        with tar_file(staging / shard.name) as tar:
             for key in filter(known.__contains__, keys):
                 stem = f"{key}.{name}" if packed.beside else key
-                writer.add(f"{stem}.{known[key].name.ending}", Path(known[key].path).read_bytes())
+                tar.writelines(member_blocks(f"{stem}.{known[key].name.ending}", Path(known[key].path).read_bytes()))
         entry = ShardEntry(shard.name, len(keys), (staging / shard.name).stat().st_size)
         return entry, [key for key in keys if key not in known]
 

@@ -33,7 +33,7 @@ class Ordering:
         self._flush()
         for entries in self._by_hash():
             if len(repeats := (entries[1:][["high", "low"]] == entries[:-1][["high", "low"]]).nonzero()[0]):
-                key, _ = read_example(self._chunks, entries[repeats[0]])
+                key = read_example(self._chunks, *entries[repeats[0]].tolist()[2:]).key
                 raise DataError(f"Two inputs give the key {key!r}. Make the keys of a split distinct.")
 
     def shards(self, size: int, *, shuffle: bool) -> Iterator[Array]:

@@ -1,46 +1,16 @@
 """The second phase: tars and their manifests."""
 
-import tarfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 
 from daliload.base.arrays import Array
 from daliload.base.files import atomic
 from daliload.building.chunks import read_example
-from daliload.building.examples import as_stored
+from daliload.building.tars import tar_file
 from daliload.sources.locating.declared import MANIFEST, Manifest
-
-
-class TarWriter:
-    """A fixed time and owner make the bytes the same in every run."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def add(self, name: str, content: bytes) -> None:
-        header = tarfile.TarInfo(name)
-        header.size = len(content)
-        # DALI's reader knows GNU's long names, but not PAX's.
-        self._file.write(header.tobuf(tarfile.GNU_FORMAT, "utf-8"))
-        self._file.write(content)
-        self._file.write(bytes(-len(content) % tarfile.BLOCKSIZE))
-
-    def end(self) -> None:
-        self._file.write(bytes(2 * tarfile.BLOCKSIZE))
-        self._file.write(bytes(-self._file.tell() % tarfile.RECORDSIZE))
-
-
-@contextmanager
-def tar_writer(path: Path) -> Iterator[TarWriter]:
-    with atomic(path, durable=True) as file:
-        writer = TarWriter(file)
-        yield writer
-        writer.end()
 
 
 def shard_name(number: int) -> str:
@@ -63,9 +33,8 @@ class ShardWriter:
         paths = {folder: self.staging / folder / shard_name(number) for folder in self.folders}
         if not all(path.exists() for path in paths.values()):
             with ExitStack() as stack:
-                writers = {folder: stack.enter_context(tar_writer(path)) for folder, path in paths.items()}
-                for entry in entries:
-                    key, members = read_example(self.chunks, entry)
-                    for folder, name, content in as_stored(key, members, per_modality="" not in writers):
-                        writers[folder].add(name, content)
+                tars = {folder: stack.enter_context(tar_file(path)) for folder, path in paths.items()}
+                for _, _, chunk, offset, size in entries.tolist():
+                    for folder, blocks in read_example(self.chunks, chunk, offset, size).blocks:
+                        tars[folder].write(blocks)
         return len(entries)

@@ -9,7 +9,8 @@ import msgspec
 from daliload.base.errors import spelt
 from daliload.base.files import atomic, locked
 from daliload.building.destination import ADDED, WORK
-from daliload.building.shards import tar_writer, write_manifest
+from daliload.building.shards import write_manifest
+from daliload.building.tars import member_blocks, tar_file
 from daliload.sources.locating.declared import MANIFEST, Manifest, ShardEntry, manifest_in
 
 
@@ -62,9 +63,9 @@ class Staging:
         if not self.lacks(shard):
             return
         self._check_still_ours()
-        with tar_writer(self._folder / shard) as writer:
+        with tar_file(self._folder / shard) as tar:
             for name, content in members.items():
-                writer.add(name, content)
+                tar.writelines(member_blocks(name, content))
         with atomic(self._folder / f".{shard}.done", durable=True) as file:
             file.write(msgspec.json.encode([count, skipped]))
 

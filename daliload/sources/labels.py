@@ -126,7 +126,8 @@ class Labels:
         return self._named(names[number]) if self._renumbers else number
 
     def _named(self, name: str) -> int:
-        if (number := self._numbers.get(name, self._numbers.get(folded(name)))) is None:
+        number = self._numbers.get(name if name in self._numbers else folded(name))
+        if number is None:
             raise ValueError(f"{name[:40]!r} is not among the classes {listed(self.classes, 5)}")
         return number
 

@@ -179,7 +179,8 @@ def _read(content: Path | bytes) -> bytes:
     if isinstance(content, bytes):
         return content
     try:
-        return content.read_bytes()
+        with open(content, "rb", buffering=0) as file:
+            return file.readall()
     except IsADirectoryError:
         return frames.packed(frames.read_folder(content))
 

@@ -32,6 +32,7 @@ ARCHIVES = {
 }
 TABLE_EXTENSIONS = ("csv", "tsv", "jsonl", "ndjson", "parquet", "arrow")
 
+_LONGEST_EXTENSION = 12
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 # The folders of an archiver, of Windows, and of a NAS, which keeps its thumbnails and deleted files in them
 _SYSTEM_FOLDERS = frozenset(
@@ -52,8 +53,12 @@ _DESCRIPTIONS = re.compile(
 
 def extension_of(path: str) -> str:
     """In lower case, and with the one before a final `.gz`."""
-    found = re.search(r"\.([^./]{1,12}(\.gz)?)$", path.lower())
-    return found[1] if found else ""
+    start, dot, extension = path[-30:].lower().rpartition("/")[2].rpartition(".")
+    if not dot or len(extension) > _LONGEST_EXTENSION:
+        return ""
+    if extension == "gz" and "." in start and (inner := extension_of(start)):
+        return f"{inner}.gz"
+    return extension
 
 
 def is_image(path: str) -> bool:

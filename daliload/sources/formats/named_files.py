@@ -2,7 +2,6 @@
 
 import re
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -41,6 +40,10 @@ class Grouped(NamedTuple):
 
 class NamedFiles(Dataset):
     has_columns = False
+    _last: tuple[Any, Keyed] | None = None  # for a copy: the shard that was grouped last, and its samples
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_last": None}
 
     @abstractmethod
     def _grouped(self, shard: Shard, notes: Notes) -> Grouped: ...
@@ -58,6 +61,8 @@ class NamedFiles(Dataset):
 
     def scan(self, shard: Shard, index: Index) -> None:
         grouped = self._grouped(shard, index.notes)
+        if self.request.copies:
+            self._last = shard.files, grouped.samples
         samples = grouped.samples
         for join in grouped.joins:
             names = [name for name, _ in join.stored.most_common(_MOST_NAMES)]
@@ -77,7 +82,10 @@ class NamedFiles(Dataset):
             index.left_out.merge(join.left_out)
 
     def wholes(self, number: int) -> Iterator[Whole]:
-        samples = self._grouped(self.shards[number], Notes()).samples
+        shard = self.shards[number]
+        if self._last is None or self._last[0] != shard.files:
+            self._last = shard.files, self._grouped(shard, Notes()).samples
+        samples = self._last[1]
         by_key = dict(samples)
         labels = self.names.of_kind(kinds.LABEL)
         with self._reader() as read:
@@ -100,15 +108,16 @@ class NamedFiles(Dataset):
 
     def _named_in_copy(self, members: list[Member], key: str) -> Iterator[tuple[str, Member]]:
         """Each member with what follows the key in a copy: its own name or its folder's, renamed, and its extension."""
-        folders = Counter(member.folder for member in members)
+        folders = [member.folder for member in members]
         for member in members:
             stem = member.name.stem
             name = stem[len(key) + 1 :] if stem.startswith(key) else re.split(r"[._-]", stem)[-1]
-            if not name and folders[member.folder] == 1:
+            if not name and folders.count(member.folder) == 1:
                 name = member.folder.replace(".", "_")
             if not name and member.name.extension in self.names.renames:
                 name = member.name.extension
-            name = re.sub(r"[^\w@+=.-]", "_", self.names.renames.get(name.lower(), name)).strip("._-@+=")
+            if name:
+                name = re.sub(r"[^\w@+=.-]", "_", self.names.renames.get(name.lower(), name)).strip("._-@+=")
             yield (f"{name}.{member.name.ending}" if name else member.name.ending), member
 
     def _of_split(

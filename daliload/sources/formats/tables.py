@@ -106,7 +106,9 @@ class Tables(Dataset):
 
     def _stored_classes(self) -> dict[str, list[str]]:
         """By column."""
-        return classes_of(self.shards[0].files[0])
+        file = self.shards[0].files[0]
+        read = partial(classes_of, file)
+        return self.storage.remembered(("classes", file), dict[str, list[str]], read, slot=("classes", file.url))
 
     def scan(self, shard: Shard, index: Index) -> None:
         copy_table(self.request, shown(shard.files[0].url), index, partial(self._pieces, shard))

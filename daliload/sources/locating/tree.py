@@ -41,6 +41,7 @@ class Tree:
         self.asked = asked
         self.entries = cache(request.storage.entries)
         self.listing = cache(self._listing)
+        self.first_data = cache(self._first_data)
         self._endings = [(format, _at_the_end(ending)) for format in formats for ending in format.endings]
         self._named = [(format, _at_the_end(ending)) for format in formats for ending in format.named_endings]
         extensions = "|".join(extension for format in formats for extension in format.extensions)
@@ -76,7 +77,7 @@ class Tree:
             return []
         return [url for url in files if not is_description(url)]
 
-    def first_data(self, path: str) -> FirstData:
+    def _first_data(self, path: str) -> FirstData:
         folder = self.listing(path)
         for depth in range(_DEEPEST):
             if files := list(filter(self.request.is_medium, folder.files)) or self.shards_among(folder.files):
