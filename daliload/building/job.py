@@ -32,6 +32,7 @@ from daliload.sources.locating.declared import Manifest
 from daliload.sources.storage.urls import is_remote
 
 _log = logging.getLogger("daliload")
+_MOST_RECORDED = 100_000  # files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +124,7 @@ class _Record(msgspec.Struct):
     """What a split was made from. It is kept until the call's other splits are finished too."""
 
     fingerprint: str = ""
-    opened: Opened = {}
+    opened: Opened | None = {}  # None if they are too many to keep
 
 
 class _Examples:
@@ -139,7 +140,10 @@ class _Examples:
     def add(self, summary: Summary) -> None:
         self.ordering.add(summary.entries)
         self.record.fingerprint = digest(self.record.fingerprint, summary.inputs)
-        self.record.opened |= summary.opened
+        if self.record.opened is not None:
+            self.record.opened |= summary.opened
+            if len(self.record.opened) > _MOST_RECORDED:
+                self.record.opened = None
         self.content = (self.content + summary.content) % MODULUS
         self.modalities |= dict.fromkeys(summary.modalities)
         self.skipped += summary.skipped
@@ -193,7 +197,7 @@ class _Job:
         can_be_repeated = self._split.total is not None  # Otherwise the inputs may come only once.
         if can_be_repeated and self._record_path.exists():
             record = msgspec.msgpack.decode(self._record_path.read_bytes(), type=_Record)
-            if are_unchanged(record.opened) and record.fingerprint == self._fingerprint():
+            if record.opened is not None and are_unchanged(record.opened) and record.fingerprint == self._fingerprint():
                 return True
         with tempfile.TemporaryDirectory(prefix=".pack-", dir=self.place.folder.parent) as scratch:
             examples = self._examples(Path(scratch), keep=False)

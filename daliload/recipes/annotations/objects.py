@@ -13,6 +13,7 @@ from daliload.recipes.annotations.box_formats import BOX_FORMATS, BoxFormats, co
 from daliload.recipes.annotations.runs import Runs
 from daliload.recipes.samples import Samples
 from daliload.sources.content.annotations import CLASS_KEYS, LISTS, as_record, entries_of, one_of
+from daliload.sources.content.values import as_whole
 
 __all__ = ["BOX_FORMATS", "Objects", "read_objects"]
 
@@ -91,7 +92,7 @@ def _clipped(stored: Array, box_format: str | None, size: list[int]) -> tuple[Ar
 
 def _is_no_target(entry: dict[str, Any]) -> bool:
     """COCO's evaluation treats an object that is marked `ignore` as it does a crowd."""
-    flags = [entry.get(name, 0) for name in ("iscrowd", "is_crowd", "ignore")]
+    flags = [as_whole(entry.get(name, 0)) for name in ("iscrowd", "is_crowd", "ignore")]
     if any(flag not in (0, 1) for flag in flags):
         raise ValueError("an object's iscrowd or ignore is neither 0 nor 1")
     return any(flags)

@@ -93,7 +93,7 @@ def subject_of(path: str) -> Subject:
     def has(*keys: str) -> bool:
         return all(content.find(f'"{key}"'.encode()) >= 0 for key in keys)
 
-    if not content[:1000].removeprefix(BOM).lstrip().startswith(b"{") or not has("images"):
+    if content[:1000].removeprefix(BOM).lstrip().startswith(b"[") or not has("images"):
         return Subject.NOTHING
     if has("file_name", "categories") and (has("bbox") or not has("caption")):
         return Subject.OBJECTS
