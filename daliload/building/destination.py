@@ -89,6 +89,7 @@ class Destination:
                 shards.append(ShardEntry(target.name, count, target.stat().st_size))
             if folder:
                 own = Manifest(samples=manifest.samples, shards=shards, classes=manifest.classes, order=manifest.order)
+                own.found = manifest.found
                 write_manifest(self.folder / folder, own)
             else:
                 manifest.shards = shards

@@ -11,7 +11,7 @@ from PIL import Image
 
 from daliload.recipes.annotations.runs import Runs
 from daliload.sources.content.annotations import BOX_KEYS, CLASS_KEYS, VOC_SIDES
-from daliload.sources.content.values import BOM, as_number
+from daliload.sources.content.values import BOM, as_number, is_numeric
 
 # Members and JSON keys with one of these words in their name hold places in the image.
 _PLACE = re.compile(r"box|(?<![a-z])(crop|keypoint|landmark|point|polygon|segmentation|pose|coord|sam_)")
@@ -76,10 +76,12 @@ def _is_object(value: dict[str, Any]) -> bool:
 
 def _places(value: Any, inside: bool, *, beside_objects: bool) -> Iterator[float]:
     """The numbers of a JSON value that are coordinates. `inside` says that its own key names a place."""
+    if isinstance(value, str):  # A text table holds its numbers and records as text.
+        value = float(value) if is_numeric(value) else _as_json(value.encode(errors="replace"))
     if isinstance(value, dict):
         known = _SCALED if beside_objects and _is_object(value) else ()
         for key, item in value.items():
-            is_listed = isinstance(item, list | dict) and _PLACE.search(key.lower())
+            is_listed = _has_several(item) and _PLACE.search(key.lower())
             # Beside a box stand its class and score. A table's rows are numbered, and a run-length mask has a size.
             is_continued = inside and (key.isdigit() or key == "size")
             if key not in known:
@@ -92,7 +94,14 @@ def _places(value: Any, inside: bool, *, beside_objects: bool) -> Iterator[float
         yield value
 
 
+def _has_several(value: Any) -> bool:
+    return isinstance(value, list | dict) or (isinstance(value, str) and value.lstrip().startswith(("[", "{")))
+
+
 def _scaled(value: Any, resizing: Resizing) -> Any:
+    if isinstance(value, str) and (record := _as_json(value.encode(errors="replace"))):
+        smaller = _scaled(record, resizing)
+        return value if smaller == record else json.dumps(smaller)
     if isinstance(value, list):
         return [_scaled(item, resizing) for item in value]
     if not isinstance(value, dict):
@@ -117,7 +126,7 @@ def _stated_size(record: Any) -> Size | None:
 
 def _scaled_object(stored: dict[str, Any], resizing: Resizing) -> dict[str, Any]:
     across, down = resizing.factors
-    boxes = np.concatenate([np.ravel(stored[key]) for key in BOX_KEYS if key in stored] or [np.empty(0)])
+    boxes = np.concatenate([np.array(stored[key], float).ravel() for key in BOX_KEYS if key in stored] or [np.empty(0)])
     are_fractions = len(boxes) > 0 and boxes.max() <= 1 and (boxes % 1).any()
     if are_fractions:
         return stored
@@ -140,7 +149,7 @@ def _shape(value: Any, resizing: Resizing) -> Any:
     """Boxes and polygons, in lists of any depth; or a run-length code."""
     if isinstance(value, dict):
         return _mask(value, resizing)
-    if isinstance(value, list) and not all(isinstance(item, int | float) for item in value):
+    if isinstance(value, list) and not all(isinstance(item, int | float | str) for item in value):
         return [_shape(item, resizing) for item in value]
     return _times(value, list(resizing.factors))
 
@@ -148,7 +157,7 @@ def _shape(value: Any, resizing: Resizing) -> Any:
 def _times(value: Any, factors: list[float]) -> Any:
     """The factors take turns within the innermost lists."""
     if not isinstance(value, list):
-        return None if value is None else value * factors[0]
+        return None if value is None else float(value) * factors[0]
     return [
         _times(item, factors if isinstance(item, list) else [factors[place % len(factors)]])
         for place, item in enumerate(value)

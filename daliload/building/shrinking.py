@@ -15,6 +15,7 @@ from PIL import Image, UnidentifiedImageError
 from daliload.base.arrays import Ragged
 from daliload.base.errors import check_count
 from daliload.building.scaling import Resizing, scaled
+from daliload.sources import kinds
 from daliload.sources.content import npy
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS, is_video
 from daliload.sources.content.members import Members
@@ -56,7 +57,7 @@ class Shrinker:
         """An example's encoded members, with those images replaced that are too large or would be smaller."""
         images = [name for name in members if _is_image(name)]
         photo = min(images, key=_unlike_a_photo, default=None)
-        shrunk = {name: self._image(name, members[name], is_photo=name == photo) for name in images}
+        shrunk = {name: self._image(name, members[name], is_alone=len(images) == 1) for name in images}
         resizing = shrunk[photo].resizing if photo else None
         smaller = {}
         for name, content in members.items():
@@ -75,7 +76,7 @@ class Shrinker:
     def _frames(self, content: bytes) -> bytes:
         names, bounds = frames.unpacked(Stored(Members.in_memory(Ragged.of_bytes([content]))))
         stored = [content[start:end] for start, end in pairwise(bounds.tolist())]
-        smaller = [self._image("frame", frame, is_photo=True).content for frame in stored]
+        smaller = [self._image("frame", frame, is_alone=True).content for frame in stored]
         return frames.packed(dict(zip(names, smaller, strict=True)))
 
     def _video(self, content: bytes) -> bytes:
@@ -87,7 +88,7 @@ class Shrinker:
         pictures = rgb_frames(stored, index, np.arange(index.frames), (height, width))
         return encode_video(pictures, index.rate, crf=round(51 - (self.quality or DEFAULT_QUALITY) / 3))
 
-    def _image(self, name: str, content: bytes, *, is_photo: bool) -> _Shrunk:
+    def _image(self, name: str, content: bytes, *, is_alone: bool) -> _Shrunk:
         Image.init()
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -101,7 +102,7 @@ class Shrinker:
         resizing = Resizing(image.size, size, scale < 1 and image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8))
         if scale == 1 and (self.quality is None or kind not in _LOSSY):
             return _Shrunk(content, resizing)
-        is_map = _is_map(name, image, is_photo=is_photo)
+        is_map = _is_map(name, image, is_alone=is_alone)
         if scale == 1 and is_map:
             return _Shrunk(content, resizing)
         smaller = image.resize(size, Image.Resampling.NEAREST if is_map else Image.Resampling.LANCZOS)
@@ -109,10 +110,14 @@ class Shrinker:
         return _Shrunk(out.getvalue() if scale < 1 or out.tell() < len(content) else content, resizing)
 
 
-def _unlike_a_photo(member: str) -> tuple[bool, bool, bool]:
-    """The lowest of a sample's images is the one that its annotations are of."""
-    name = member.lower()
-    return bool(_MAP.search(name)), "." in name, name.endswith("png")
+def _unlike_a_photo(member: str) -> int:
+    """The lowest of a sample's images is the one that its annotations are of. A loader prefers them in this order."""
+    name = member.lower().rpartition(".")[0]
+    if name in kinds.IMAGE.names:
+        return 0
+    if not name:
+        return 2 if member.lower() == "png" else 1
+    return 4 if _MAP.search(name) else 3
 
 
 def _beside_a_shrunk_image(member: str, content: bytes, resizing: Resizing | None) -> bytes:
@@ -154,12 +159,12 @@ def _is_image(member: str) -> bool:
     return member.rpartition(".")[2].lower() in IMAGE_EXTENSIONS
 
 
-def _is_map(member: str, image: Image.Image, *, is_photo: bool) -> bool:
+def _is_map(member: str, image: Image.Image, *, is_alone: bool) -> bool:
     """Whether the values may be labels or distances, of which blending would invent new ones."""
     if image.mode in ("1", "P", "F") or image.mode.startswith("I") or _MAP.search(member.lower()):
         return True
     if image.format in _LOSSY:
         return False
-    if not is_photo:  # A label map has 256 values at most, in whatever colours.
+    if not is_alone:  # A label map has 256 values at most, in whatever colours.
         return image.getcolors(256) is not None
     return image.mode == "L" and image.getcolors(_MOST_LABELS) is not None

@@ -1,5 +1,6 @@
 """`daliload pack`."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from daliload.base.config import names_in
-from daliload.base.errors import check_choice, printable
+from daliload.base.errors import check_choice, listed, printable
 from daliload.base.processes import usable_cores
 from daliload.building.copying.from_source import pack_source
 from daliload.building.extend import add_modality
@@ -17,6 +18,7 @@ from daliload.building.job import Options
 from daliload.cli.overrides import launch, plain_config
 from daliload.recipes.preset import preset_class, preset_settings
 from daliload.sources.labels import UNUSED
+from daliload.sources.locating.walk import folders_in
 from daliload.sources.source import as_source
 
 
@@ -42,6 +44,8 @@ def _pack(config: DictConfig) -> int:
         if manifest.skipped:
             line += f"; its manifest lists {len(manifest.skipped)} that were skipped or lost"
         print(printable(f"{line}."))
+    if others := sorted(set(folders_in(os.path.expanduser(config.out))).difference(packed.manifests)):
+        print(printable(f"{config.out} also holds {listed(others)}, which this call has not written."))
     first = Path(config.out, min(packed.manifests, key=lambda name: name != "train"))
     if recipe := _recipe_for(packed.members):
         print("Next:", shlex.join(["daliload", "check", *recipe, f"loader.source={first}"]))

@@ -141,7 +141,7 @@ class Labels:
         """Classes that share no name with the declared ones only give those other names."""
         used = [(number, name) for number, name in enumerate(self.stored) if not name.startswith(UNUSED)]
         are_in_place = all(self.classes[number : number + 1] == (name,) for number, name in used)
-        return not are_in_place and any(name in self._numbers for _, name in used)
+        return not are_in_place and any(name in self._numbers or folded(name) in self._numbers for _, name in used)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

@@ -15,6 +15,8 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from daliload.base.errors import spelt
+from daliload.recipes.fields import CAPTION, CONVENTIONS, LABEL, Field
+from daliload.sources import kinds
 from daliload.sources.content.decoded import as_png
 from daliload.sources.content.extensions import FRAMES, extension_of, is_hidden, is_video
 from daliload.sources.content.python_values import as_decoded, plain
@@ -23,6 +25,7 @@ from daliload.sources.formats.packed_rows import FILES, MEMBER, NAME
 from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.indexing.whole import SECOND, Content, Whole
 from daliload.sources.labels import label_text
+from daliload.sources.names import Names
 from daliload.sources.videos import frames
 from daliload.sources.videos.containers import START, format_of
 
@@ -36,6 +39,7 @@ _SIGNATURES = {
 }
 _VIDEO_EXTENSIONS = {"mp4": "mp4", "matroska": "mkv", "avi": "avi"}
 _CAPTIONS = ("caption", "text", SECOND)
+_USUAL = Names({"image": Field.image(), "label": LABEL, "caption": CAPTION}, None, CONVENTIONS)
 
 
 class Copy(NamedTuple):
@@ -78,25 +82,31 @@ class Copier:
         if number is None and self.layout == "classes":
             raise ValueError(f"it lies in no class folder; move it into one, or give {spelt('layout', 'files')}")
         if number is not None and (self._is_renumbered(whole, number) or (in_folders and self.layout != "files")):
-            members["cls"] = number
+            name = whole.label_member or "cls"
+            members[name] = np.array(number) if "npy" in name.split(".") else str(number)
         return members
 
     def _of_row(self, key: str, whole: Whole, row: dict[str, Any]) -> dict[str, Any]:
-        encoder = _RowEncoder(whole, stores_mp4=self.stores_mp4)
         number = self._number(whole)
+        if whole.label_column in row and getattr(whole.label, "ndim", 0) == 1:
+            row = row | {whole.label_column: whole.label.tolist()}  # Labels are listed from the row, as text.
         if number is not None and whole.label_column and self._is_renumbered(whole, number):
             row = row | {whole.label_column: number}
-        stored = encoder.row(row)
+        if _has_objects(row) and "image_id" not in map(str.lower, row):
+            row = row | {"image_id": whole.number}  # which a recipe would take as its id
+        encoder = _RowEncoder(whole, stores_mp4=self.stores_mp4)
+        names = columns_in_copy(self.dataset, tuple(row))
+        stored = {names.get(name, name): value for name, value in encoder.row(row).items()}
         if whole.key != key:
             stored[NAME] = whole.key
         # For other readers. Ours reads the row.
-        usual = {"cls": number, "txt": next((row[name] for name in _CAPTIONS if isinstance(row.get(name), str)), None)}
-        members = {name: value for name, value in usual.items() if value is not None}
-        return members | encoder.members | {"json": json.dumps(stored, default=msgspec.to_builtins).encode()}
+        caption = next((stored[name] for name in _CAPTIONS if isinstance(stored.get(name), str)), None)
+        members = {name: value for name, value in (("cls", number), ("txt", caption)) if value is not None}
+        return members | encoder.members | {"json": json.dumps(stored, default=_in_json).encode()}
 
     def _number(self, whole: Whole) -> int | None:
         """None if the sample has no single class. Whatever it has is copied, and the loader judges that."""
-        label = plain(whole.label)
+        label = _single(whole.label)
         if isinstance(label, str | int | float):
             with suppress(ValueError):
                 return self.dataset.labels_of(whole.shard).number(label_text(label))
@@ -104,10 +114,45 @@ class Copier:
 
     def _is_renumbered(self, whole: Whole, number: int) -> bool:
         """Whether the settings, or another split's classes, give a label another number than it is stored with."""
-        text = label_text(plain(whole.label))
+        text = label_text(_single(whole.label))
         if not is_numeric(text):
             return bool(self.dataset.labels.offset)
         return number >= 0 and float(text) != number
+
+
+def columns_in_copy(dataset: Dataset, columns: tuple[str, ...]) -> dict[str, str]:
+    """The columns that get another name, so that the copy needs none of the source's settings."""
+    names = {name: new for name in columns if (new := dataset.names.renames.get(name.strip().lower()))}
+    if dataset.source.label_offset is not None:
+        names = dict.fromkeys(set(columns).intersection(CONVENTIONS.counted_from_one), "label") | names
+    if not names:
+        return {}
+    # A column that is renamed wins over any other that its field could read.
+    served = {match.field for new in names.values() for match in _USUAL.matches(new)}
+    for name in columns:
+        is_a_rival = any(match.field in served for match in _USUAL.matches(name))
+        if name not in names and (is_a_rival or name.lower() in names.values()):
+            names[name] = f"original_{name}"
+    return {
+        name: f"unused_{name}" if new == "unused" and _count(names, new) > 1 else new for name, new in names.items()
+    }
+
+
+def _count(names: dict[str, str], new: str) -> int:
+    return list(names.values()).count(new)
+
+
+def _single(label: Any) -> Any:
+    """An array of one number is that number."""
+    return label.item() if getattr(label, "shape", None) == (1,) else plain(label)
+
+
+def _has_objects(row: dict[str, Any]) -> bool:
+    return any(name in row for name in kinds.OBJECTS.names) or isinstance(row.get(SECOND), Mapping)
+
+
+def _in_json(value: Any) -> Any:
+    return value.isoformat() if hasattr(value, "isoformat") else msgspec.to_builtins(value)
 
 
 class _RowEncoder:
@@ -150,7 +195,7 @@ class _RowEncoder:
             return {MEMBER: self._add(Content(content, ending), column, page)}
         if MEMBER in record:
             raise ValueError(f"it has the key {MEMBER!r}, which pack needs for itself")
-        return {str(name): self._value(item, column, page) for name, item in record.items()}
+        return {str(name): self._value(_listed(item), column, page) for name, item in record.items()}
 
     def _path(self, value: Any, column: str, page: str) -> Any:
         """A text stays as it is, and brings the file that it names."""
@@ -162,17 +207,22 @@ class _RowEncoder:
     def _add(self, content: Content, column: str, page: str) -> str:
         ending = "mp4" if self._stores_mp4 and is_video(f".{content.ending}") else content.ending
         ending = re.sub(r"[^\w.]", "_", ending).strip("_.") or "bin"
+        names = [re.sub(r"[^\w@+=-]", "_", column.lower()).strip("_@+=-") or "column"]
         if column == self._whole.lead and ending not in ("json", "txt", "cls"):
-            start = page and f"{page}."
-        else:
-            start = (re.sub(r"[^\w@+=-]", "_", column.lower()).strip("_@+=-") or "column") + "."
-        name = start + ending
+            names = [page] if page else []  # KEY.jpg, or KEY.0.jpg and so on
+        name = ".".join([*names, ending])
         count = 1
         while name in self.members:
             count += 1
-            name = f"{start or '0.'}{count}.{ending}"
+            name = ".".join([*names, str(count), ending])
         self.members[name] = content.data
         return name
+
+
+def _listed(value: Any) -> Any:
+    """An array within a record is a list, as it is for a loader; unless it is a picture."""
+    is_numbers = hasattr(value, "tolist") and getattr(value, "ndim", 0) < 3
+    return value.tolist() if is_numbers else value
 
 
 def _read(content: Path | bytes) -> bytes:
@@ -206,7 +256,7 @@ def _as_content(value: Any, *, is_image: bool) -> Content | None:
         return Content(as_png(value, compress_level=1), "png")
     if not hasattr(value, "__array__"):
         return None
-    if not is_image:
+    if not is_image or (np.ndim(value) < 2 and np.asarray(value).dtype != np.uint8):
         np.save(out := io.BytesIO(), np.asarray(value), allow_pickle=False)
         return Content(out.getvalue(), "npy")
     pixels = as_decoded(value)

@@ -2,9 +2,8 @@
 
 import os
 import pickle
-import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,19 +11,22 @@ from typing import Any, NamedTuple
 import xxhash
 
 from daliload.base.errors import DataError, listed, spelt
-from daliload.building.copying.copies import Copier, Copy, stored_key
+from daliload.building.copying.copies import Copier, Copy, columns_in_copy, stored_key
 from daliload.building.copying.readings import Opener
 from daliload.building.job import Options, Split, write_splits
 from daliload.planning.losses import FREE_FAILURES, Losses
 from daliload.planning.mixture import Mixture
 from daliload.sources import kinds
 from daliload.sources.classes.sharing import share_classes
+from daliload.sources.classes.stored_names import stored_names
+from daliload.sources.content.extensions import TABLE_EXTENSIONS, UNREADABLE_IMAGES, extension_of, is_hidden
 from daliload.sources.filters import filter_of
 from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.indexing.whole import Whole
 from daliload.sources.inventory import LeftOut
-from daliload.sources.labels import SEPARATORS, Labels
+from daliload.sources.labels import Labels
 from daliload.sources.locating.declared import Column, Manifest
+from daliload.sources.locating.walk import files_under
 from daliload.sources.opening import split_groups
 from daliload.sources.source import Source, as_source
 from daliload.sources.storage.urls import is_remote
@@ -42,10 +44,12 @@ class Packed(NamedTuple):
 def pack_source(source: Any, out: str | os.PathLike[str], options: Options, layout: str | Fields = "auto") -> Packed:
     """`source` may also be a dict of sources, by split."""
     datasets, layout_name = _opened(source, out, layout, strict=options.on_error == "raise")
+    _drop_lone_folders(list(datasets.values()))
     copies = {name: _SplitCopy(dataset, layout_name, options) for name, dataset in datasets.items()}
     _check_that_splits_hold_all(list(copies.values()))
     manifests = write_splits({name: copy.as_split() for name, copy in copies.items()}, out, options)
     entries = {entry for dataset in datasets.values() for entry in dataset.left_out()}
+    entries.update(_unnamed_files(list(copies.values())))
     all_are_copied = len(datasets) > 1
     left_out = [entry for entry in entries if not (all_are_copied and entry.cause == _ANOTHER_SPLIT)]
     return Packed(manifests, LeftOut(sorted(left_out, key=repr)), next(iter(copies.values())).first_names)
@@ -80,6 +84,37 @@ def _check_outside(source: Source, out: str | os.PathLike[str]) -> None:
             raise ValueError(f"{spelt('out', os.fspath(out))} lies inside the source. Choose a folder beside it.")
 
 
+def _drop_lone_folders(datasets: list[Dataset]) -> None:
+    """The only folder of test/images/ is no class, unless another split has one of that name."""
+    for dataset in datasets:
+        if dataset.labels.depth is None:
+            continue
+        folders = set(stored_names(dataset, dataset.all_notes()).names)
+        known = {name for other in datasets if other is not dataset for name in other.labels.classes}
+        if len(folders) == 1 and known and folders.isdisjoint(known):
+            dataset.labels = Labels()
+
+
+def _unnamed_files(copies: list["_SplitCopy"]) -> LeftOut:
+    """The images and tables in the folders of a table or of annotations that have gone into no split."""
+    used = {path for copy in copies for path in copy.used_files}
+    used |= {shard.files[0].url for copy in copies for shard in copy.dataset.shards}
+    left_out = LeftOut()
+    if any(copy.leaves_out_on_purpose for copy in copies):
+        return left_out
+    request = copies[0].dataset.request
+    for folder in {folder for copy in copies for folder in copy.dataset.folders_of_files()}:
+        for inside, path in files_under(folder, LeftOut()):
+            may_be_data = request.is_medium(path) or extension_of(path) in (
+                "json",
+                *TABLE_EXTENSIONS,
+                *UNREADABLE_IMAGES,
+            )
+            if may_be_data and not is_hidden(inside) and used.isdisjoint([path, os.path.dirname(path)]):
+                left_out.add_stray(path, "in no row of the tables or annotations", lost=False)
+    return left_out
+
+
 def _check_that_splits_hold_all(copies: list["_SplitCopy"]) -> None:
     """A row whose column `split` is empty is in none."""
     first = copies[0].dataset
@@ -105,6 +140,9 @@ class _SplitCopy:
         self._columns: dict[str, None] = {}
         self._label_column: str | None = None
         self._first = self._first_whole()
+        self.used_files: set[str] = set()
+        self.leaves_out_on_purpose = bool(options.max_examples_per_split or dataset.source.where)
+        self.leaves_out_on_purpose |= dataset.source.keys is not None
 
     @property
     def first_names(self) -> set[str]:
@@ -148,17 +186,20 @@ class _SplitCopy:
         return bool(self.dataset.layout.modalities) and 0 < len(set(folders)) == len(self._first.members)
 
     def _wholes(self) -> Iterator[Whole]:
+        starts = (self.dataset.counts.cumsum() - self.dataset.counts).tolist()
         for shard in range(len(self.dataset.shards)):
             kept = set(self._kept.table(shard).values.tolist()) if self._kept else None
             self.dataset.notes(shard)  # which reports its damage
             for row, whole in enumerate(self.dataset.wholes(shard)):
                 if kept is None or row in kept:
                     whole.shard = shard
+                    whole.number = starts[shard] + row
                     yield whole
 
     def _inputs(self) -> Iterator[Copy]:
         """A key that has been used gets a number. A table's rows keep their own within their JSON."""
         used: dict[int, int] = {}  # by a key's hash: how often
+        notes_files = bool(self.dataset.folders_of_files()) or self.dataset.is_loose
         self._copied = 0
         self._note_columns(self._first)
         for whole in self._wholes():
@@ -168,6 +209,8 @@ class _SplitCopy:
                 key = f"{base}_{used[hashed]}"
             used[hashed] = 1
             self._note_columns(whole)
+            if notes_files:
+                self.used_files.update(_files_of(whole))
             self._copied += 1
             yield Copy(key, whole)
 
@@ -188,11 +231,19 @@ class _SplitCopy:
         labels = self.dataset.labels
         if labels.depth is not None and self._layout == "files":
             return []
-        return list(labels.classes) if not _may_be_lists(self.dataset, labels) else []
+        if labels.offset and not all(map(str.isdecimal, labels.classes)) and labels.named:
+            return []  # The numbers have moved away from their names.
+        return list(labels.classes)
+
+    def _classes_were_found(self) -> bool:
+        labels = self.dataset.labels
+        return bool(labels.classes) and not labels.stored and not self.dataset.request.classes and labels.depth is None
 
     def _complete(self, manifest: Manifest) -> None:
         """With the columns, and with all that has been lost on the way."""
-        manifest.columns = {name: self._column(name) for name in self._columns}
+        names = columns_in_copy(self.dataset, tuple(self._columns))
+        manifest.columns = {names.get(name, name): self._column(name) for name in self._columns}
+        manifest.found = self._classes_were_found()
         bad = len(manifest.skipped)
         cut = 0 if self._options.max_examples_per_split else self.count - self._copied
         lost = sum(loss.samples for loss in self._losses.found)
@@ -213,24 +264,22 @@ class _SplitCopy:
     def _column(self, name: str) -> Column:
         dataset = self.dataset
         if name == self._label_column:
-            stored = dataset.labels.stored if self._has_lists_of_labels() else ()
-            return _declared(self._classes(), stored)
+            # A single label has been given its number, while a list of them is copied as it is stored.
+            is_a_list = isinstance(self._first.label, list | tuple) or getattr(self._first.label, "ndim", 0) > 0
+            column = _declared(self._classes(), dataset.labels.stored if is_a_list else ())
+            column.found = self._classes_were_found()
+            return column
         stored = tuple(dataset.column_classes.get(name, ()))
-        has_objects = name in kinds.OBJECTS.names
-        if has_objects and dataset.labels.classes and not self._label_column:
+        is_dense = name in kinds.OBJECTS.names or name in kinds.LABEL_MAP.names
+        if is_dense and name != "label" and dataset.labels.classes and not self._label_column:
             return _declared(dataset.labels.classes, stored or dataset.labels.stored)
         return Column(list(stored))
 
-    def _has_lists_of_labels(self) -> bool:
-        """Those are copied as they are stored, while a single label is given its number."""
-        return isinstance(self._first.label, list | tuple)
 
-
-def _declared(classes: Any, stored: Any) -> Column:
+def _declared(classes: Sequence[str], stored: Sequence[str]) -> Column:
     return Column(list(classes), [] if list(stored) == list(classes) else list(stored))
 
 
-def _may_be_lists(dataset: Dataset, labels: Labels) -> bool:
-    """Whether the classes that were found are cells such as "a,b", which a recipe may as well take apart."""
-    were_found = not labels.stored and not dataset.request.classes and labels.depth is None
-    return were_found and any(re.search(SEPARATORS, name) for name in labels.classes)
+def _files_of(whole: Whole) -> list[str]:
+    values = [*whole.members.values(), *whole.files.values(), *(whole.row or {}).values()]
+    return [os.path.normpath(value) for value in values if isinstance(value, Path)]

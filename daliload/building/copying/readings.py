@@ -57,11 +57,38 @@ class Opener:
             return {"train": self._open(asked)}
         if asked:
             return {asked: self._open(f"{asked}?")}  # It names the copy of a source that has no splits.
+        opened = self._all()
+        return opened | self._unannotated(opened)
+
+    def _all(self) -> dict[str, Dataset]:
         try:
             dataset = self._open(None)
         except splits.SeveralSplitsError as error:
             return self._each(error.groups)
-        return {dataset.settled.split or self._own_split() or "train": dataset}
+        layout = dataset.settled
+        if (
+            not layout.split
+            and not layout.beside
+            and len(layout.splits) > 1
+            and not all(map(splits.is_training, layout.splits))
+        ):
+            return self._each(layout.splits)  # They have the same files.
+        return {layout.split or self._own_split() or "train": dataset}
+
+    def _unannotated(self, opened: dict[str, Dataset]) -> dict[str, Dataset]:
+        """The splits that no table or annotation describes, such as COCO's test2017/."""
+        tree = tree_for(self._request("auto", None))
+        roots = {folder for dataset in opened.values() for folder in dataset.folders_of_files()}
+        if not all(dataset.settled.split for dataset in opened.values()):
+            return {}
+        others: dict[str, Dataset] = {}
+        for root in sorted(roots):
+            for top in (root, tree.listing(root).folders.get("images", root)):
+                for name, path in tree.listing(top).folders.items():
+                    split = splits.split_of(name)
+                    if split and split.plain and not _is_among(name, [*opened, *others]) and tree.has_media(path):
+                        (others[split.word],) = Opener(Source(path), "files", strict=self._strict).datasets().values()
+        return others
 
     def _each(self, groups: splits.Groups) -> dict[str, Dataset]:
         opened: dict[str, Dataset] = {}
@@ -74,7 +101,12 @@ class Opener:
 
     def _names_of(self, groups: splits.Groups) -> list[str]:
         """What has no split in its name is the training data, unless there is other. It is then a split itself."""
-        names = [name for name in groups if name != splits.UNNAMED]
+        names: list[str] = []
+        for name, paths in groups.items():
+            # A loader merges test_a/ and test_b/ as `test`, and finds each by its own name.
+            are_apart = len(paths) > 1 and not splits.is_training(name) and all(map(os.path.isabs, paths))
+            if name != splits.UNNAMED:
+                names += map(base_name, paths) if are_apart and all(map(os.path.isdir, paths)) else [name]
         if splits.UNNAMED in groups and not any(map(splits.is_training, names)):
             return ["train", *names]
         return names + list(dict.fromkeys(self._unnamed(groups)))

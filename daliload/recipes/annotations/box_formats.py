@@ -13,6 +13,7 @@ from daliload.sources.content.annotations import BOX_KEYS, as_record, entries_of
 
 BOX_FORMATS = (None, "xywh", "xyxy", "yolo")
 _SLACK = 2  # pixels, by which a box may well reach beyond its image
+_DAMAGED_SHARE = 0.05  # of all boxes. A run would not go on with more bad samples than that.
 _Entries = list[dict[str, Any]]
 
 
@@ -21,7 +22,8 @@ class Evidence(NamedTuple):
 
     areas_fit_sizes: bool = False  # and not corners
     areas_fit_corners: bool = False  # and not sizes
-    are_no_corners: bool = False  # since one would end before it begins
+    are_no_corners: bool = False  # since too many would end before they begin for that to be damage
+    boxes: int = 0
 
     @classmethod
     def of(cls, boxes: Array, areas: Array) -> "Evidence":
@@ -31,7 +33,8 @@ class Evidence(NamedTuple):
         return cls(
             bool(telling.any() and as_sizes.all()),
             bool(telling.any() and as_corners.all()),
-            bool((boxes[:, 2:] < boxes[:, :2]).any()),
+            bool(_are_inverted(boxes).sum() > _DAMAGED_SHARE * len(boxes)),
+            len(boxes),
         )
 
     @classmethod
@@ -71,20 +74,29 @@ class BoxFormats:
         evidence = Evidence.of(boxes, stored_areas(entries))
         if evidence.areas_fit_corners:
             raise DoubtError(f"going by their areas, its boxes are corners; give {spelt('box_format', 'xyxy')}")
-        if facts.get("is_coco") or evidence.areas_fit_sizes or all(map(_is_cocos, entries)):
-            return "xywh"
-        return self._by_the_data_set(boxes, size, evidence)
-
-    def _by_the_data_set(self, boxes: Array, size: list[int], evidence: Evidence) -> str:
-        first = self._verdict(Evidence.of_records)
-        if first.areas_fit_sizes:
-            return "xywh"
-        # One box with its corners swapped proves nothing, if others fit their image only as corners.
-        limits = np.array(size[::-1]) + _SLACK
-        fit_only_as_corners = (boxes[:, :2] + boxes[:, 2:] > limits).any() and not evidence.are_no_corners
-        if (first.are_no_corners or evidence.are_no_corners) and not fit_only_as_corners:
+        if facts.get("is_coco") or evidence.areas_fit_sizes or self._are_sizes(entries, boxes, size, evidence):
             return "xywh"
         raise _doubt("nothing says what the numbers of its boxes mean")
+
+    def _are_sizes(self, entries: _Entries, boxes: Array, size: list[int], evidence: Evidence) -> bool:
+        limits = np.array(size[::-1]) + _SLACK
+        overflow_as_sizes = (boxes[:, :2] + boxes[:, 2:] > limits).any(axis=1)
+        may_be_corners = ~_are_inverted(boxes) & (boxes[:, 2:] <= limits).all(axis=1)
+        fit_only_as_corners = bool((overflow_as_sizes & may_be_corners).any())
+        are_cocos = all(map(_is_cocos, entries))
+        if are_cocos and not fit_only_as_corners:
+            return True
+        first = self._verdict(Evidence.of_records)
+        if not first.boxes:
+            first = evidence
+        if first.areas_fit_sizes:
+            return True
+        return first.are_no_corners and (are_cocos or not fit_only_as_corners)
+
+
+def _are_inverted(boxes: Array) -> Array:
+    """Whether each would end before it begins, if it were two corners."""
+    return np.any(boxes[:, 2:] < boxes[:, :2], axis=1)
 
 
 def _is_cocos(entry: dict[str, Any]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from daliload.base.errors import DataError, listed, spelt
 from daliload.sources.classes.numbering import refuse_twins
 from daliload.sources.indexing.dataset import Dataset
-from daliload.sources.labels import UNUSED, joined_classes
+from daliload.sources.labels import UNUSED, folded, joined_classes
 
 
 def share_classes(datasets: Sequence[Dataset]) -> None:
@@ -36,7 +36,8 @@ def follow_earlier(dataset: Dataset, earlier: tuple[str, ...]) -> None:
     own = dataset.labels.classes
     if dataset.request.classes or dataset.labels.offset or not _has_names(dataset):
         return
-    names, earlier_names = ({name for name in classes if not name.startswith(UNUSED)} for classes in (own, earlier))
+    names = _spellings(own)
+    earlier_names = _spellings(earlier)
     if names.isdisjoint(earlier_names) or own[: len(earlier)] == earlier:
         return
     if earlier_names < names:
@@ -45,7 +46,15 @@ def follow_earlier(dataset: Dataset, earlier: tuple[str, ...]) -> None:
             f"{dataset.layout.source} has more, in another order. Build the training loader first, or give each "
             f"{spelt('storage.classes', [...])}."
         )
-    dataset.labels = dataset.labels.among(joined_classes([earlier, own]))
+    # `Cat` counts as the earlier `cat`, as it would if those had been given as `classes`.
+    as_earlier = {folded(name): name for name in earlier}
+    dataset.labels = dataset.labels.among(
+        joined_classes([earlier, [as_earlier.get(folded(name), name) for name in own]])
+    )
+
+
+def _spellings(classes: Sequence[str]) -> set[str]:
+    return {folded(name) for name in classes if not name.startswith(UNUSED)}
 
 
 def _has_names(dataset: Dataset) -> bool:

@@ -5,6 +5,7 @@ They are read as a table with a row for each image.
 
 import os
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
@@ -28,7 +29,7 @@ from daliload.sources.storage.urls import is_remote
 from daliload.sources.tables.pieces import PIECE_ROWS, Piece, Reading
 
 Places = dict[str, list[str]]  # by split: folders of images, or files that list them
-_DEEPEST = 4
+_MOST_SEARCHED = 32  # folders
 
 
 class Pairing(NamedTuple):
@@ -56,8 +57,8 @@ class Annotated(DerivedTables):
     name = "paired"
     settings = ()
     has_named_shards = False
-    classes_by_split = False
     annotation: ClassVar[Kind]  # the kind of field that it serves
+    column: ClassVar[str]  # in which it does
 
     @classmethod
     def recognise(cls, tree: Tree) -> Layout | None:
@@ -78,8 +79,16 @@ class Annotated(DerivedTables):
 
     @classmethod
     def _listed(cls, path: str, root: str, pairing: Pairing) -> list[str]:
-        """The images that a list names."""
-        raise NotImplementedError
+        """The images that a list names. As VOC has it, that is by their names without the extension."""
+        folder = f"{root}/{pairing.images}"
+        files = [(inside, whole, None) for inside, whole in files_under(folder, LeftOut()) if is_image(inside)]
+        stored = by_stem(as_members(files, (), LeftOut()))
+        images = []
+        for line in lines_of(path):
+            name = os.path.splitext(line)[0] if is_image(line) and line not in stored else line
+            namesakes = [member.path for member in stored.get(name, ())] or [f"{folder}/{name}.jpg"]
+            images.append(min(namesakes, key=lambda file: not file.endswith(".jpg")))
+        return images
 
     @classmethod
     def _layout(
@@ -120,6 +129,9 @@ class Annotated(DerivedTables):
     def _root_of(self, number: int, first_paths: list[str]) -> str:
         return self.root(number)
 
+    def folders_of_files(self) -> list[str]:
+        return [self.root(0)]
+
     def _described_folders(self) -> list[str]:
         return list(filter(os.path.isdir, self._details.places))
 
@@ -133,24 +145,45 @@ class Annotated(DerivedTables):
     def _pieces(self, shard: Shard, reading: Reading) -> Iterator[Piece]:
         images = self._images(reading.left_out)
         annotations = self._annotations_of(images, reading.left_out)
-        root = self.root(0)
+        self._check_each_place(images, annotations)
+        labels = self._class_folders(images) if self.request.copies else {}
         for start in range(0, len(images), PIECE_ROWS):
             rows: list[dict[str, Any]] = []
             faults = {}
             for image in images[start : start + PIECE_ROWS]:
                 annotation = annotations.get(image)
-                row = {"image": self._from_root(image)}
+                row = {"image": self._from_root(image), self.column: None} | labels.get(image, {})
                 try:
                     row |= self._columns(annotation, reading)
                 except (ValueError, OSError) as error:
                     faults[len(rows)] = f"{annotation or image}: {error}"
                 rows.append(row)
             yield Piece.of_rows(rows, reading, faults)
-        if images and not annotations:
-            pairing = self._details.pairing
-            folder, name = os.path.split(os.path.splitext(images[0])[0])
-            expected = f"{pairing.twin_of(folder) or folder}/{name}.{pairing.extensions[0]}"
-            raise DataError(f"No image of {root} has annotations. Those of {images[0]} would be {expected}.")
+
+    def _check_each_place(self, images: list[str], annotations: dict[str, str]) -> None:
+        """An image may have no objects. A whole folder without a twin has lost its annotations."""
+        pairing = self._details.pairing
+        twinless = [place for place in self._described_folders() if not _has_twin(place, pairing)]
+        groups = [images, *([image for image in images if image.startswith(f"{place}/")] for place in twinless)]
+        for group in groups:
+            if group and annotations.keys().isdisjoint(group):
+                folder, name = os.path.split(os.path.splitext(group[0])[0])
+                expected = f"{pairing.twin_of(folder) or folder}/{name}.{pairing.extensions[0]}"
+                raise DataError(
+                    f"No image of {os.path.commonpath(list(map(os.path.dirname, group)))} has annotations. Those of "
+                    f"{group[0]} would be {expected}."
+                )
+
+    def _class_folders(self, images: list[str]) -> dict[str, dict[str, Any]]:
+        """For a copy: the label that another recipe would take from each image's folder."""
+        folders: dict[str, str] = {}
+        for place in self._described_folders():
+            inside = {image: image.removeprefix(f"{place}/") for image in images if image.startswith(f"{place}/")}
+            folders |= {image: path.partition("/")[0] for image, path in inside.items() if "/" in path}
+        return {image: {"label": folder} for image, folder in folders.items()}
+
+    def _goes_with_its_image(self, member: Member) -> bool:
+        return member.name.extension not in self._details.pairing.extensions  # Those have become the row.
 
     def _from_root(self, path: str) -> str:
         inside = path.removeprefix(f"{self.root(0)}/")
@@ -247,16 +280,18 @@ def first_annotations(tree: Tree, folder: str, pairing: Pairing) -> list[str]:
     twin = pairing.twin_of(folder)
     if not twin or not os.path.isdir(twin) or not tree.has_media(folder):
         return []
-    if not pairing.images:
-        images = tree.first_data(folder).files
-        stems = {os.path.splitext(image)[0] for image in images}
-        beside = tree.listing(os.path.dirname(images[0])).files
-        return [path for path in _with_extension(beside, pairing) if os.path.splitext(path)[0] in stems]
-    level = [twin]
-    for _ in range(_DEEPEST):
-        if files := _with_extension([path for inner in level for path in tree.listing(inner).files], pairing):
+    waiting = deque([twin])
+    for _ in range(_MOST_SEARCHED):  # The first folders may have only images without objects.
+        if not waiting:
+            break
+        listing = tree.listing(waiting.popleft())
+        files = _with_extension(listing.files, pairing)
+        if files and not pairing.images:
+            stems = {os.path.splitext(path)[0] for path in listing.files if is_image(path)}
+            files = [path for path in files if os.path.splitext(path)[0] in stems]
+        if files:
             return files
-        level = [path for inner in level for path in tree.listing(inner).folders.values()][:_DEEPEST]
+        waiting.extendleft(reversed(listing.folders.values()))
     return []
 
 

@@ -8,7 +8,7 @@ from daliload.base.errors import DataError, listed
 from daliload.sources import kinds
 from daliload.sources.content.image_headers import PNG_HEADER
 from daliload.sources.formats.annotated import Annotated, Pairing, as_spelt, places_in
-from daliload.sources.formats.voc import IMAGES, voc_images, voc_lists
+from daliload.sources.formats.voc import IMAGES, voc_lists
 from daliload.sources.layout import Layout
 from daliload.sources.locating.tree import Tree
 from daliload.sources.pairing.members import Member
@@ -27,6 +27,7 @@ _COLOUR_TYPE, _PALETTE = 25, 3  # in a PNG's header
 class LabelMaps(Annotated):
     description = "images with label maps"
     annotation = kinds.LABEL_MAP
+    column = "label_map"
 
     @classmethod
     def _recognise_at(cls, tree: Tree, path: str) -> Layout | None:
@@ -41,10 +42,6 @@ class LabelMaps(Annotated):
             lists = voc_lists(tree, path, pairing, "Segmentation") if _is(pairing, _VOC) else {}
             return cls._layout(tree, path, pairing, lists or places)
         return None
-
-    @classmethod
-    def _listed(cls, path: str, root: str, pairing: Pairing) -> list[str]:
-        return voc_images(path, root, pairing)
 
     def _columns(self, annotation: str | None, reading: Reading) -> dict[str, Any]:
         if annotation is None:

@@ -92,10 +92,9 @@ class NamedFiles(Dataset):
             for key, sample in samples:
                 whole = Whole(key)
                 stem, members = _with_shared(key, sample, by_key)
+                named = list(self._named_in_copy(members, stem))
                 try:
-                    whole.members = {
-                        name: self._content(member, read) for name, member in self._named_in_copy(members, stem)
-                    }
+                    whole.members = {name: self._content(member, read) for name, member in named}
                 except (OSError, ValueError) as error:
                     whole.fault = str(error)
                 if len(whole.members) < len(members) and not whole.fault:
@@ -104,7 +103,24 @@ class NamedFiles(Dataset):
                     whole.label = self.labels.of_key(key)
                 elif labels:
                     whole.label = self._label_of(sample, labels[0], read)
+                    member = sample.chosen[labels[0]].member if labels[0] in sample.chosen else None
+                    if member and not member.name.is_json:
+                        whole.label_member = next((name for name, other in named if other is member), None)
+                if self.names.renames:
+                    self._add_renamed_keys(whole, self._document(sample, read))
                 yield whole
+
+    def _add_renamed_keys(self, whole: Whole, document: dict[str, Any]) -> None:
+        """Each becomes a member of its new name, which a recipe prefers to any other."""
+        for key, value in document.items():
+            name = self.names.renames.get(key.strip().lower())
+            if name in (None, "unused") or value is None:
+                continue
+            ending = f"{name}.txt" if isinstance(value, str | int) else f"{name}.json"
+            whole.members[ending] = value.encode() if isinstance(value, str) else msgspec.json.encode(value)
+            if any(match.field in self.names.of_kind(kinds.LABEL) for match in self.names.matches(key)):
+                whole.label = value
+                whole.label_member = ending
 
     def _named_in_copy(self, members: list[Member], key: str) -> Iterator[tuple[str, Member]]:
         """Each member with what follows the key in a copy: its own name or its folder's, renamed, and its extension."""

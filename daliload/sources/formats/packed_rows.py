@@ -30,6 +30,7 @@ from daliload.sources.tables.pieces import Piece, Reading
 
 FILES, NAME, MEMBER = "__files__", "__name__", "__member__"
 _ROWS_A_PIECE = 1024
+_WITH_CLASSES = (kinds.LABEL, kinds.OBJECTS, kinds.LABEL_MAP)
 _TEXTS = ("txt", "cls")
 _Files = dict[str, Member]  # a sample's, by what follows its key
 
@@ -53,7 +54,7 @@ class PackedRows(DerivedTables):
         for columns in self._columns.values():
             named = self._named(columns)
             chosen = self.names.columns(named)
-            labelled = filter(None, (chosen[number] for number in self.names.of_kind(kinds.LABEL, kinds.OBJECTS)))
+            labelled = filter(None, (chosen[number] for number in self.names.of_kind(*_WITH_CLASSES)))
             lists += [tuple(named[column].classes) for column in labelled if named[column].classes]
         return list(dict.fromkeys(lists))
 
@@ -166,7 +167,14 @@ class PackedRows(DerivedTables):
         """Those that the manifest of each folder declares."""
         folders = dict.fromkeys(parent(file.url) for shard in self.shards for file in shard.files)
         listings = {folder: listed_in(self.storage, folder) for folder in folders}
-        return {folder: one.manifest.columns if one and one.manifest else {} for folder, one in listings.items()}
+        return {folder: self._in_force(one.manifest if one else None) for folder, one in listings.items()}
+
+    def _in_force(self, manifest: Manifest | None) -> dict[str, Column]:
+        """A recipe that takes its labels apart finds its own classes."""
+        columns = manifest.columns if manifest else {}
+        if not self.request.labelling.several:
+            return columns
+        return {name: Column() if column.found else column for name, column in columns.items()}
 
 
 class _Sample:

@@ -137,7 +137,7 @@ class Tables(Dataset):
 
     def left_out(self) -> LeftOut:
         left_out = super().left_out()
-        folders = list(self.layout.described)
+        folders = [] if self.request.copies else list(self.layout.described)  # A copy accounts for all splits at once.
         others = (path for paths in self.layout.splits.values() for path in paths)
         if folders and self.counts.any() and not any(map(os.path.isfile, others)):  # Those may name the other images.
             name = "described", self.index_name(0), self.shards, self.root(0), folder_times(self.storage, folders)
@@ -166,7 +166,11 @@ class Tables(Dataset):
         paths = [path for folder in self._described_folders() for _, path in files_under(folder, LeftOut())]
         tables = {shard.files[0].url for shard in self.shards}
         files = [(path, path, path) for path in paths if path not in tables and not is_description(path)]
-        return by_stem(member for member in as_members(files, self.request.media, LeftOut()) if not member.is_medium)
+        members = as_members(files, self.request.media, LeftOut())
+        return by_stem(member for member in members if not member.is_medium and self._goes_with_its_image(member))
+
+    def _goes_with_its_image(self, member: Member) -> bool:
+        return True
 
     def _described_folders(self) -> list[str]:
         return list(self.layout.described)
@@ -183,11 +187,6 @@ class Tables(Dataset):
         return list(left_out)
 
     def _named_files(self, number: int) -> Iterator[str]:
-        if self.request.copies:
-            for whole in self.wholes(number):
-                files = [*whole.files.values(), *(whole.row or {}).values()]
-                yield from (str(file) for file in files if isinstance(file, Path))
-            return
         count = int(self.counts[number])
         for start in range(0, count, PIECE_ROWS):
             numbers = np.arange(start, min(start + PIECE_ROWS, count))

@@ -25,6 +25,7 @@ from daliload.sources.layout import Layout
 from daliload.sources.locating import splits
 from daliload.sources.locating.described import coco_files
 from daliload.sources.locating.tree import Tree
+from daliload.sources.request import Request
 from daliload.sources.tables.coco import Subject
 from daliload.sources.tables.pieces import Json, Reading
 
@@ -32,7 +33,6 @@ _IN_LABELS = Pairing("images", "labels", ("txt",))
 _BESIDE = Pairing("", "", ("txt",))
 _YAML = (".yaml", ".yml")
 _SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}  # by the YAML's key
-_CLASS_LISTS = ("classes.txt", ".names", "_darknet.labels")
 _SLACK = 0.01  # by which a fraction may lie outside the image
 _MOST_CLASSES = 100_000
 _FIRST = 16
@@ -41,6 +41,11 @@ _FIRST = 16
 class Yolo(Annotated):
     description = "images with YOLO's labels"
     annotation = kinds.OBJECTS
+    column = "objects"
+
+    def __init__(self, request: Request, layout: Layout) -> None:
+        super().__init__(request, layout)
+        self.classes_by_split = self._details.options is None  # A YAML file declares them for all splits.
 
     @classmethod
     def _recognise_at(cls, tree: Tree, path: str) -> Layout | None:
@@ -57,9 +62,10 @@ class Yolo(Annotated):
             # Text files may be captions, unless a recipe that needs objects finds them in labels/.
             are_labels = bool(pairing.images) and not tree.request.copies
             if labels and (are_labels or _look_like_labels(labels)):
+                classes = _listed_classes(tree, path, pairing, places)
                 if splits.UNNAMED in places:
                     places = _darknet_lists(tree, path) or places
-                return cls._layout(tree, path, pairing, places, _listed_classes(tree, path, os.path.dirname(labels[0])))
+                return cls._layout(tree, path, pairing, places, classes)
         return None
 
     @classmethod
@@ -79,7 +85,7 @@ class Yolo(Annotated):
         return {"objects": Json(msgspec.json.encode({"box_format": "yolo", "objects": objects}))}
 
     def _annotates_an_image(self, path: str) -> bool:
-        return super()._annotates_an_image(path) and not path.endswith(_CLASS_LISTS)
+        return super()._annotates_an_image(path) and not path.endswith("classes.txt")
 
 
 def _has_any(folder: str, paths: list[str]) -> bool:
@@ -134,13 +140,29 @@ def _darknet_lists(tree: Tree, root: str) -> Places:
     return splits.grouped(lists) if len(lists) > 1 else {}
 
 
-def _listed_classes(tree: Tree, *folders: str) -> list[str]:
-    """Those of a file with a name on each line, as labelImg and Darknet have."""
-    for folder in folders:
-        for path in tree.listing(folder).files:
-            if path.endswith(_CLASS_LISTS):
-                return lines_of(path)
-    return []
+def _listed_classes(tree: Tree, root: str, pairing: Pairing, places: Places) -> list[str]:
+    """Those of a file with a name on each line, as labelImg and Darknet have. Each split may have its own."""
+    asked = tree.request.source.split if splits.UNNAMED not in places else None
+    lists = {}
+    for folder in sorted(splits.choose(places, asked, root).names):
+        beside = [os.path.dirname(file) for file in first_annotations(tree, folder, pairing)[:1]]
+        near = [
+            *beside,
+            pairing.twin_of(folder) or folder,
+            os.path.dirname(folder),
+            f"{root}/{pairing.annotations}",
+            root,
+        ]
+        files = (file for place in near if place.startswith(root) for file in tree.listing(place.rstrip("/")).files)
+        if path := next(filter(_lists_classes, files), None):
+            lists[tuple(lines_of(path))] = path
+    if len(lists) > 1:
+        raise DataError(f"{listed(lists.values())} list different classes. Read each split by itself.")
+    return list(next(iter(lists), ()))
+
+
+def _lists_classes(path: str) -> bool:
+    return path.endswith(("/classes.txt", "/_darknet.labels", ".names"))
 
 
 def _declaration(tree: Tree, path: str) -> str | None:

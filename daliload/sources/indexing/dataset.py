@@ -25,7 +25,7 @@ class Dataset(Indexes):
     is_versioned: ClassVar[bool] = True  # whether a change shows, so that what is found of it can be cached
     has_named_shards: ClassVar[bool] = True  # whether their names stay the same when the data moves
     has_columns: ClassVar[bool] = True  # Otherwise a filter finds its values in KEY.json.
-    classes_by_split: ClassVar[bool] = True  # whether each split declares its own list, if any does
+    classes_by_split = True  # whether each split declares its own list, if any does
     rows_class: ClassVar[type[Rows]] = Rows
     column_classes: Mapping[str, list[str]] = {}  # those that the columns declare, as far as `wholes` has come
     examined = False  # whether its layout has the fields and the classes
@@ -47,6 +47,10 @@ class Dataset(Indexes):
         if self.layout.classes:
             return [self.layout.classes]
         return list(dict.fromkeys(tuple(notes.classes) for notes in self.seen.values() if notes.classes))
+
+    def folders_of_files(self) -> list[str]:
+        """The source's own folders, if its rows name files in those. They may hold others, which no row names."""
+        return list(self.layout.described)
 
     def numbers_its_rows(self, number: int) -> bool:
         """Whether the keys of a shard are known to be 0, 1 and so on, which saves reading them."""

@@ -21,7 +21,9 @@ class Whole:
     key: str
     members: dict[str, Path | bytes] = field(default_factory=dict)  # by what follows the key, as in "depth.png"
     label: Any = None  # as it is stored, wherever that is
+    label_member: str | None = None  # that holds nothing but it
     shard: int = 0
+    number: int = 0  # its place in the unshuffled data
     row: dict[str, Any] | None = None
     lead: str | None = None  # the row's column that holds its image, or the like
     label_column: str | None = None

@@ -112,16 +112,17 @@ class WholeRows:
         for text in _texts(value):
             if not is_medium and not _LIKE_A_FILE.fullmatch(text):
                 continue
-            is_beside_the_data = not os.path.isabs(text) and not any(
-                name[:1] == "." != name for name in text.split("/")
-            )
-            if is_beside_the_data or self._request.is_medium(text) or self._lies_in_root(text):
+            if self._request.is_medium(text) or self._is_visible_in_root(text):
                 with suppress(ValueError):
                     kind = self._request.lead if is_medium else kinds.FILE
                     whole.files[text] = Path(paths.find_file(self._root, text, kind)[0])
 
-    def _lies_in_root(self, path: str) -> bool:
-        return os.path.isabs(path) and os.path.normpath(path).startswith(f"{self._root}/") and "/." not in path
+    def _is_visible_in_root(self, path: str) -> bool:
+        """A path that leads out of it begins with `..`, which counts as hidden too."""
+        with suppress(ValueError):
+            inside = os.path.relpath(os.path.join(self._root or "", path), self._root)
+            return not any(name.startswith(".") for name in inside.split("/"))
+        return False
 
 
 def _paths(value: Any) -> Iterator[str]:

@@ -37,6 +37,7 @@ class Column(msgspec.Struct, omit_defaults=True):
 
     classes: list[str] = []  # the name of each label, if it holds labels or objects
     stored: list[str] = []  # what its numbers stand for, if they are numbered otherwise
+    found: bool = False  # whether the classes are only the different cells, which may each be a list of several
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -51,6 +52,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     classes: list[str] = []  # the name of each `cls`, if known
     max_side: int | None = None  # the longer side that `pack` shrank the images to
     order: str = ""  # a digest of the keys in their order, if known
+    found: bool = False  # as a column's, for `classes`
     columns: dict[str, Column] = {}  # if each sample is a table's row, which its KEY.json holds
 
 

@@ -22,6 +22,8 @@ def locate(tree: Tree) -> Layout:
     source = tree.request.source
     recognised = (format.recognise(tree) for format in tree.formats)
     layout = next(filter(None, recognised), None) or _search(tree)
+    if not source.is_object and len(layout.splits) < 2:
+        layout = _with_splits_beside(layout, tree)
     unfit = [name for name in SETTINGS if getattr(source, name) and name not in layout.reader.settings]
     if tree.asked and source.is_object:
         unfit.append("format")
@@ -40,11 +42,15 @@ def _search(tree: Tree) -> Layout:
             descent.add(place, chosen.settled)
     _check(findings)
     layout = _of_loose_files(findings) if findings.roots else _of_shards(findings)
-    if findings.splits:
-        return replace(layout, splits={name: tuple(paths) for name, paths in findings.splits.items()})
+    return replace(layout, splits={name: tuple(paths) for name, paths in findings.splits.items()})
+
+
+def _with_splits_beside(layout: Layout, tree: Tree) -> Layout:
     beside = splits_beside(tree)
+    if not beside.paths:
+        return layout
     others = {name: tuple(paths) for name, paths in beside.paths.items()}
-    return replace(layout, split=beside.split or layout.split, splits=others, beside=bool(others))
+    return replace(layout, split=beside.split or layout.split, splits=others, beside=True)
 
 
 def _places(patterns: Sequence[str]) -> list[Root]:
@@ -99,7 +105,9 @@ def _of_shards(findings: Findings) -> Layout:
     shards = found_shards(findings)
     first = findings.shards[0].paths[0]
     manifests = _manifests(findings, {parent(place.paths[0]) for place in findings.shards})
-    classes = {tuple(manifest.classes) for manifest in manifests if manifest and manifest.classes}
+    are_lists = bool(findings.request.labelling.several)
+    declaring = [manifest for manifest in manifests if manifest and not (manifest.found and are_lists)]
+    classes = {tuple(manifest.classes) for manifest in declaring if manifest.classes}
     if len(classes) > 1:
         raise DataError(f"The manifests of {shown(first)} and others have different classes. Use a Mixture.")
     orders = sorted(manifest.order for manifest in manifests if manifest)

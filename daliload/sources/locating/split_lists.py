@@ -3,30 +3,36 @@
 Each data set writes those in its own way, so they are not read. But the folder must not pass as one split.
 """
 
+import json
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from daliload.base.errors import DataError, listed, spelt
-from daliload.sources.content.values import open_text
+from daliload.sources.content.values import is_numeric, open_text
 from daliload.sources.locating import splits
 from daliload.sources.source import Source
 
-_LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".json")
-_WORD = re.compile(r'[^\s,;"\[\]]+')
+_LISTS = (".txt", ".lst", ".list", ".csv", ".tsv", ".json", ".jsonl")
+_OF_ONE_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(ing|id|idation|val)?(list|set|ids|files|images)?(?![a-z])")
+_WORD = re.compile(r'[^\s,;"\[\]{}]+')
 _LARGEST = 1 << 28  # bytes
 
 
 def lists_of_parts(files: Iterable[str], keys: Collection[str]) -> list[str]:
-    """Those of the files that are named after a split, and name some of the samples but not all."""
-    lists = [path for path in files if path.lower().endswith(_LISTS) and splits.split_of(_stem(path))]
-    if not lists:
+    """Those of the files that are named after splits, and that divide the samples of these keys."""
+    candidates = [path for path in files if path.lower().endswith(_LISTS) and _is_named_so(_stem(path))]
+    if not candidates:
         return []
-    stems = set(map(_last_name, keys))
-    owned = {_last_name(key) for key in keys if splits.split_of(_last_name(key))}
+    by_ending = defaultdict(set)  # A list's paths may begin above the source's folder, or below it.
+    for key in keys:
+        for ending in _endings(key):
+            by_ending[ending].add(key)
     # train_001.txt beside train_001.jpg is its caption.
-    return [path for path in lists if _stem(path) not in owned and _names_a_part(path, stems, keys)]
+    return [path for path in candidates if _stem(path) not in by_ending and _divides(path, by_ending, len(keys))]
 
 
 def refuse_unread(lists: Collection[str], source: Source, where: str) -> None:
@@ -39,21 +45,61 @@ def refuse_unread(lists: Collection[str], source: Source, where: str) -> None:
         )
 
 
-def _names_a_part(path: str, stems: set[str], keys: Collection[str]) -> bool:
-    with suppress(OSError, UnicodeDecodeError), open(path, "rb") as file:
+def _is_named_so(stem: str) -> bool:
+    return bool(splits.split_of(stem) or _OF_ONE_SPLIT.search(stem.lower())) or _is_of_all_splits(stem)
+
+
+def _is_of_all_splits(stem: str) -> bool:
+    return "split" in stem.lower()
+
+
+def _divides(path: str, by_ending: Mapping[str, set[str]], count: int) -> bool:
+    entries = _entries(path)
+    matches = [_keys_named(entry, by_ending) for entry in entries]
+    if _is_of_all_splits(_stem(path)) and len(entries) == count:
+        return count > 1  # It says of each sample where it belongs, perhaps by its number.
+    is_a_list = sum(map(bool, matches)) > len(entries) / 3  # A log may happen to have a sample's name in it.
+    return is_a_list and (_is_of_all_splits(_stem(path)) or len(set().union(*matches)) < count)
+
+
+def _entries(path: str) -> list[list[str]]:
+    """For each line, or each item of a JSON file's lists, the texts that may name a sample."""
+    with suppress(OSError, ValueError, RecursionError), open(path, "rb") as file:
         if os.path.getsize(path) > _LARGEST:
-            return False
-        text = open_text(file).read().replace("\\", "/")
-        words = {*_WORD.findall(text), *map(str.strip, text.splitlines())}
-        named = {form for word in words for form in (word, os.path.splitext(word)[0]) if _last_name(form) in stems}
-        endings = {ending for name in named for ending in _endings(name)}
-        count = sum(key in endings or not named.isdisjoint(_endings(key)) for key in keys)
-        return 0 < count < len(keys)
-    return False
+            return []
+        text = open_text(file).read()
+        lines = _items(json.loads(text)) if path.lower().endswith(".json") else text.splitlines()
+        return [_names_in(line.strip().replace("\\", "/")) for line in lines if line.strip()]
+    return []
+
+
+def _items(document: Any) -> list[str]:
+    if isinstance(document, dict):
+        return [item for value in document.values() for item in _items(value)]
+    if isinstance(document, list):
+        return [item if isinstance(item, str) else json.dumps(item) for item in document]
+    return []
+
+
+def _names_in(line: str) -> list[str]:
+    """A bare number names a sample only in a line of whole numbers, and not in one of measurements."""
+    words = _WORD.findall(line)
+    if all(word.lstrip("-").isdecimal() for word in words):
+        return words[:1]
+    return [line, *(word for word in words if not is_numeric(word))]
+
+
+def _keys_named(names: list[str], by_ending: Mapping[str, set[str]]) -> set[str]:
+    for name in names:
+        for form in (name, os.path.splitext(name)[0]):
+            for ending in _endings(form):
+                if ending in by_ending:
+                    return by_ending[ending]
+    return set()
 
 
 def _endings(path: str) -> list[str]:
-    """A list's paths may begin above the source's folder, or below it."""
+    """The longest first."""
     names = path.split("/")
     return ["/".join(names[start:]) for start in range(len(names))]
 

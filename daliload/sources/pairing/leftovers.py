@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from daliload.sources.content.extensions import ARCHIVES, UNREADABLE_IMAGES, UNREADABLE_VIDEOS
+from daliload.sources.content.extensions import ARCHIVES, UNREADABLE_IMAGES, UNREADABLE_VIDEOS, is_image, is_video
 from daliload.sources.pairing.members import Sample, before_dots
 
 _UNREADABLE = {*ARCHIVES, *UNREADABLE_IMAGES, *UNREADABLE_VIDEOS}
@@ -30,6 +30,8 @@ def regrouped(samples: dict[str, Sample], *, each_alone: bool) -> dict[str, Samp
 
 def worth_copying(samples: dict[str, Sample], *, loose: bool) -> dict[str, Sample]:
     """Among images, a sample without one counts only if it has files such as the others have. Notes are no sample."""
+    if loose:
+        samples = _without_stray_videos(samples)
     with_media = [sample for sample in samples.values() if _has_medium(sample)]
     if len(with_media) == len(samples):
         return samples
@@ -38,6 +40,14 @@ def worth_copying(samples: dict[str, Sample], *, loose: bool) -> dict[str, Sampl
     else:
         usual = {(member.folder, member.name.extension) for sample in samples.values() for member in sample.members}
     return {key: sample for key, sample in samples.items() if _has_medium(sample) or _is_like(sample, usual)}
+
+
+def _without_stray_videos(samples: dict[str, Sample]) -> dict[str, Sample]:
+    """Among photos that stand alone, a video that stands alone is for another recipe."""
+    alone = {key: sample.members[0].path for key, sample in samples.items() if len(sample.members) == 1}
+    if not any(map(is_image, alone.values())):
+        return samples
+    return {key: sample for key, sample in samples.items() if not is_video(alone.get(key, ""))}
 
 
 def _is_like(sample: Sample, usual: set[tuple[str, str]]) -> bool:
