@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import webdataset
 from PIL import Image
 from pycocotools import mask as coco_masks
@@ -25,6 +26,7 @@ from tests.builders import (
     picture,
     put,
     read,
+    small,
     write_samples,
 )
 from tests.layouts import LAYOUTS, clips, detr, scene, segmentation, voc_xml
@@ -241,3 +243,58 @@ def test_max_side_shrinks_a_tables_videos_and_frames(tmp_path):
         source, _, _, options = LAYOUTS[name](tmp_path / name)
         pack(source, tmp_path / f"{name}-out", max_side=8, **options)
         assert labels(tmp_path / f"{name}-out", clips()) == labels(source, clips())
+
+
+def with_column(root, cells, header="label"):
+    rows = "".join(f"{number}.jpg,{cell}\n" for number, cell in enumerate(cells))
+    return put(root, {"metadata.csv": f"file_name,{header}\n{rows}"} | {f"{n}.jpg": None for n in range(len(cells))})
+
+
+def test_several_labels_that_spaces_part_stay_several(tmp_path):
+    pack(with_column(tmp_path / "in", ["a b", "b", "a c", "c"]), tmp_path / "out")
+    assert labels(tmp_path / "out", small(multi_label=True)) == [[1, 1, 0], [0, 1, 0], [1, 0, 1], [0, 0, 1]]
+
+
+def test_a_renamed_column_wins_in_the_copy_too(tmp_path):
+    table = with_column(tmp_path / "in", ["0,5", "1,6"], header="label,coarse")
+    pack(Source(table, modality_name_map={"coarse": "label"}, label_offset=-5), tmp_path / "out")
+    assert labels(tmp_path / "out") == [0, 1]
+
+
+def test_an_item_keeps_its_number_as_its_id_and_its_tensors_as_its_boxes(tmp_path):
+    objects = [{"boxes": torch.tensor([[1.0, 2, 20 + n, 30]]), "labels": torch.tensor([0])} for n in range(3)]
+    items = [(scene(0), own) for own in objects]
+    pack(items, tmp_path, shuffle=True)
+    for source in (items, tmp_path):
+        targets = [batch["targets"][0] for batch in epoch(source, detr(box_format="xyxy"))[0]]
+        right_sides = {target["image_id"][0]: round(target["boxes"][0][2]) for target in targets}
+        assert right_sides == {0: 20, 1: 21, 2: 22}
+
+
+def test_max_side_scales_boxes_in_a_cell_of_json(tmp_path):
+    cell = json.dumps({"bbox": [[60, 30, 30, 15]], "category": [0]}).replace('"', '""')
+    table = put(tmp_path / "in", {"0.jpg": scene(0), "metadata.csv": f'file_name,objects\n0.jpg,"{cell}"\n'})
+    pack(table, tmp_path / "out", max_side=40)
+    (batch,), _ = epoch(tmp_path / "out", detr(size=30))
+    assert np.allclose(batch["targets"][0]["boxes"], [[20, 10, 30, 15]])
+
+
+def test_a_split_without_annotations_is_copied_without_classes(tmp_path):
+    files = {"train/images/0.jpg": scene(0), "train/masks/0.png": label_map(0), "test/images/1.jpg": scene(1)}
+    manifests = pack(put(tmp_path / "in", files), tmp_path / "out")
+    assert {name: manifest["samples"] for name, manifest in manifests.items()} == {"train": 1, "test": 1}
+    assert not manifests["test"].get("classes")
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["test_a-0", "test_a-1", "test_b-0"], {"test_a": 2, "test_b": 1}),
+        (["test-00000-of-00002-ab", "test-00001-of-00002-cd"], {"test": 2}),
+    ],
+)
+def test_variants_of_a_split_stay_apart_and_its_shards_together(tmp_path, names, expected):
+    for name in ("train-0", *names):
+        write_samples(tmp_path / f"in/{name}.tar", [{"jpg": picture(), "cls": 0}])
+    manifests = pack(tmp_path / "in", tmp_path / "out")
+    assert {name: manifest["samples"] for name, manifest in manifests.items()} == {"train": 1} | expected

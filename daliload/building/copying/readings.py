@@ -1,13 +1,15 @@
 """Opens a source for `pack`, as a loader would: each of its splits, with the fields that its layout has."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from daliload.base.errors import DataError, check_choice, listed, spelt
 from daliload.recipes.fields import CAPTION, CONVENTIONS, LABEL, Field
 from daliload.sources import kinds
 from daliload.sources.indexing.dataset import Dataset
+from daliload.sources.labels import Labels
 from daliload.sources.layout import Layout
 from daliload.sources.locating import splits
 from daliload.sources.opening import counted, examine, split_groups, tree_for
@@ -29,6 +31,7 @@ LAYOUTS = {
     "label_maps": {"image": Field.image(), "label_map": Field.label_map()},
 }
 _DECIDING = (kinds.LABEL, kinds.OBJECTS, kinds.LABEL_MAP)
+_SHARD_ENDING = re.compile(r"([-_]\d|\.).*")  # as in test_a-0001.tar
 _ANNOTATED = ("objects", "label_maps")
 
 
@@ -87,8 +90,14 @@ class Opener:
                 for name, path in tree.listing(top).folders.items():
                     split = splits.split_of(name)
                     if split and split.plain and not _is_among(name, [*opened, *others]) and tree.has_media(path):
-                        (others[split.word],) = Opener(Source(path), "files", strict=self._strict).datasets().values()
+                        others[split.word] = self._as_files(path)
         return others
+
+    def _as_files(self, folder: str) -> Dataset:
+        (dataset,) = Opener(Source(folder), "files", strict=self._strict).datasets().values()
+        if dataset.labels.depth is not None:
+            dataset.labels = Labels()  # Its folders are not the classes that the other splits' annotations have.
+        return dataset
 
     def _each(self, groups: splits.Groups) -> dict[str, Dataset]:
         opened: dict[str, Dataset] = {}
@@ -103,10 +112,8 @@ class Opener:
         """What has no split in its name is the training data, unless there is other. It is then a split itself."""
         names: list[str] = []
         for name, paths in groups.items():
-            # A loader merges test_a/ and test_b/ as `test`, and finds each by its own name.
-            are_apart = len(paths) > 1 and not splits.is_training(name) and all(map(os.path.isabs, paths))
             if name != splits.UNNAMED:
-                names += map(base_name, paths) if are_apart and all(map(os.path.isdir, paths)) else [name]
+                names += _variants_of(name, paths)
         if splits.UNNAMED in groups and not any(map(splits.is_training, names)):
             return ["train", *names]
         return names + list(dict.fromkeys(self._unnamed(groups)))
@@ -167,6 +174,16 @@ class Opener:
         path = os.path.abspath(os.path.expanduser(self._source.patterns[0]))
         modalities = tree.modalities_among(tree.listing(path))
         return modalities if "JPEGImages" not in modalities else []
+
+
+def _variants_of(split: str, paths: Sequence[str]) -> list[str]:
+    """A loader merges test_a and test_b as `test`, and finds each by its own name. So their copies stay apart."""
+    if splits.is_training(split) or not all(map(os.path.isabs, paths)):
+        return [split]
+    names = [base_name(path) if os.path.isdir(path) else _SHARD_ENDING.sub("", base_name(path)) for path in paths]
+    variants = list(dict.fromkeys(names))
+    are_apart = len(variants) > 1 and split not in variants
+    return variants if are_apart else [split]
 
 
 def _is_among(split: str, names: list[str]) -> bool:

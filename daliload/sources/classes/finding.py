@@ -8,7 +8,7 @@ from dataclasses import replace
 from daliload.base.errors import DataError, spelt
 from daliload.sources import kinds
 from daliload.sources.classes.across_splits import Opener, declared_classes, names_of_all_splits
-from daliload.sources.classes.numbering import numbered
+from daliload.sources.classes.numbering import numbered, refuse_twins
 from daliload.sources.classes.stored_names import StoredNames, stored_names
 from daliload.sources.content.values import THOUSANDS_OR_NOT, is_numeric
 from daliload.sources.indexing.dataset import Dataset
@@ -73,7 +73,9 @@ class _Finder:
         if known.classes or not any(notes.label_names for notes in self._seen):
             return known
         stored = stored_names(self._dataset, self._dataset.all_notes())
-        return replace(known, classes=tuple(names_of_all_splits(self._dataset, stored, self._reopen, None)))
+        names = names_of_all_splits(self._dataset, stored, self._reopen, None)
+        refuse_twins(names, self._where)
+        return replace(known, classes=tuple(names))
 
     def _has_classes_of_another_field(self) -> bool:
         """Where samples have a `cls`, their manifest names its values, and not those of objects or label maps."""

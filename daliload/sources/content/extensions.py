@@ -38,7 +38,8 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 _SYSTEM_FOLDERS = frozenset(
     (
         *("__macosx", "$recycle.bin", "system volume information", "lost+found"),
-        *("@eadir", "@tmp", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", ".@__thumb"),
+        *("@eadir", "@tmp", "#recycle", "#snapshot", "@recycle", "@recently-snapshot"),
+        *("@__thumb", ".@__thumb", "~snapshot"),
     )
 )
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|changelog)\b.*\.(txt|md|rst)", re.IGNORECASE)

@@ -50,7 +50,7 @@ def _in_json(value: Any) -> Any:
     """An image inside a message only marks its place."""
     if isinstance(value, Image.Image):
         return None
-    if isinstance(value, np.ndarray | np.generic):
+    if hasattr(value, "tolist"):  # NumPy's and torch's arrays and numbers
         return value.tolist()
     if isinstance(value, os.PathLike):
         return os.fspath(value)

@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -261,8 +262,8 @@ class Objects(Dataset):
         rows = WholeRows(self.request, self.label(0), chosen, lambda _: self.root(0))
         (completed,) = rows.of(Piece(1, list(row), {name: [value] for name, value in row.items()}))
         stored_key = row.get(KEY_COLUMN)
-        completed.key = whole.key if stored_key is None else str(stored_key)
-        return completed
+        key = whole.key if stored_key is None else str(stored_key)
+        return replace(completed, key=key, shard=whole.shard, number=whole.number)
 
     def with_whole_row(self, item: dict[str, Any]) -> dict[str, Any]:
         """With a field that is made from all of it: an item of just that, its images and its key."""

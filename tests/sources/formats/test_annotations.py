@@ -207,3 +207,42 @@ def test_lists_beside_paired_folders_are_not_ignored(tmp_path):
     put(tmp_path, {f"{folder}/{n}.png": Image.fromarray(SQUARE) for folder in ("images", "masks") for n in "ab"})
     with pytest.raises(DataError, match=r"splits/val\.txt may list"):
         maps(put(tmp_path, {"splits/val.txt": "b\n"}))
+
+
+def test_a_folder_of_yolos_images_that_has_lost_its_labels_is_refused(tmp_path):
+    files = {"a/images/0.jpg": scene(0), "a/labels/0.txt": LINE, "b/images/0.jpg": scene(0)}
+    put(tmp_path, files | {"data.yaml": "train: [a/images, b/images]\nnames: [cat, dog]"})
+    with pytest.raises(DataError, match=r"b/labels/0\.txt"):
+        boxes(tmp_path)
+
+
+def named(*names):
+    return voc_xml([(name, (5, 7, 14, 18)) for name in names])
+
+
+def test_vocs_splits_have_one_list_of_classes(tmp_path):
+    put(tmp_path, {"train/0.jpg": scene(0), "train/0.xml": named("cat", "dog")})
+    put(tmp_path, {"val/0.jpg": scene(0), "val/0.xml": named("dog")})
+    for source in (Source(tmp_path, split="val"), tmp_path / "val"):
+        (target,), recipe = targets(source)
+        assert (recipe.class_names, target["labels"].tolist()) == (["background", "cat", "dog"], [2])
+
+
+def test_two_spellings_of_an_objects_class_need_the_list_of_classes(tmp_path):
+    put(tmp_path, {"0.jpg": scene(0), "0.xml": named("Cat", "cat")})
+    with pytest.raises(DataError, match="differ only in their spelling"):
+        targets(tmp_path)
+    (target,), _ = targets(Source(tmp_path, classes=["cat"]))
+    assert target["labels"].tolist() == [1, 1]
+
+
+def test_a_holdout_folders_other_spelling_is_the_same_class(tmp_path):
+    put(tmp_path, [f"{path}/1.jpg" for path in ("photos/cat", "photos/dog", "photos/fox", "held/Cat", "held/Fox")])
+    train = load(tmp_path / "photos", batch_size=1)
+    assert labels(tmp_path / "held", train.recipe, evaluation=True) == [0, 2]
+
+
+@pytest.mark.parametrize("stray", ["train_config.json", "pets/@__thumb/1.jpg", "pets/~snapshot/cat/1.jpg"])
+def test_a_runs_own_file_and_a_nass_folders_change_nothing(tmp_path, stray):
+    put(tmp_path, {"pets/cat/1.jpg": None, "pets/dog/2.jpg": None, stray: {"epochs": 3} if "json" in stray else None})
+    assert labels(tmp_path / "pets") == [0, 1]
