@@ -10,8 +10,10 @@ from daliload.order.blend import Blend
 from daliload.order.passes import Passes
 from daliload.order.schedule import Schedule, Step
 from daliload.planning.mixture import Part
-from daliload.planning.parts import OpenPart, open_part
+from daliload.planning.ordering import Order
+from daliload.planning.parts import open_part
 from daliload.planning.planner import Planner
+from daliload.planning.stand_ins import Drafter
 from daliload.planning.workers.base import NoWorkers
 from daliload.planning.workers.forked import ForkedWorkers
 from daliload.presets.fourm.alphas import read_alphas
@@ -91,8 +93,8 @@ def planning(bench: Bench, workers: int) -> Iterator[int]:
     """Plans as the training process receives them, without DALI."""
     source = bench.pattern("fourm7", folders("fourm7"))
     opened = open_part(Part(source), daliload.preset("fourm7", tokenizer=bench.tokenizer), strict=False)
-    part = OpenPart(*opened, Passes(opened.counts, seed=0, shuffle=True, window=32))
-    planner = Planner([part], Blend([1.0], seed=0), seed=0, skip=True, with_info=False, forks=True, leaves_out=False)
+    order = Order(Blend([1.0], seed=0), [Passes(opened.selection.counts, seed=0, shuffle=True, window=32)])
+    planner = Planner([opened], order, Drafter(seed=0, skip=True), with_info=False, forks=True, leaves_out=False)
     schedule = Schedule(epoch_size=10**9, batch_size=BATCH, drop_last=True)
     planners = NoWorkers(planner, schedule, 60)
     if workers:

@@ -10,6 +10,7 @@ from daliload import loader
 from daliload.base.arrays import leaves, nested
 from daliload.base.errors import require
 from daliload.loader.gathering import map_tensors
+from daliload.recipes.abilities import Reshaping
 from daliload.sources.labels import IGNORED
 
 __all__ = ["Loader"]
@@ -56,10 +57,14 @@ class Loader(loader.Loader):
                 values[address].view(len(fillers), -1)[fillers] = IGNORED
         return super()._handed_out(nested({path: self._sharded("/".join(path), own) for path, own in values.items()}))
 
+    def _is_trimmed(self, key: str) -> bool:
+        return isinstance(self.recipe, Reshaping) and key in self.recipe.trimmed
+
     def _sharded(self, key: str, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
-            return map_tensors(partial(self._sharded, key) if key in self.recipe.trimmed else _array, value)
-        axis, sharding = self.recipe.batch_axis(key), self._sharding
+            return map_tensors(partial(self._sharded, key) if self._is_trimmed(key) else _array, value)
+        axis = self.recipe.batch_axis(key) if isinstance(self.recipe, Reshaping) else 0
+        sharding = self._sharding
         if axis is None and _jax.process_count() > 1:
             return _array(value)  # It tells of this process's rows alone.
         if axis != 0 and isinstance(sharding, _jax.NamedSharding):
@@ -76,7 +81,7 @@ class Loader(loader.Loader):
         shapes = require("jax.experimental.multihost_utils", "jax", "daliload.jax").process_allgather(
             np.array(value.shape)
         )
-        if key in self.recipe.trimmed:
+        if self._is_trimmed(key):
             return value[..., : shapes[:, -1].min()]
         if (shapes != value.shape).any():
             raise ValueError(f"The processes have {key!r} in other shapes, so it is no global array. Pass no sharding.")

@@ -17,6 +17,7 @@ from daliload.loader import Loader
 from daliload.loader.frameworks import replicas_of
 from daliload.loader.gathering import map_tensors
 from daliload.loader.loader import never_empty, share_batches
+from daliload.recipes.abilities import ModelChecking
 
 __all__ = ["Trainer"]
 _library: Any = require("transformers", "trainer", "daliload.transformers")
@@ -250,8 +251,8 @@ class Trainer(_library.Trainer):
         return _EvaluationBatches(self._shared(loader), self._model_keys(), concatenated=concatenated)
 
     def _shared(self, loader: Loader) -> Loader:
-        if check := getattr(loader.recipe, "check_model", None):
-            check(self.model)
+        if isinstance(loader.recipe, ModelChecking):
+            loader.recipe.check_model(self.model)
         share_batches(loader, max(replicas_of(self.accelerator), self.get_tp_size() * self.get_cp_size()))
         return loader
 

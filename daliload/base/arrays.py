@@ -81,6 +81,17 @@ class Ragged(NamedTuple):
         return cls(np.concatenate(rows, dtype=np.int64, casting="unsafe"), _bounds(rows))
 
     @classmethod
+    def of_singles(cls, values: Array) -> "Ragged":
+        """Each in a row of its own."""
+        return cls(values, np.arange(len(values) + 1))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        """The rows of one after those of another."""
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), np.append(0, lengths.cumsum()))
+
+    @classmethod
     def of_bytes(cls, rows: Sequence[Any]) -> "Ragged":
         return cls(np.frombuffer(bytearray().join(rows), np.uint8), _bounds(rows))
 
@@ -100,6 +111,13 @@ class Ragged(NamedTuple):
         """The row of each value."""
         return np.arange(len(self.bounds) - 1).repeat(self.lengths)
 
+    def take(self, rows: Array) -> "Ragged":
+        """These rows, in this order."""
+        lengths = self.bounds[rows + 1] - self.bounds[rows]
+        bounds = np.append(0, lengths.cumsum())
+        places = np.arange(bounds[-1]) + (self.bounds[rows] - bounds[:-1]).repeat(lengths)
+        return Ragged(self.values[places], bounds)
+
     def rows_with(self, flags: Array) -> Array:
         """bool [rows]: which have a value whose flag is set."""
         found = np.zeros(len(self.bounds) - 1, bool)
@@ -116,6 +134,10 @@ class Ragged(NamedTuple):
         out = np.full(inside.shape, fill, self.values.dtype)
         out[inside] = self.values[(self.bounds[:-1, None] + np.arange(width))[inside]]
         return out
+
+
+def in_pieces(values: Array, size: int) -> list[Array]:
+    return [values[start : start + size] for start in range(0, len(values), size)]
 
 
 def leaves(tree: Mapping[str, Any], address: Address = ()) -> Iterator[tuple[Address, Any]]:

@@ -12,7 +12,7 @@ import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.machinery import PathFinder
 from itertools import pairwise
 from pathlib import Path
@@ -39,11 +39,31 @@ def digest(*things: object) -> str:
 def identity(*things: object) -> str:
     """Of any objects. It covers the user's own code, with the constants, closures, globals and weights that it reads.
 
-    What is installed as a library is known by its name, and a function of it by its own code too. A pickle would not
-    do: it names a script's functions without their code, and its bytes depend on line numbers, on the order of sets and
-    on which objects are shared.
+    What is installed as a library is known by its name and its release, and a function of it by its own code too. A
+    pickle would not do: it names a script's functions without their code, and its bytes depend on line numbers, on the
+    order of sets and on which objects are shared.
     """
     return digest(_Walk().of(things))
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "daliload"
+
+
+def our_release() -> str:
+    return str(sys.modules["daliload"].__version__)
+
+
+def installed_code(kind: type) -> list[str]:
+    """A digest of each installed package that a class has code from. A lab's own changes without a new version."""
+    packages = {owner.__module__.partition(".")[0] for owner in kind.__mro__ if _is_installed(owner.__module__)}
+    digests = []
+    for package in sorted(packages):
+        module = sys.modules[package]
+        files = [file for folder in getattr(module, "__path__", ()) for file in sorted(Path(folder).rglob("*.py"))]
+        paths = list(map(str, files)) or [str(module.__file__)]
+        digests.append(digest(list(map(_content_of, paths))))
+    return digests
 
 
 class _Walk:
@@ -138,7 +158,7 @@ def _hashed(array: Any) -> str:
 
 def _of_code(thing: Any) -> Any:
     if isinstance(thing, ModuleType):
-        return [thing.__name__]
+        return [thing.__name__, *_release_of(thing.__name__)]
     if isinstance(thing, MethodType):
         return thing.__func__, thing.__self__
     if isinstance(thing, CodeType):
@@ -148,7 +168,7 @@ def _of_code(thing: Any) -> Any:
         # A class that `exec` has made claims to be a built-in one.
         made = thing.__module__ == "builtins" and any(isinstance(value, FunctionType) for value in own.values())
         return (
-            [thing.__qualname__]
+            [thing.__qualname__, *_release_of(thing.__module__)]
             if _is_library(thing.__module__) and not made
             else (thing.__name__, thing.__bases__, own)
         )
@@ -156,15 +176,40 @@ def _of_code(thing: Any) -> Any:
     for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
         with suppress(ValueError):
             held[name] = cell.cell_contents
-    if _is_library(thing.__globals__.get("__name__", "")):
-        return thing.__qualname__, thing.__code__, held
+    if _is_library(module := thing.__globals__.get("__name__", "")):
+        return thing.__qualname__, thing.__code__, held, *_release_of(module)
     return thing.__code__, thing.__defaults__, thing.__kwdefaults__, _read(thing.__code__, thing.__globals__ | held)
 
 
 def _is_library(module: str) -> bool:
-    if module.partition(".")[0] in ("daliload", *sys.stdlib_module_names):
-        return True
-    return module != "__main__" and str(getattr(sys.modules.get(module), "__file__", "")).startswith(_LIBRARIES)
+    return _is_built_in(module) or _is_installed(module)
+
+
+def _is_built_in(module: str) -> bool:
+    return module.partition(".")[0] in ("daliload", *sys.stdlib_module_names)
+
+
+def _is_installed(module: str) -> bool:
+    if module == "__main__" or _is_built_in(module):
+        return False
+    return str(getattr(sys.modules.get(module), "__file__", "")).startswith(_LIBRARIES)
+
+
+def _release_of(module: str) -> list[str]:
+    """An installed module's source, and its package's version."""
+    if not _is_installed(module):
+        return []
+    file = str(sys.modules[module].__file__)
+    version = getattr(sys.modules.get(module.partition(".")[0]), "__version__", "")
+    return [str(version), _content_of(file) if file.endswith(".py") else ""]
+
+
+@cache
+def _content_of(path: str) -> str:
+    """As it was when it was first asked for, since the process keeps the code that it has imported."""
+    with suppress(OSError):
+        return hashlib.sha1(Path(path).read_bytes()).hexdigest()
+    return ""
 
 
 def _read(code: CodeType, values: Mapping[str, Any]) -> dict[str, Any]:

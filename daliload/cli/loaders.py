@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from daliload.cli.overrides import plain_config, uninterpolated
 from daliload.loader import Loader
 from daliload.planning.mixture import Mixture, Part
+from daliload.recipes.abilities import DataConfigured
 from daliload.recipes.base import Recipe
 from daliload.sources.source import as_source
 from daliload.tools.demo import make_demo
@@ -56,7 +57,7 @@ def read_data(config: DictConfig) -> Data:
         return Data(source, recipe, {}, options)
     if not OmegaConf.is_missing(config.loader, "source"):
         raise ValueError("Give either loader.source or data_config, not both.")
-    if not hasattr(recipe, "read_data_config"):
+    if not isinstance(recipe, DataConfigured):
         raise ValueError(
             f"{type(recipe).__name__} reads no data_config. Choose a recipe that does, or give loader.source."
         )

@@ -10,7 +10,8 @@ from daliload.base.draws import Random
 from daliload.base.errors import listed
 from daliload.pixels.own_graph import DRAWS, GRAPH, Feed, OwnGraph
 from daliload.pixels.views import Crops, View
-from daliload.recipes.base import Graphed, Recipe
+from daliload.recipes.abilities import Graphed
+from daliload.recipes.base import Recipe
 from daliload.recipes.crops import whole_image
 from daliload.recipes.fields import LABEL, Field
 from daliload.recipes.samples import Samples

@@ -9,6 +9,7 @@ import torch
 from daliload.base.errors import check_choice, listed
 from daliload.loader.gathering import rows_at
 from daliload.loader.loader import Loader, drops_unasked, never_empty, set_drop_last
+from daliload.recipes.abilities import Graphed
 
 _log = logging.getLogger("daliload")
 _POLICIES = ("FILL", "DROP", "PARTIAL")
@@ -131,7 +132,7 @@ class DALIClassificationIterator(DALIGenericIterator):
 
     def __init__(self, pipelines: Loader | Sequence[Loader], *arguments: Any, **options: Any) -> None:
         loader = _one_loader(pipelines)
-        image, *others = getattr(loader.recipe, "outputs", ("image",))
+        image, *others = loader.recipe.graph.outputs if isinstance(loader.recipe, Graphed) else ("image",)
         super().__init__(loader, {"data": image, "label": next(iter(others), "label")}, *arguments, **options)
 
     def _outputs(self, batch: Any) -> dict[str, Any]:

@@ -127,9 +127,9 @@ class PartsCaching(Caching):
 
     def idle_since(self, schedule: Schedule, step: Step) -> int:
         planner = self._planner
-        owners, inner = planner.blend.locate(schedule.positions(step)[0])
+        owners, inner = planner.order.blend.locate(schedule.positions(step)[0])
         for number in np.unique(owners).tolist():
-            self._reuses[number].go_to(planner.parts[number].passes, inner[owners == number], self.nodes)
+            self._reuses[number].go_to(planner.order.passes[number], inner[owners == number], self.nodes)
         return min(reuse.since for reuse in self._reuses)
 
 

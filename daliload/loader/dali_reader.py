@@ -16,13 +16,15 @@ from daliload.planning.parts import OpenPart
 from daliload.planning.plans import Plan
 from daliload.planning.reader_indexes import write_indexes
 from daliload.planning.workers.base import Ticket
+from daliload.recipes.clips import decodes_while_planning
 from daliload.sources.content.image_headers import PNG_HEADER
 from daliload.sources.content.members import Members
+from daliload.sources.key_lists import KeyList
 
 _FIX = 'Use reader="indexed".'
 
 
-def check_reader(part: OpenPart, settings: Settings, *, mixture: bool) -> None:
+def check_reader(part: OpenPart, settings: Settings, excluded: KeyList | None, *, mixture: bool) -> None:
     dataset, views = part.dataset, part.recipe.views.values()
     cannot = {
         "read a Mixture": mixture,
@@ -30,13 +32,13 @@ def check_reader(part: OpenPart, settings: Settings, *, mixture: bool) -> None:
         "serve a recipe without images": not views,
         "pick one of a sample's several images": any(dataset.fields[view.field].parts for view in views),
         "give a row any number of images": any(view.pieces for view in views),
-        "draw by weight or by bucket": bool(part.weights or part.group),
-        "read video": any(view.frames for view in views),
+        "draw by weight or by bucket": bool(part.selection.weights or part.arrangement.bucket_count),
+        "read video": decodes_while_planning(part.recipe.views),
         "read label maps, whose palette has to be rewritten": any(view.channels == "index" for view in views),
         "mix shards, as shuffle_window above 1 asks": settings.shuffle_window > 1,
         "read several shards side by side, as lanes above 1 asks": settings.lanes > 1,
         "keep decoded images, as cache_bytes asks": bool(settings.decoder.cache_limit()),
-        "replace a sample, as exclude asks": bool(part.excluded),
+        "replace a sample, as exclude asks": bool(excluded),
         'replace a bad sample, as on_error="skip" asks': settings.skip,
     }
     for what, asked in cannot.items():

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import torch
@@ -16,10 +17,12 @@ from daliload.loader.placement import find_device, find_rank, rank_in_group
 from daliload.loader.producer import Producer
 from daliload.loader.settings import Settings
 from daliload.loader.states.progress import Progress
+from daliload.loader.states.states import States
 from daliload.loader.stats import Clock
 from daliload.order.schedule import Step
 from daliload.pipeline.decoder import Decoder
 from daliload.recipes.base import Recipe
+from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.layout import Layout
 
 
@@ -62,8 +65,10 @@ class Loader:
         shuffle: Whether to shuffle the order. None: unless this is an `evaluation`. With neither this nor `drop_last`,
             stand-ins and padding are left out of the batches.
         seed: Decides the order and every random choice. The same on all ranks.
-        shuffle_window: How many shards are mixed at a time. None: 32, or 1 with `reader="dali"`.
-        lanes: Splits each pass into runs of shards. With a multiple of the node count, a node reads only its own.
+        shuffle_window: How many shards are mixed at a time. None: 32, or 1 with `reader="dali"`; shards that are sorted
+            by class are then refused.
+        lanes: Splits each pass into runs of shards. With a multiple of the node count, a node reads only its own. An
+            `evaluation` has one lane, since it keeps the stored order.
         epoch_size: Samples an epoch, over all ranks. None: one pass.
         drop_last: Drop an epoch's short last batch. None: as `shuffle`.
         repeats: Uses of each sample in a pass, each with its own crop and masks.
@@ -134,7 +139,7 @@ class Loader:
         self._source, self._given_recipe = source, recipe
         self._data = Corpus(source, recipe, settings)
         self._producer = Producer(self._data, settings, self._devices_of_rank())
-        self._progress = Progress(self._data.epoch_size, Step(0, 0))
+        self._progress = Progress(self._data.course.epoch_size, Step(0, 0))
         self._group, self._replicas = process_group, 1
         self._real: list[bool] = []  # for each row of the last batch: whether it is neither a stand-in nor padding
         self._clock = Clock()
@@ -189,7 +194,7 @@ class Loader:
     @property
     def sampler(self) -> _Sampler:
         """For code that expects a `DistributedSampler`: it has `set_epoch`, and the length of the largest share."""
-        return _Sampler(math.ceil(self._data.epoch_size / self._producer.schedule.world_size), self.set_epoch)
+        return _Sampler(math.ceil(self._data.course.epoch_size / self._producer.schedule.world_size), self.set_epoch)
 
     @property
     def remaining(self) -> int:
@@ -202,22 +207,23 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed out: small, JSON-serialisable, the same on all ranks."""
-        return self._data.states.save(self._progress.to_save(), self._data.phase)
+        course = self._data.course
+        return course.states.save(self._progress.to_save(), course.phase)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Go on from a saved position, with any batch size and number of ranks.
 
-        A state of other samples or order settings raises ValueError, unless `strict` is False. Another recipe or
-        tokenizer gives a warning.
+        A state of other samples, order settings, labels or vocabulary raises ValueError, unless `strict` is False. The
+        loader then stays as it was. Another recipe gives a warning.
         """
-        self._go_to(self._producer.go_to(state, lambda states: states.load(state, strict=strict)))
+        self._go_to(self._producer.go_to(state, partial(States.load, strict=strict)))
 
     def continue_from(self, state: Mapping[str, Any]) -> None:
         """As `load_state_dict`, from a run of other weights, parts or `epoch_size`.
 
         Each part goes on exactly where it was. A new one starts at its beginning; a removed one may come back.
         """
-        self._go_to(self._producer.go_to(state, lambda states: states.continued(state)))
+        self._go_to(self._producer.go_to(state, States.continued))
 
     def explain(self, step: int, rank: int | None = None) -> list[dict[str, Any]]:
         """What each row of a step is, on this rank or on `rank`. It decodes nothing, and does not move the loader.
@@ -243,7 +249,7 @@ class Loader:
     def describe(self) -> dict[str, Any]:
         """`num_samples`, and under `batch` the (shape, dtype) of each tensor of a batch. Costs no epoch."""
         epoch, offset = self._progress.upcoming()
-        if not self._data.phase.start:
+        if not self._data.course.phase.start:
             offset = 0
         elif not self._producer.schedule.steps_from(offset):
             epoch, offset = epoch + 1, 0
@@ -277,7 +283,7 @@ class Loader:
         return {**self.__dict__, "_group": None}
 
     def _go_to(self, step: Step) -> None:
-        self._progress = Progress(self._data.epoch_size, step)
+        self._progress = Progress(self._data.course.epoch_size, step)
         self._turn += 1
 
     def _devices_of_rank(self) -> int:
@@ -310,6 +316,11 @@ def share_batches(loader: Loader, replicas: int) -> None:
     loader.close()
     settings.rank, settings.world_size = process // replicas, processes // replicas
     loader._group, loader._replicas = None, replicas
+
+
+def datasets_of(loader: Loader) -> list[Dataset]:
+    """One for each part."""
+    return [part.dataset for part in loader._data.course.parts]
 
 
 def drops_unasked(loader: Loader) -> bool:

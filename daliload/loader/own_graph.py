@@ -16,7 +16,7 @@ from daliload.pixels.table import Columns
 from daliload.planning.parts import OpenPart
 from daliload.planning.plans import Plan
 from daliload.planning.workers.base import Ticket
-from daliload.recipes.base import Graphed
+from daliload.recipes.abilities import Graphed
 
 
 def graph_of(parts: list[OpenPart], settings: Settings) -> OwnGraph | None:

@@ -11,12 +11,10 @@ import torch
 from daliload.base.releasing import released_with
 from daliload.loader import placement
 from daliload.loader.caching import PartsCaching
-from daliload.loader.corpus import Corpus
+from daliload.loader.corpus import Corpus, Resuming
 from daliload.loader.dali_reader import ReaderSupply
 from daliload.loader.own_graph import GraphSupply, graph_of
 from daliload.loader.settings import Settings
-from daliload.loader.states.phases import Phase
-from daliload.loader.states.saved import States
 from daliload.loader.stream import PLANS_HELD, Stream
 from daliload.loader.supply import IndexedSupply
 from daliload.order.schedule import Schedule, Step
@@ -68,13 +66,12 @@ class Producer:
         self._running: _Running | None = None
         self.caching = PartsCaching(data.planner, data.num_samples, settings.decoder.cache_limit())
 
-    def go_to(self, state: Mapping[str, Any], read: Callable[[States], tuple[Step, Phase]]) -> Step:
-        """The place that `read` finds in a state. What has been planned in another order is dropped."""
-        if self._data.make_room_for(state):
+    def go_to(self, state: Mapping[str, Any], resume: Resuming) -> Step:
+        """The place that `resume` finds in a state. What has been planned in another order is dropped."""
+        course, step = self._data.course_for(state, resume)
+        if not course.has_order_of(self._data.course):
             self.close()
-        step, phase = read(self._data.states)
-        if self._data.enter(phase, step):
-            self.close()
+        self._data.follow(course)
         return step
 
     @property
@@ -85,7 +82,7 @@ class Producer:
     def schedule(self) -> Schedule:
         if self._running:
             return self._running.schedule
-        return self._data.schedule(*placement.find_rank(self._settings.rank, self._settings.world_size))
+        return self._data.course.schedule(*placement.find_rank(self._settings.rank, self._settings.world_size))
 
     def get(self, step: Step) -> tuple[Plan, dict[str, Any], dict[str, float]]:
         """The plan, the batch, and the seconds waited for each stage."""
@@ -131,7 +128,7 @@ class Producer:
             cores, decodes=bool(self._planner.columns.views or self._graph), gpu=self.device.type == "cuda"
         )
         decoding_workers = min(cores, _MOST_DECODING_WORKERS) if workers else 0
-        if self._planner.decodes_video:
+        if self._planner.decodes:
             workers = decoding_workers
         if settings.num_workers is not None:
             workers = decoding_workers = settings.num_workers
@@ -161,7 +158,7 @@ class Producer:
         _log.info("Loading on %s with num_workers=%d and num_threads=%d, as %s.", device, count, threads, place)
         nodes = placement.node_count(schedule.world_size, self._devices)
         self.caching.nodes = nodes
-        if planner.remote and nodes > 1 and settings.lanes == 1:
+        if planner.remote and nodes > 1 and settings.lanes == 1 and not settings.evaluation:
             _log.warning("Every node downloads every shard. With lanes=%d, each would fetch only its own.", nodes)
         # Ray's actors download to their own nodes.
         prefetcher = None if settings.engine == "ray" else Prefetcher(planner, schedule)

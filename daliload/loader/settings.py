@@ -43,37 +43,48 @@ class Settings:
     whole_batches: bool  # for a subclass that cannot take batches with rows left out
 
     def __post_init__(self) -> None:
-        check_flags(evaluation=self.evaluation)
-        self.shuffle = not self.evaluation if self.shuffle is None else self.shuffle
-        if self.evaluation:
-            self.fixed_epoch = True
-            for name, unfit in {
-                "shuffle": self.shuffle,
-                "drop_last": self.drop_last,
-                "epoch_size": self.epoch_size,
-                "repeats": self.repeats != 1,
-            }.items():
-                if unfit:
-                    raise ValueError(
-                        f"An evaluation gives each sample once, in the stored order. Leave out {spelt(name)}."
-                    )
-        if self.as_tuple is not None:
-            self.as_tuple = plain(self.as_tuple)
-            if not isinstance(self.as_tuple, list | tuple) or not self.as_tuple:
-                raise ValueError(
-                    f"as_tuple must list keys of the batch, as in {spelt('as_tuple', ['image', 'label'])}."
-                )
-        native = self.reader == "dali"
         self.drop_last_is_given = self.drop_last is not None
+        self.window_is_given = self.shuffle_window is not None
+        check_flags(evaluation=self.evaluation)
+        if self.shuffle is None:
+            self.shuffle = not self.evaluation
+        if self.evaluation:
+            self._fit_to_evaluation()
+        self._fill_in_defaults()
+        self._check_choices()
+        self._check_counts()
+        self.shuffle = bool(self.shuffle)
+        self.drop_last = bool(self.drop_last)
+
+    def _fit_to_evaluation(self) -> None:
+        are_set = {
+            "shuffle": self.shuffle,
+            "drop_last": self.drop_last,
+            "epoch_size": self.epoch_size,
+            "repeats": self.repeats != 1,
+        }
+        for name, is_set in are_set.items():
+            if is_set:
+                raise ValueError(f"An evaluation gives each sample once, in the stored order. Leave out {spelt(name)}.")
+        check_count("lanes", self.lanes)
+        self.lanes = 1  # Several would interleave their samples.
+        self.fixed_epoch = True
+
+    def _fill_in_defaults(self) -> None:
+        is_dalis_reader = self.reader == "dali"
         defaults: dict[str, Any] = {
-            "on_error": "raise" if native else "skip",
-            "shuffle_window": 1 if native else _WINDOW,
+            "on_error": "raise" if is_dalis_reader else "skip",
+            "shuffle_window": 1 if is_dalis_reader else _WINDOW,
             "drop_last": self.shuffle,
             "decoder": Decoder(),
             "ray_options": {},
+            "as_tuple": None,
         }
         for name, default in defaults.items():
-            setattr(self, name, default if getattr(self, name) is None else plain(getattr(self, name)))
+            value = getattr(self, name)
+            setattr(self, name, default if value is None else plain(value))
+
+    def _check_choices(self) -> None:
         check_choice("reader", self.reader, ("indexed", "dali"))
         check_choice("on_error", self.on_error, ("skip", "raise"))
         check_choice("engine", self.engine, ENGINES)
@@ -84,13 +95,18 @@ class Settings:
         check_seconds("timeout", self.timeout)
         if not isinstance(self.decoder, Decoder):
             raise ValueError(f"decoder must be a daliload.Decoder, not {self.decoder!r}.")
+        if self.as_tuple is not None and not (isinstance(self.as_tuple, list | tuple) and self.as_tuple):
+            raise ValueError(f"as_tuple must list keys of the batch, as in {spelt('as_tuple', ['image', 'label'])}.")
+
+    def _check_counts(self) -> None:
+        """Each has a least value."""
         required = {"batch_size": 1, "shuffle_window": 1, "lanes": 1, "repeats": 1, "seed": -(2**63)}
         optional = {"epoch_size": 1, "num_threads": 1, "num_workers": 1 if self.engine == "ray" else 0}
         for name, least in (required | optional).items():
-            if name in required or getattr(self, name) is not None:
-                check_count(name, getattr(self, name), least)
-                setattr(self, name, int(getattr(self, name)))
-        self.shuffle, self.drop_last = bool(self.shuffle), bool(self.drop_last)
+            value = getattr(self, name)
+            if name in required or value is not None:
+                check_count(name, value, least)
+                setattr(self, name, int(value))
 
     @property
     def skip(self) -> bool:

@@ -20,9 +20,9 @@ from daliload.pipeline.runner import Runner
 from daliload.pipeline.setup import Setup, is_encoded
 from daliload.pipeline.tensors import assemble
 from daliload.pixels.views import Input
-from daliload.planning.parts import Banned
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
+from daliload.planning.stand_ins import Banned
 from daliload.planning.workers.base import Succession, Ticket
 from daliload.sources.content.soundness import is_jpeg
 

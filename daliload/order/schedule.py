@@ -114,10 +114,15 @@ class BucketSchedule(Schedule):
         start, count, ranks = self.start_of(step), self._size_at(step.offset), self.world_size // self.lanes
         lane, rank = divmod(self.rank, ranks)
         in_lane = np.arange(start + lane, start + count, self.lanes)
-        share = -(-len(in_lane) // ranks) if self._to_whole_batches(step.offset) else self.batch_size
-        if len(mine := in_lane[rank * share : (rank + 1) * share]):
-            return mine, np.zeros(len(mine), bool)
-        return np.array([start + lane]), np.ones(1, bool)
+        share = self.batch_size
+        if self._to_whole_batches(step.offset):
+            share = -(-len(in_lane) // (ranks * self.group_size)) * self.group_size
+        mine = in_lane[rank * share : (rank + 1) * share]
+        if not len(mine):
+            return np.full(self.group_size, start + lane), np.ones(self.group_size, bool)
+        # The last position is repeated until its group is full.
+        places = np.arange(len(mine) + -len(mine) % self.group_size)
+        return mine[places.clip(max=len(mine) - 1)], places >= len(mine)
 
     def _size_at(self, offset: int) -> int:
         return min(self._to_whole_batches(offset) or self.global_batch, self.used - offset)

@@ -16,39 +16,69 @@ def check_crops(crops: Crops, view: View, images: int, *, several: bool) -> None
     """Also makes arrays of its geometry. `several`: whether the field's `images` are any number for each sample."""
     if not view.pieces and (several or crops.image is not None or (crops.size is not None and not view.varies)):
         raise ValueError("only a view with `pieces` can show several images of a sample, or take `image` and `size`")
+    count = _check_images(crops, view, images)
+    _check_boxes(crops, count)
+    _check_steps(crops, view, count)
+    if view.frames or crops.frames is not None:
+        _check_frames(crops, view, count)
+    if view.varies:
+        _check_sizes(crops, view, count)
+
+
+def _check_images(crops: Crops, view: View, images: int) -> int:
+    """Returns how many crops there must be."""
     if view.clips > 1:
         crops.image = np.arange(images).repeat(view.clips)
-    if crops.image is not None:
-        crops.image = np.asarray(crops.image)
-        if crops.image.ndim != 1 or crops.image.dtype.kind not in "iu" or not np.isin(crops.image, range(images)).all():
-            raise ValueError(f"`image` must be an integer array [crops], of numbers below the field's {images} images")
-    crops.box, count = np.asarray(crops.box), images if crops.image is None else len(crops.image)
+    if crops.image is None:
+        return images
+    crops.image = np.asarray(crops.image)
+    are_whole_numbers = crops.image.ndim == 1 and crops.image.dtype.kind in "iu"
+    if not are_whole_numbers or not np.isin(crops.image, range(images)).all():
+        raise ValueError(f"`image` must be an integer array [crops], of numbers below the field's {images} images")
+    return len(crops.image)
+
+
+def _check_boxes(crops: Crops, count: int) -> None:
+    crops.box = np.asarray(crops.box)
     if crops.box.shape != (count, 4) or crops.box.dtype.kind not in "iuf" or not np.isfinite(crops.box).all():
         raise ValueError(f"the box must be an array of numbers [{count}, 4], not {list(crops.box.shape)}")
-    shown = np.broadcast_to(np.asarray(crops.present, bool), count)
-    if (shown & (crops.box[:, 2:].min(axis=1) < _SLACK)).any():
+    are_empty = crops.box[:, 2:].min(axis=1) < _SLACK
+    if (are_empty & _shown(crops)).any():
         raise ValueError("a box is empty")
-    if isinstance(crops.steps, Mapping) or not all(isinstance(own, Mapping | None) for own in crops.steps):
+
+
+def _check_steps(crops: Crops, view: View, count: int) -> None:
+    if isinstance(crops.steps, Mapping) or not all(isinstance(values, Mapping | None) for values in crops.steps):
         raise ValueError("`steps` must be a list, with a dict of parameters for each of the view's steps")
     if len(crops.steps) > len(view.steps):
         raise ValueError(f"`steps` has {len(crops.steps)} entries, and the view has {len(view.steps)} steps")
     if crops.hidden is not None and np.shape(crops.hidden) != (count, view.grid, view.grid):
         raise ValueError(f"`hidden` must be [batch, grid, grid], and the view's grid is {view.grid}")
-    if view.frames or crops.frames is not None:
-        shape, frames = (count, view.frames) if view.frames else (count,), np.asarray(crops.frames)
-        if frames.shape != shape or frames.dtype.kind not in "iu" or not (view.frames or view.pieces):
-            raise ValueError(f"`frames` must be an integer array {list(shape)}, for a view with frames or pieces")
-        crops.frames = frames.astype(np.int64).reshape(count, view.frames or 1)
-    if view.varies:
-        sizes = np.asarray(view.size if crops.size is None else crops.size)
-        unit = view.pieces.side * view.pieces.merge if view.pieces else 1
-        if sizes.dtype.kind not in "iu" or sizes.shape not in ((2,), (count, 2)):
-            raise ValueError(f"`size` must be an integer array [{count}, 2]")
-        crops.size = np.where(shown[:, None], sizes, unit)
-        if view.padded and view.size and (crops.size > view.size).any():
-            raise ValueError(f"`size` must be within the view's {view.size}")
-        if (crops.size % unit).any() or (crops.size < 1).any():
-            raise ValueError(f"each side of `size` must be a multiple of {unit}, the side of the view's pieces x merge")
+
+
+def _check_frames(crops: Crops, view: View, count: int) -> None:
+    shape = (count, view.frames) if view.frames else (count,)
+    frames = np.asarray(crops.frames)
+    if frames.shape != shape or frames.dtype.kind not in "iu" or not (view.frames or view.pieces):
+        raise ValueError(f"`frames` must be an integer array {list(shape)}, for a view with frames or pieces")
+    crops.frames = frames.astype(np.int64).reshape(count, view.frames or 1)
+
+
+def _check_sizes(crops: Crops, view: View, count: int) -> None:
+    sizes = np.asarray(view.size if crops.size is None else crops.size)
+    if sizes.dtype.kind not in "iu" or sizes.shape not in ((2,), (count, 2)):
+        raise ValueError(f"`size` must be an integer array [{count}, 2]")
+    unit = view.pieces.side * view.pieces.merge if view.pieces else 1
+    crops.size = np.where(_shown(crops)[:, None], sizes, unit)
+    if view.padded and view.size and (crops.size > view.size).any():
+        raise ValueError(f"`size` must be within the view's {view.size}")
+    if (crops.size % unit).any() or (crops.size < 1).any():
+        raise ValueError(f"each side of `size` must be a multiple of {unit}, the side of the view's pieces x merge")
+
+
+def _shown(crops: Crops) -> Array:
+    """bool [crops]"""
+    return np.broadcast_to(np.asarray(crops.present, bool), len(crops.box))
 
 
 def window_of(crops: Crops, view: View, sizes: Array) -> Array:
@@ -70,7 +100,7 @@ def write_crops(table: Array, columns: Columns, name: str, crops: Crops, window:
     for start, box in ((WINDOW, window), (BOX, crops.box)):
         own[:, start : start + 2], own[:, start + 2 : start + 4] = box[:, :2] - corner, box[:, 2:]
         if not np.all(crops.present):
-            own[~np.broadcast_to(np.asarray(crops.present, bool), len(own)), start : start + 4] = 0, 0, 1, 1
+            own[~_shown(crops), start : start + 4] = 0, 0, 1, 1
     own[:, FLIP], own[:, LINEAR] = np.asarray(crops.flip, bool), crops.linear
     if crops.size is not None:
         own[:, SIZE : SIZE + 2] = crops.size

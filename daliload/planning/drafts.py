@@ -9,11 +9,12 @@ import numpy as np
 
 from daliload.base.arrays import Address, Array, leaves
 from daliload.base.draws import Random
-from daliload.base.errors import BadSample, RejectedError, listed
+from daliload.base.errors import BadSample, RejectedError
 from daliload.pixels.cropping import check_crops
-from daliload.pixels.views import Crops
-from daliload.planning.clips import Frames, decode_frames
+from daliload.pixels.views import Crops, View
 from daliload.recipes.base import Recipe
+from daliload.recipes.clips import Frames, chosen_frames
+from daliload.recipes.contract.checks import check_planned
 from daliload.recipes.samples import Samples
 from daliload.recipes.values import Reading
 from daliload.sources.indexing.rows import Rows
@@ -37,7 +38,12 @@ class Choices:
     seats: Seats
     values: dict[Address, Any]  # arrays, lists and Crops
     reading: Reading
-    frames: dict[str, Frames]  # by field
+    decoded: dict[str, Frames]  # by field, where the recipe has decoded its images and kept only a part of each
+
+    @property
+    def crops(self) -> dict[str, Crops]:
+        """By the name of their view."""
+        return _crops_among(self.values)
 
     def owners(self, crops: Crops, field: str) -> Array:
         """The sample that each crop shows."""
@@ -71,35 +77,39 @@ def draft_rows(
     buckets: Array | None = None,
 ) -> Draft:
     """Raises `RejectedError` if any of the samples is bad."""
-    started, seats = time.perf_counter(), seats or Seats.alone(len(rows))
+    started = time.perf_counter()
+    seats = seats or Seats.alone(len(rows))
     if faults := rows.faults() | {row: rows.bad(row, *reason) for row, reason in refused.items()}:
         raise RejectedError(faults)
     reading = Reading(buckets=buckets, seconds=time.perf_counter() - started)
     samples = Samples(rows, recipe.views.values(), reading, seats.rows)
     values = dict(leaves(recipe.plan(samples, random)))
-    _check_values(values, recipe, int(seats.rows[-1]) + 1)
+    check_planned(values, recipe, int(seats.rows[-1]) + 1)
+    crops = _crops_among(values)
     for name, view in recipe.views.items():
-        if view.field not in reading.images:
-            (samples.all_sizes if recipe.fields[view.field].parts == "all" else samples.sizes)(view.field)
-        crops = values[tuple(name.split("/"))]
+        _inspect_images(samples, recipe, view, reading)
         try:
-            check_crops(crops, view, len(reading.images[view.field].sizes), several=view.field in reading.owners)
+            check_crops(crops[name], view, len(reading.images[view.field].sizes), several=view.field in reading.owners)
         except ValueError as error:
             raise ValueError(f"{type(recipe).__name__}.plan, in the crops of {name!r}: {error}.") from None
         if view.interpolation == "random":
-            crops.linear = random.chance(f"{name} filter", 0.5)[_owners(crops, view.field, reading)]
-        _check_against_images(crops, view.field, rows, samples, reading)
-    frames = {}
-    for name, videos in reading.videos.items():
-        shown = [(values[tuple(key.split("/"))], view) for key, view in recipe.views.items() if view.field == name]
-        if shown and (videos or shown[0][1].frames):
-            frames[name] = decode_frames(shown, reading.images[name], videos)
-            owners = reading.owners.get(name, range(len(rows)))
-            if faults := {
-                int(owners[n]): rows.bad(int(owners[n]), name, why) for n, why in frames[name].faults.items()
-            }:
-                raise RejectedError(faults)
-    return Draft(seats, values, reading, frames, rows)
+            crops[name].linear = random.chance(f"{name} filter", 0.5)[_owners(crops[name], view.field, reading)]
+        _check_against_images(crops[name], view.field, rows, samples, reading)
+    return Draft(seats, values, reading, chosen_frames(crops, recipe.views, reading, rows), rows)
+
+
+def _crops_among(values: dict[Address, Any]) -> dict[str, Crops]:
+    return {"/".join(address): value for address, value in values.items() if isinstance(value, Crops)}
+
+
+def _inspect_images(samples: Samples, recipe: Recipe, view: View, reading: Reading) -> None:
+    """Unless the recipe has asked for their sizes itself."""
+    if view.field in reading.images:
+        return
+    if recipe.fields[view.field].parts == "all":
+        samples.all_sizes(view.field)
+    else:
+        samples.sizes(view.field)
 
 
 def _owners(crops: Crops, field: str, reading: Reading) -> Array:
@@ -108,25 +118,16 @@ def _owners(crops: Crops, field: str, reading: Reading) -> Array:
 
 
 def _check_against_images(crops: Crops, field: str, rows: Rows, samples: Samples, reading: Reading) -> None:
-    def of_samples(flags: Any) -> Array:
+    shown = np.asarray(crops.present, bool)
+    owners = _owners(crops, field, reading)
+
+    def samples_with(flags: Array) -> Array:
+        """bool [samples]: which have a flagged crop that is shown."""
         return np.bincount(owners[flags & shown], minlength=len(rows)) > 0
 
-    shown, owners = np.asarray(crops.present, bool), _owners(crops, field, reading)
-    if field in reading.absent and (missing := of_samples(reading.absent[field][owners]).nonzero()[0].tolist()):
-        raise RejectedError({row: rows.missing(row, field) for row in missing})
-    samples.reject(field, of_samples(np.abs(crops.box).max(axis=1) > 2**23), "its crop is millions of pixels long")
-
-
-def _check_values(values: dict[Address, Any], recipe: Recipe, count: int) -> None:
-    owner = f"{type(recipe).__name__}.plan"
-    cropped = {"/".join(address) for address, value in values.items() if isinstance(value, Crops)}
-    if cropped != set(recipe.views):
-        raise ValueError(
-            f"{owner} must return a Crops for each view ({listed(recipe.views)}), not [{listed(cropped)}]."
-        )
-    for address, value in values.items():
-        numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim
-        if not isinstance(value, Crops) and (not (numeric or isinstance(value, list)) or len(value) != count):
-            raise ValueError(
-                f"{owner}: {'/'.join(address)!r} must be a numeric array or a list, with a row for each sample."
-            )
+    if field in reading.absent:
+        missing = np.flatnonzero(samples_with(reading.absent[field][owners])).tolist()
+        if missing:
+            raise RejectedError({row: rows.missing(row, field) for row in missing})
+    are_huge = np.abs(crops.box).max(axis=1) > 2**23
+    samples.reject(field, samples_with(are_huge), "its crop is millions of pixels long")

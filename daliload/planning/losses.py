@@ -1,21 +1,23 @@
 """The one ledger of all that thins the data, held against `max_error_rate`. What a user filters out is not in it."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from daliload.base.errors import BadSample, DataError, printable, spelt
+from daliload.planning.measuring.tables import CUT, TOO_LONG, UNJUDGED
 from daliload.planning.plans import Plan
-from daliload.planning.scans.packing import TOO_LONG, shown_limits
-from daliload.recipes.base import Recipe
-from daliload.sources.filters import UNJUDGED
+from daliload.planning.selecting.making import unweighed_example
+from daliload.planning.selecting.selection import Selection
 from daliload.sources.indexing.dataset import Dataset
-from daliload.sources.selection import CUT, Selection
 
 _log = logging.getLogger("daliload")
 FREE_FAILURES = 20
 _REMEMBERED = 100_000  # bad samples, so that each is logged once
-_DAMAGED, _FILES, _BAD, _UNWEIGHED = "damaged shards", "unreadable files", "bad samples", "bad weights"
+_DAMAGED = "damaged shards"
+_FILES = "unreadable files"
+_BAD = "bad samples"
+_UNWEIGHED = "bad weights"
 
 
 class Loss(NamedTuple):
@@ -33,31 +35,11 @@ class Losses(NamedTuple):
     total: int  # the samples that it would have without them
 
     @classmethod
-    def of(cls, dataset: Dataset, recipe: Recipe | None, kept: Selection | None, packed: Selection | None) -> "Losses":
-        found = [Loss(_FILES, entry.count, entry.explained) for entry in dataset.left_out() if entry.lost]
-        # Nothing says how many a shard without a declared count has lost, so it is taken to have been like the others.
-        whole = [notes.count for notes in dataset.seen.values() if not notes.damage]
-        for number, notes in dataset.seen.items():
-            if notes.damage and dataset.shards[number].samples is None:
-                found.append(Loss(_DAMAGED, max(1, sum(whole) // max(len(whole), 1) - notes.count), notes.damage[0]))
-        if kept:
-            stored = int(dataset.counts.sum())
-            unjudged, example = kept.total(UNJUDGED)
-            found.append(
-                Loss(UNJUDGED, unjudged, f"`where` cannot judge {unjudged:,} of {stored:,} samples, such as {example}")
-            )
-            cause = next(iter(dataset.damage), "shards have fewer samples than they are declared to have")
-            found.append(Loss(_DAMAGED, kept.total(CUT)[0], cause))
-        if packed and recipe:
-            count, example = packed.total(TOO_LONG)
-            cause = f"{count:,} samples that are longer than a row of {shown_limits(recipe)}, such as {example}"
-            found.append(Loss(TOO_LONG, count, f"{cause}. To train on them, raise that limit"))
-        absent = sum(loss.samples for loss in found if loss.kind == _FILES or (loss.kind == _DAMAGED and not kept))
-        return cls([loss for loss in found if loss.samples], int(dataset.counts.sum()) + absent)
-
-    def with_unweighed(self, count: int, example: str) -> "Losses":
-        cause = f"{count:,} samples have no weight, such as {example}."
-        return self._replace(found=[*self.found, Loss(_UNWEIGHED, count, cause)]) if count else self
+    def of(cls, selection: Selection) -> "Losses":
+        dataset = selection.dataset
+        uncounted = list(_uncounted(dataset))
+        found = [loss for loss in (*uncounted, *_without_rows(selection)) if loss.samples]
+        return cls(found, int(dataset.counts.sum()) + sum(loss.samples for loss in uncounted))
 
     def exceed(self, rate: float) -> bool:
         """A few are let pass whatever the rate: one file or sample, and some of a damaged shard."""
@@ -72,23 +54,63 @@ class Losses(NamedTuple):
                 f"{source} would lose more than {spelt('max_error_rate', rate)} allows, "
                 f"{lost:,} of {self.total:,} samples: {causes}"
             )
-        for loss in (loss for loss in self.found if loss.kind in (UNJUDGED, TOO_LONG, _UNWEIGHED)):
-            if strict and loss.kind != TOO_LONG:
-                raise DataError(f"{loss.cause} Correct them or the setting, or pass {spelt('on_error', 'skip')}.")
-            _log.warning("Left out %s", printable(f"{loss.cause}." if loss.kind == TOO_LONG else f"since {loss.cause}"))
+        for loss in self.found:
+            if loss.kind == TOO_LONG:
+                _log.warning("Left out %s.", printable(loss.cause))
+            elif loss.kind in (UNJUDGED, _UNWEIGHED):
+                if strict:
+                    raise DataError(f"{loss.cause} Correct them or the setting, or pass {spelt('on_error', 'skip')}.")
+                _log.warning("Left out since %s", printable(loss.cause))
+
+
+def _uncounted(dataset: Dataset) -> Iterator[Loss]:
+    """The samples that are in no shard's count."""
+    for entry in dataset.left_out():
+        if entry.lost:
+            yield Loss(_FILES, entry.count, entry.explained)
+    # Nothing says how many a shard without a declared count has lost, so it is taken to have been like the others.
+    whole_counts = [notes.count for notes in dataset.seen.values() if not notes.damage]
+    usual_count = sum(whole_counts) // max(len(whole_counts), 1)
+    for number, notes in dataset.seen.items():
+        if notes.damage and dataset.shards[number].samples is None:
+            yield Loss(_DAMAGED, max(1, usual_count - notes.count), notes.damage[0])
+
+
+def _without_rows(selection: Selection) -> Iterator[Loss]:
+    """The samples that are counted, and that no pass will meet."""
+    dataset = selection.dataset
+    if scan := selection.scan:
+        measures = scan.measures
+        count = scan.total(UNJUDGED)
+        cause = f"`where` cannot judge {count:,} of {dataset.counts.sum():,} samples, such as {scan.example(UNJUDGED)}"
+        yield Loss(UNJUDGED, count, cause)
+        if measures.kept or measures.value:  # Otherwise a lost sample keeps its row.
+            cause = next(iter(dataset.damage), "shards have fewer samples than they are declared to have")
+            yield Loss(_DAMAGED, scan.total(CUT), cause)
+        if measures.lengths:
+            count = scan.total(TOO_LONG)
+            limits = measures.lengths.arrangement.shown()
+            cause = f"{count:,} samples that are longer than a row of {limits}, such as {scan.example(TOO_LONG)}"
+            yield Loss(TOO_LONG, count, f"{cause}. To train on them, raise that limit")
+    if selection.weights and (count := selection.totals.unweighed):
+        yield Loss(_UNWEIGHED, count, f"{count:,} samples have no weight, such as {unweighed_example(selection)}.")
 
 
 class Ledger:
     """Adds the bad samples of a run to what was known at its start, logs them, and gives up when they are too many."""
 
     def __init__(self, max_error_rate: float, samples: int, known: Sequence[Losses]) -> None:
-        self._rate, self._samples = max_error_rate, samples
-        self._known: dict[str, int] = {}
-        for loss in (loss for own in known for loss in own.found):
-            self._known[loss.kind] = self._known.get(loss.kind, 0) + loss.samples
-        self._left = max(0.0, max_error_rate - sum(self._known.values()) / sum(own.total for own in known))
-        self._left = max_error_rate if max_error_rate >= 1 else self._left
-        self.skipped = self._read = self._lost_rows = 0
+        self._rate = max_error_rate
+        self._samples = samples
+        self._known: dict[str, int] = {}  # by kind
+        for losses in known:
+            for loss in losses.found:
+                self._known[loss.kind] = self._known.get(loss.kind, 0) + loss.samples
+        known_share = sum(self._known.values()) / sum(losses.total for losses in known)
+        self._budget = self._reduced(max_error_rate, known_share)  # the share that the run itself may lose
+        self.skipped = 0
+        self._read = 0
+        self._lost_rows = 0  # those of the skipped that a damaged shard no longer has
         self._lost: dict[str, BadSample] = {}  # for each shard that has lost samples, one of them
         self._remarked: set[tuple[str, str]] = set()
         self._seen: dict[tuple[str, str], BadSample] = {}
@@ -104,18 +126,21 @@ class Ledger:
         """`before` is this rank's share of the samples that precede the step, so that a resumed run has its budget."""
         self._log(plan)
         # A lost shard may fill the first steps, so it is held against the whole data set and not against those.
-        lost = self._in_shards
-        if lost - self._known.get(_DAMAGED, 0) > FREE_FAILURES + self._left * self._samples:
-            raise self._too_many(lost, self._samples, self._lost.values())
-        skipped, read = self.skipped + plan.skipped, max(self._read, before) + plan.tried
-        left = (
-            self._left
-            if self._rate >= 1
-            else max(0.0, self._left - max(0, lost - self._known.get(_DAMAGED, 0)) / self._samples)
-        )
-        if skipped - self._lost_rows - plan.lost > FREE_FAILURES + left * read:
+        newly_lost = max(0, self._in_shards - self._known.get(_DAMAGED, 0))
+        if newly_lost > FREE_FAILURES + self._budget * self._samples:
+            raise self._too_many(self._in_shards, self._samples, self._lost.values())
+        skipped = self.skipped + plan.skipped
+        lost_rows = self._lost_rows + plan.lost
+        read = max(self._read, before) + plan.tried
+        if skipped - lost_rows > FREE_FAILURES + self._reduced(self._budget, newly_lost / self._samples) * read:
             raise self._too_many(skipped, read, self._seen.values())
-        self.skipped, self._read, self._lost_rows = skipped, read, self._lost_rows + plan.lost
+        self.skipped = skipped
+        self._lost_rows = lost_rows
+        self._read = read
+
+    def _reduced(self, budget: float, spent: float) -> float:
+        """A rate of 1 allows anything."""
+        return budget if self._rate >= 1 else max(0.0, budget - spent)
 
     @property
     def _in_shards(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.pixels.cropping import window_of, write_crops
 from daliload.pixels.table import BLANK_IMAGE, LENGTH, PER_INPUT, SIZE, Columns
-from daliload.pixels.views import Crops, Input, Pieces
+from daliload.pixels.views import Input, Pieces
 from daliload.planning.drafts import Choices
 from daliload.sources.content.decoded import region_of
 from daliload.sources.content.members import Members
@@ -72,9 +72,8 @@ def _share_size(pixels: Pixels, columns: Columns, name: str) -> None:
 
 
 def _crop(rows: Array, draft: Choices, columns: Columns, wanted: Input) -> _Cropped | None:
-    crops: dict[str, Crops] = {
-        name: found for name in columns.of(wanted) if (found := draft.values.get(tuple(name.split("/"))))
-    }
+    drafted = draft.crops
+    crops = {name: drafted[name] for name in columns.of(wanted) if name in drafted}
     first = next(iter(crops.values()), None)
     if first is None or not len(first.box):
         return None
@@ -87,9 +86,11 @@ def _crop(rows: Array, draft: Choices, columns: Columns, wanted: Input) -> _Crop
     region, needed = _region(list(windows.values()), list(shown.values()), sizes)
     for name, found in crops.items():
         write_crops(table, columns, name, found, windows[name], region[:, :2])
-    if frames := draft.frames.get(wanted.field):
-        cuts = frames.cuts if first.image is None else frames.cuts[first.image]
-        members, sizes, region[:, :2] = frames.members, cuts[:, 2:], region[:, :2] - cuts[:, :2]
+    if decoded := draft.decoded.get(wanted.field):
+        cuts = decoded.cuts if first.image is None else decoded.cuts[first.image]
+        members = decoded.members
+        sizes = cuts[:, 2:]
+        region[:, :2] -= cuts[:, :2]
     columns.write_regions(table, wanted, region, sizes, orientations)
     owners = draft.owners(first, wanted.field)
     seats = np.column_stack([rows[draft.seats.rows[owners]], draft.seats.slots[owners]])

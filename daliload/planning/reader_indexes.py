@@ -10,6 +10,7 @@ from daliload.order.schedule import Schedule, Step
 from daliload.pixels.views import Input
 from daliload.planning.planner import Planner
 from daliload.planning.plans import READER_EXTENSION
+from daliload.planning.stand_ins import Seating
 
 _STEPS_AT_ONCE = 64
 _BLOCK = 512
@@ -25,7 +26,8 @@ def write_indexes(
     for start in range(0, len(offsets), _STEPS_AT_ONCE):
         steps = [Step(step.epoch, offset) for offset in offsets[start : start + _STEPS_AT_ONCE]]
         positions = np.concatenate([schedule.positions(one)[0] for one in steps])
-        rows = part.samples(planner.blend.locate(positions)[1], np.zeros_like(positions))[0]
+        _, inner = planner.order.blend.locate(positions)
+        rows, _ = Seating(part, planner.order.passes[0], inner).samples()
         for wanted, found in entries.items():
             members = rows.members(wanted.field)
             # A missing image reads one byte of a header. The planner raises before that batch is taken.

@@ -1,26 +1,30 @@
 """What the loader and the commands ask of a recipe."""
 
+import re
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
-from daliload.pixels.own_graph import OwnGraph
 from daliload.pixels.views import View
 from daliload.recipes.crops import nearest_bucket
 from daliload.recipes.fields import Field
 from daliload.recipes.hooks.cards import Card, Row, plain_card
 from daliload.recipes.hooks.demo import Demo
 from daliload.recipes.samples import Samples
-from daliload.sources.labels import Labels
-from daliload.sources.wanted import Labelling
+from daliload.sources import kinds
+from daliload.sources.labels import IGNORED
+
+_NAMES_LABELS = re.compile(r"(^|[/_])labels?$")
 
 
 class Recipe(ABC):
     """Turns stored samples into a batch. Subclass it with `fields`, `views` and `plan`.
+
+    `daliload.recipes.abilities` has what only some recipes need.
 
     Attributes:
         fields: What to read of a sample, by the names that `plan` and the views use.
@@ -30,10 +34,9 @@ class Recipe(ABC):
             draw together, by `random.group` and `random.places`, and meet in a paired step or in `finish`.
         capacity: To pack several samples into a row: how much a row holds of what `lengths` measures. Several numbers
             limit several things, of which the first is filled.
-        buckets: For batches of one shape from samples of many: each shape's width and height. `group_size` rows then
-            share a bucket, and the batch size must divide it. If it is 1, it is the batch size.
-        fits_any_bucket: Whether a sample can be cropped to another bucket than its own, to fill a group.
-        trimmed: The keys whose last axis `finish` cuts to the shortest row, as a JAX sharding then does over all ranks.
+        buckets: For batches of one shape from samples of many: each shape's width and height.
+        bucket_run: This many neighbouring rows share a bucket. It is a multiple of `group_size` and of the batch size.
+            None: the batch size, or after a resume what the state has.
         tiny_model: The import path of the model that `daliload train` takes by default.
     """
 
@@ -42,9 +45,8 @@ class Recipe(ABC):
     row_wise: bool = True
     group_size: int = 1
     buckets: Sequence[Sequence[int]] | None = None
-    fits_any_bucket: bool = True
+    bucket_run: int | None = None
     capacity: int | Sequence[int] | None = None
-    trimmed: ClassVar[tuple[str, ...]] = ()
     tiny_model: ClassVar[str] = "daliload.recipes.hooks.models.Probe"
 
     @abstractmethod
@@ -72,19 +74,19 @@ class Recipe(ABC):
         return nearest_bucket(samples.sizes(next(iter(self.views.values())).field), self.buckets or ())[0]
 
     def lengths_key(self) -> Any:  # noqa: B027
-        """Plain values that change whenever `lengths` or `bucket_of` would. None: all attributes and code."""
+        """Plain values for whatever `lengths` or `bucket_of` depends on, beside the recipe's attributes and code."""
 
     def absent(self, key: str) -> Any:
-        """In a mixture: what fills the array at `key` for the samples of a part that lacks it."""
-        return 0
+        """In a mixture: what fills the array at `key` for the samples of a part that lacks it.
+
+        By default that is -100 for labels, which a loss ignores, and otherwise 0.
+        """
+        reads_a_label = key in self.fields and self.fields[key].kind == kinds.LABEL
+        return IGNORED if reads_a_label or _NAMES_LABELS.search(key) else 0
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         """A last change to the batch of torch tensors, on the training thread. Keep it cheap."""
         return batch
-
-    def batch_axis(self, key: str) -> int | None:
-        """The axis of a finished tensor that a JAX sharding divides. None for one that tells of the whole batch."""
-        return 0
 
     def for_evaluation(self) -> "Recipe":
         """This recipe without its augmentation, for `Loader(evaluation=True)`. Return `self` if it has none."""
@@ -99,7 +101,7 @@ class Recipe(ABC):
 
     def preview_card(self, row: Row) -> Card:
         """How `daliload preview` draws `row.values`. Add to the card with `say(title, text)`, or to its `pictures`."""
-        return plain_card(row, self.views, getattr(self, "text_tokenizer", None))
+        return plain_card(row, self.views, None)
 
     def unmasked(self) -> "Recipe":
         """A recipe with the same crops that hides nothing. A preview gets its values as `row.unmasked`."""
@@ -126,35 +128,3 @@ def note_classes(recipes: Sequence[Recipe | None], classes: tuple[str, ...]) -> 
             if id(recipe) not in _classes:
                 weakref.finalize(recipe, _classes.pop, id(recipe))
             _classes[id(recipe)] = classes
-
-
-class Survey(Protocol):
-    def __call__(self, known: Sequence[str]) -> tuple[str, list[str]]:
-        """A source's name, and its columns in lower case. A table's header is the row that has `known` ones."""
-
-
-class Adaptive(Recipe):
-    """A recipe whose fields depend on the data."""
-
-    @abstractmethod
-    def adapted(self, survey: Survey) -> Recipe:
-        """A copy of this recipe that is ready for this data."""
-
-
-class Labelled(Recipe):
-    """A recipe that has a say in what its labels are."""
-
-    @abstractmethod
-    def labelling(self) -> Labelling: ...
-
-    @abstractmethod
-    def take_labels(self, labels: Labels) -> None:
-        """Called when the classes have been found."""
-
-
-class Graphed(Recipe):
-    """A recipe whose pixel work is a DALI graph of its own."""
-
-    @property
-    @abstractmethod
-    def graph(self) -> OwnGraph: ...

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 
 from daliload.base.config import names_in, plain, read_config
 from daliload.base.errors import check_choice, suggestion
+from daliload.base.identity import is_ours
+from daliload.recipes.abilities import Tokenizing
 from daliload.recipes.base import Recipe
 
 
@@ -25,7 +27,7 @@ def preset_settings(name: str) -> dict[str, Any]:
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
-class Preset(Recipe):
+class Preset(Tokenizing):
     """A setting that is left at `PRESET` takes its value from conf/recipe/, the one home of those numbers."""
 
     defaults: ClassVar[str]
@@ -54,6 +56,11 @@ class Preset(Recipe):
         """Whether `plan` does, as for a transform."""
         return False
 
+    @property
+    def finish_is_idle(self) -> bool:
+        """Whether its `finish` changes nothing under these settings, so that it can join any mixture."""
+        return False
+
     def for_evaluation(self) -> Recipe:
         return self
 
@@ -77,8 +84,7 @@ class Preset(Recipe):
 
 def may_start_threads(recipe: Recipe) -> bool:
     """Whether its `plan` is a user's code, which may open a library that does not survive a fork."""
-    is_ours = type(recipe).__module__.startswith("daliload.")
-    return not is_ours or (isinstance(recipe, Preset) and recipe.calls_users_code)
+    return not is_ours(type(recipe)) or (isinstance(recipe, Preset) and recipe.calls_users_code)
 
 
 def preset_class(name: str) -> Any:

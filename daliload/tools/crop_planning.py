@@ -15,6 +15,7 @@ from daliload.building.destination import ADDED
 from daliload.building.extend import PackedSet
 from daliload.building.freshness import digest_files
 from daliload.pixels.views import Crops, View
+from daliload.planning.measuring.key import data_key
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import CROP_SETTINGS, OUTSIDE, largest_square, random_resized_crop, whole_image
 from daliload.recipes.fields import CONVENTIONS, Field, image_field
@@ -39,7 +40,7 @@ class Images:
         own = packed.folder_for(field) if packed.folder_for(field).is_dir() else packed.reference
         folders, self._pages, self._cropped = [own.name], pages, cropped
         self._dataset = self._open(own, folders, fields)
-        self.version = digest(self._dataset.identity(), self._dataset.sizes(), pages)
+        self.version = digest(data_key(self._dataset), pages)
         self.has_crops = cropped and any(packed.folder_for(CROP_SETTINGS).glob("*.tar"))
         self.stored_crops = _crops_version(packed.folder_for(CROP_SETTINGS)) if self.has_crops else None
         if self.has_crops:

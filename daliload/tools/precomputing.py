@@ -27,8 +27,8 @@ from daliload.loader import Loader
 from daliload.loader.gathering import rows_of
 from daliload.loader.placement import find_device, find_rank
 from daliload.pixels.views import View
+from daliload.recipes.contract.signature import signature
 from daliload.recipes.crops import CROP_SETTINGS, check_range
-from daliload.recipes.signature import signature
 from daliload.tools.crop_planning import Cropping, Images
 from daliload.tools.precomputing_sets import precompute_set
 

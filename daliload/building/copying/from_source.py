@@ -16,11 +16,11 @@ from daliload.building.copying.readings import Opener
 from daliload.building.job import Options, Split, write_splits
 from daliload.planning.losses import FREE_FAILURES, Losses
 from daliload.planning.mixture import Mixture
+from daliload.planning.selecting.making import never_cached, select
 from daliload.sources import kinds
 from daliload.sources.classes.sharing import share_classes
 from daliload.sources.classes.stored_names import stored_names
 from daliload.sources.content.extensions import TABLE_EXTENSIONS, UNREADABLE_IMAGES, extension_of, is_hidden
-from daliload.sources.filters import filter_of
 from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.indexing.whole import Whole
 from daliload.sources.inventory import LeftOut
@@ -132,10 +132,11 @@ class _SplitCopy:
         self.dataset = dataset
         self._layout = layout
         self._options = options
-        self._kept = filter_of(dataset)
-        self._losses = Losses.of(dataset, None, self._kept, None)
-        self._losses.check(dataset.layout.source, options.max_error_rate, strict=options.on_error == "raise")
-        self.count = self._kept.samples if self._kept else int(dataset.counts.sum())
+        self._selection = select(dataset)
+        self._losses = Losses.of(self._selection)
+        with never_cached(self._selection.scan):
+            self._losses.check(dataset.layout.source, options.max_error_rate, strict=options.on_error == "raise")
+        self.count = self._selection.samples
         self._copied = 0
         self._columns: dict[str, None] = {}
         self._label_column: str | None = None
@@ -188,7 +189,7 @@ class _SplitCopy:
     def _wholes(self) -> Iterator[Whole]:
         starts = (self.dataset.counts.cumsum() - self.dataset.counts).tolist()
         for shard in range(len(self.dataset.shards)):
-            kept = set(self._kept.table(shard).values.tolist()) if self._kept else None
+            kept = set(self._selection.samples_of(shard).tolist()) if self._selection.scan else None
             self.dataset.notes(shard)  # which reports its damage
             for row, whole in enumerate(self.dataset.wholes(shard)):
                 if kept is None or row in kept:

@@ -11,8 +11,8 @@ from daliload.drop_in.torch_loader.outcomes import VIEW, LoadPlan
 from daliload.loader.caching import Caching, Reuse
 from daliload.loader.supply import Supply
 from daliload.pixels.table import BLANK_IMAGE
-from daliload.planning.parts import Banned
 from daliload.planning.plans import Plan
+from daliload.planning.stand_ins import Banned
 from daliload.sources.storage.cache import cache_folder
 
 

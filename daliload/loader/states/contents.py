@@ -12,7 +12,8 @@ from daliload.base.identity import digest
 from daliload.sources.content.sums import Sums
 from daliload.sources.indexing.dataset import Dataset
 
-_PROBED_SAMPLES, _PROBED_SHARDS = 4096, 32
+_PROBED_SAMPLES = 4096
+_PROBED_SHARDS = 32
 
 
 class Contents(msgspec.Struct, array_like=True):
@@ -24,25 +25,39 @@ class Contents(msgspec.Struct, array_like=True):
 
 
 def contents_of(dataset: Dataset) -> Contents:
+    try:
+        probed = dataset.notes_of(_probed_shards(dataset))
+    except DataError:  # A shard that has vanished since the start must not cost the run its checkpoint.
+        probed = {}
+    whole = [shard for shard, notes in probed.items() if not notes.damage and notes.count == dataset.counts[shard]]
+    starts = (dataset.counts.cumsum() - dataset.counts).tolist()
+    keys = Sums()
+    values = Sums()
+    for shard in whole:
+        keys = keys.followed_by(probed[shard].keys, starts[shard])
+        values = values.followed_by(dataset.value_sums(probed[shard]), starts[shard])
+    seen = digest(whole, list(dataset.fields.values()), dataset.source.modality_name_map)[:8]
+    sizes = None if len(probed) == len(dataset.shards) else _sums_of_sizes(dataset)
+    return Contents(seen, keys, values, dataset.layout.order, sizes)
+
+
+def _probed_shards(dataset: Dataset) -> list[int]:
     count = len(dataset.shards)
     if all(shard.samples is None for shard in dataset.shards):
-        numbers = list(range(count))
-    else:
-        most = min(count, _PROBED_SHARDS, _PROBED_SAMPLES // max(int(dataset.counts.max()), 1)) or 1
-        numbers = [] if dataset.remote else [number * count // most for number in range(most)]
-    try:
-        notes = dataset.notes_of(numbers)
-    except DataError:  # A shard that has vanished since the start must not cost the run its checkpoint.
-        notes, numbers = {}, []
-    whole = [number for number in numbers if not notes[number].damage and notes[number].count == dataset.counts[number]]
-    keys, values, starts = Sums(), Sums(), (dataset.counts.cumsum() - dataset.counts).tolist()
-    for number in whole:
-        keys = keys.followed_by(notes[number].keys, starts[number])
-        values = values.followed_by(notes[number].values, starts[number])
-    sizes = [sum(filter(None, own)) for own in dataset.sizes()]
-    telling = len(numbers) < count and all(sizes) and not any(shard.changed for shard in dataset.shards)
-    seen = digest(whole, list(dataset.fields.values()), dataset.source.modality_name_map)[:8]
-    return Contents(seen, keys, values, dataset.layout.order, Sums.of(np.array(sizes)) if telling else None)
+        return list(range(count))
+    if dataset.remote:
+        return []
+    affordable = _PROBED_SAMPLES // max(int(dataset.counts.max()), 1)
+    probed = min(count, _PROBED_SHARDS, affordable) or 1
+    return [number * count // probed for number in range(probed)]
+
+
+def _sums_of_sizes(dataset: Dataset) -> Sums | None:
+    """None if any is unknown, or is known to have changed."""
+    sizes = [sum(filter(None, of_files)) for of_files in dataset.sizes()]
+    if not all(sizes) or any(shard.changed for shard in dataset.shards):
+        return None
+    return Sums.of(np.array(sizes))
 
 
 def difference(old: Contents, new: Contents) -> str | None:
@@ -54,7 +69,8 @@ def difference(old: Contents, new: Contents) -> str | None:
             return "its samples have moved" if old.keys.only_moved(new.keys) else "it has samples of other keys"
         if old.values.only_moved(new.values):
             return "its samples have moved"
-        if not any(new.keys) and old.values.differs_in_several(new.values):
+        # Up to release 0.3.0, a state had no values of a Python data set.
+        if not any(new.keys) and any(old.values) and old.values.differs_in_several(new.values):
             return "several of its rows have changed, and have no keys that would show them to be the same samples"
     if not (old.order and new.order) and old.sizes and new.sizes and old.sizes.differs_in_several(new.sizes):
         return "several of its shards have other lengths in bytes"

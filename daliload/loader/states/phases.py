@@ -1,12 +1,14 @@
 """What a state records of a run's parts, and how the next phase begins when they change."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
 from daliload.base.errors import listed
 from daliload.loader.states.contents import Contents, difference
+from daliload.order.blend import Blend
+from daliload.planning.selecting.cuts import Shares
 
 _log = logging.getLogger("daliload")
 
@@ -21,9 +23,11 @@ class PartRecord(msgspec.Struct, omit_defaults=True):
     number: int = 0  # which keys its order, and stays when other parts come and go
     drawn: list[int] = []  # for each lane, the samples that it had given when the phase began
     classes: str = ""  # how many it has, and a digest of their names; empty if that is not on record
+    label_offset: int | None = None  # None if that is not on record
     contents: Contents | None = None
-    outline: list[tuple[int, str]] = []  # of its selection
-    group: int = 0  # how many positions share a bucket
+    outline: list[tuple[int, str]] = []  # the bands of its selection
+    shares: Shares | None = None  # of those
+    bucket_run: int = msgspec.field(default=0, name="group")  # how many positions share a bucket
 
 
 class Phase(msgspec.Struct, omit_defaults=True):
@@ -39,43 +43,69 @@ class Phase(msgspec.Struct, omit_defaults=True):
         """All that the stream depends on."""
         return self.start, self.shift, [(part.number, part.drawn) for part in self.parts]
 
+    @property
+    def bucket_run(self) -> int:
+        return self.parts[0].bucket_run
+
+
+def blend_of(phase: Phase, weights: Sequence[float], seed: int, lanes: int) -> Blend:
+    drawn = [part.drawn or [0] * lanes for part in phase.parts]
+    return Blend(weights, seed=seed, lanes=lanes, start=phase.start, drawn=drawn, group=phase.bucket_run or 1)
+
 
 def following(
     earlier: Sequence[PartRecord], parts: Sequence[PartRecord], lanes: int
 ) -> tuple[list[PartRecord], list[PartRecord]]:
     """These parts, each with the number and progress of the earlier one that it is; and those that are gone."""
-    free, found = list(earlier), dict[int, PartRecord]()
-    named = {part.name for part in parts} - {None}
-    # From the surest sign to the weakest. An unnamed part with the same files is the same part, whatever has changed.
-    for same in (
-        lambda old, new: new.name is not None and old.name == new.name,
-        lambda old, new: old.name not in named and _stored(old) == _stored(new) and _order(old) == _order(new),
-        lambda old, new: new.name is None and _stored(old) == _stored(new),
-        lambda old, new: not (old.name and new.name) and _order(old) == _order(new),
-    ):
-        for place, part in enumerate(parts):
-            if (
-                place not in found
-                and (at := next((n for n, old in enumerate(free) if same(old, part)), None)) is not None
-            ):
-                found[place] = free.pop(at)
-    records, number = [], max(part.number for part in earlier)
+    matches, gone = _matched(earlier, parts)
+    records = []
+    new_titles = []
+    number = max(part.number for part in earlier)
     for place, part in enumerate(parts):
-        if old := found.get(place):
+        if old := matches.get(place):
             _check_same(old, part, place)
             records.append(msgspec.structs.replace(part, number=old.number, drawn=old.drawn))
         else:
+            _check_is_new(part, place, gone)
             number += 1
             records.append(msgspec.structs.replace(part, number=number, drawn=[0] * lanes))
-    new = [place for place in range(len(parts)) if place not in found]
-    titles = listed([title(parts[place], place) for place in new]) or "none"
-    _log.info("A new phase begins. %d parts go on, and %d rest. New: %s.", len(found), len(free), titles)
-    if any(part.name is None for part in free) and any(parts[place].name is None for place in new):
-        _log.warning(
-            "A part without a name has other shards than any in the state, and starts at its beginning. If it has "
-            "only gained shards, its old samples come again: keep it as it was, and add those as a new Part."
+            new_titles.append(title(part, place))
+    new = listed(new_titles) or "none"
+    _log.info("A new phase begins. %d parts go on, and %d rest. New: %s.", len(matches), len(gone), new)
+    return records, [msgspec.structs.replace(part, outline=[], shares=None) for part in gone]
+
+
+def _matched(
+    earlier: Sequence[PartRecord], parts: Sequence[PartRecord]
+) -> tuple[dict[int, PartRecord], list[PartRecord]]:
+    """By its place, the earlier part that each is; and the earlier ones that are left."""
+    names = {part.name for part in parts} - {None}
+    # From the surest sign to the weakest. An unnamed part with the same files is the same part, whatever has changed.
+    signs: list[Callable[[PartRecord, PartRecord], bool]] = [
+        lambda old, new: new.name is not None and old.name == new.name,
+        lambda old, new: old.name not in names and _stored(old) == _stored(new) and _order(old) == _order(new),
+        lambda old, new: new.name is None and _stored(old) == _stored(new),
+        lambda old, new: not (old.name and new.name) and _order(old) == _order(new),
+    ]
+    matches: dict[int, PartRecord] = {}
+    left = list(earlier)
+    for are_the_same in signs:
+        for place, part in enumerate(parts):
+            candidates = [old for old in left if are_the_same(old, part)]
+            if candidates and place not in matches:
+                matches[place] = candidates[0]
+                left.remove(candidates[0])
+    return matches, left
+
+
+def _check_is_new(part: PartRecord, place: int, gone: Sequence[PartRecord]) -> None:
+    """A state does not list its shards, so only a name can tell a new part from one that has gained or lost some."""
+    if part.name is None and any(any(old.drawn) for old in gone):
+        raise ValueError(
+            f"Compared with the state, {title(part, place)} has new shards, and another part is gone. If it is that "
+            "one with more or fewer shards, its samples would come again: restore it, and add new shards as a new "
+            "Part. To start it afresh, give it a name, as in Mixture([Part(source, name='new')])."
         )
-    return records, free
 
 
 def title(part: PartRecord, place: int) -> str:
@@ -100,7 +130,7 @@ def _check_same(old: PartRecord, new: PartRecord, place: int) -> None:
         ("another selection, by its filter, packing, buckets or weights", old.selection == new.selection),
         (f"other samples ({other_samples(old, new)})", not other_samples(old, new)),
         ("other repeats", old.repeats == new.repeats),
-        ("another group_size", old.group == new.group),
+        ("another number of rows that share a bucket", old.bucket_run == new.bucket_run),
     ):
         if not same:
             raise ValueError(

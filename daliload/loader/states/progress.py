@@ -21,8 +21,11 @@ class Progress:
         """Where the next iterator starts."""
         epoch, offset = self.position
         if self._picked is not None:
-            return self.position if self._picked == epoch and not self._begun else Step(self._picked, 0)
-        return Step(epoch + 1, 0) if self._begun or offset >= self._epoch_size else self.position
+            goes_on = self._picked == epoch and not self._begun
+            return self.position if goes_on else Step(self._picked, 0)
+        if self._begun or offset >= self._epoch_size:
+            return Step(epoch + 1, 0)
+        return self.position
 
     def begin(self) -> Step:
         self.position, self._begun, self._picked = self.upcoming(), True, None

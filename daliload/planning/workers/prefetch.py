@@ -33,7 +33,7 @@ class Prefetcher:
             return
         for number, lane, end, shards in self._windows_at(step):
             if self._windows.get((number, lane), (None,))[0] != end:
-                self._request(number, lane, end, shards, self._planner.parts[number].passes.window_at(end)[0])
+                self._request(number, lane, end, shards, self._planner.order.passes[number].window_at(end)[0])
 
     def fetch_first(self, step: Step) -> None:
         """Download a step's own shards side by side, which planning would do one by one. Leaves no thread behind."""
@@ -52,11 +52,11 @@ class Prefetcher:
     def _windows_at(self, step: Step) -> Iterator[tuple[int, int, int, list[int]]]:
         """For each remote part and lane of a step: both their numbers, and its window's end and shards."""
         lanes, positions = self._schedule.lanes, self._schedule.positions(step)[0]
-        owners, inner = self._planner.blend.locate(positions)
+        owners, inner = self._planner.order.blend.locate(positions)
         latest = {(number, at % lanes): at for number, at in zip(owners.tolist(), inner.tolist(), strict=True)}
         for (number, lane), at in latest.items():
-            if (part := self._planner.parts[number]).dataset.remote:
-                shards, end = part.passes.window_at(at)
+            if self._planner.parts[number].dataset.remote:
+                shards, end = self._planner.order.passes[number].window_at(at)
                 yield number, lane, end, shards
 
     def _request(self, number: int, lane: int, end: int, current: list[int], following: list[int]) -> None:

@@ -16,9 +16,10 @@ from daliload.base.errors import check_choice, check_count, check_flags, check_f
 from daliload.pixels.views import Crops
 from daliload.presets.dense import cards, demo, targets
 from daliload.presets.images.base import ImagePreset
+from daliload.recipes.abilities import Labelled
 from daliload.recipes.annotations.objects import BOX_FORMATS, Objects, read_objects
 from daliload.recipes.annotations.transform import Transform
-from daliload.recipes.base import Labelled, Recipe
+from daliload.recipes.base import Recipe
 from daliload.recipes.crops import box_of_resized, check_range, placed
 from daliload.recipes.fields import Field
 from daliload.recipes.hooks.cards import Card, Row

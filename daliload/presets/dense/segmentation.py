@@ -103,6 +103,9 @@ class Segmentation(ImagePreset):
             "labels": _padded([transform.label_map(own, row) for row, own in enumerate(maps)], self._crop),
         }
 
+    def absent(self, key: str) -> Any:
+        return IGNORE if key == "labels" else 0
+
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch | {"labels": batch["labels"].long()}
 

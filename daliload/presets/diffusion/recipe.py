@@ -15,8 +15,10 @@ from daliload.pixels.views import Crops
 from daliload.presets.diffusion import latents
 from daliload.presets.diffusion.table import bucket_table, changed_tags, covering
 from daliload.presets.images.base import ImagePreset
+from daliload.recipes.abilities import Arranging, Precomputable
 from daliload.recipes.base import Recipe
 from daliload.recipes.captions import CaptionTokens, captions_among
+from daliload.recipes.contract.arrangement import Arrangement
 from daliload.recipes.crops import box_of_resized, nearest_bucket
 from daliload.recipes.fields import CAPTION, Field
 from daliload.recipes.hooks.cards import Card, Row
@@ -30,7 +32,7 @@ _USUAL_LENGTH = 77
 
 
 @dataclass(kw_only=True, eq=False)
-class Diffusion(ImagePreset):
+class Diffusion(ImagePreset, Arranging, Precomputable):
     """Gives `pixel_values` float32 [B,3,H,W] or `latents`; `original_sizes`, `crop_top_lefts` and `target_sizes` int64
     [B,2]; `caption_dropped` bool [B]; and `caption`, or each tokenizer's `input_ids` and `attention_mask`.
     """
@@ -70,7 +72,6 @@ class Diffusion(ImagePreset):
         self._targets = np.array(self.buckets)[:, ::-1]  # height first
         self._tokens, self._raw_captions = self._tokenizers(), False
         self.text_tokenizer = self._tokens[0].tokenizer if self._tokens else None
-        self.fits_any_bucket = not self.latents
         if self.latents and self.crop == "random":
             raise ValueError(f"A latent cannot be cropped. Give {spelt('crop', 'center')}.")
         if self.latents:
@@ -84,6 +85,13 @@ class Diffusion(ImagePreset):
         } | optional
         look = {"interpolation": self.interpolation, "mean": 0.5, "std": 0.5, "on_white": True}
         self.views = {"pixel_values": self._view("image", size=None, **look)}
+
+    def arrangement(self) -> Arrangement:
+        """Its rows draw alone. The setting `group_size` says how many share a bucket."""
+        check_count("group_size", self.group_size)
+        run = None if self.group_size == 1 else self.group_size
+        keeps_its_shape = self.latents or self._raw_captions
+        return Arrangement(buckets=self.buckets, bucket_run=run, fits_any_bucket=not keeps_its_shape)
 
     def bucket_of(self, samples: Samples) -> Array:
         if self.latents:
@@ -134,11 +142,10 @@ class Diffusion(ImagePreset):
                 f"Latents are made of photos, with one crop each. Give {spelt('crop', 'center')} and no `latents`."
             )
         plain = replace(self, flip=0.0, group_size=1)
-        vars(plain).update(fits_any_bucket=False, _raw_captions=True)
+        plain._raw_captions = True
         return plain
 
     def precomputed(self, batch: dict[str, Any], model: Any) -> list[dict[str, Any]]:
-        """The members to store for each row of a batch of `for_precomputing()`."""
         pixels, config = batch["pixel_values"], getattr(model, "config", {})
         stored = np.stack(
             [latents.encoded(model, own) for own in (pixels, *[pixels.flip(3)] * bool(self.flip))], axis=1
@@ -242,7 +249,11 @@ class Diffusion(ImagePreset):
             "crop_top_lefts": np.array([own.crop_top_lefts[flip] for own, flip in zip(facts, flips, strict=True)]),
         }, [own.caption for own in facts]
 
+    @property
+    def finish_is_idle(self) -> bool:
+        return not self.latents or self.dtype not in ("float16", "bfloat16")
+
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        if self.latents and self.dtype in ("float16", "bfloat16"):
+        if not self.finish_is_idle:
             batch["latents"] = batch["latents"].half() if self.dtype == "float16" else batch["latents"].bfloat16()
         return batch

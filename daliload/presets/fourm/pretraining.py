@@ -18,6 +18,7 @@ from daliload.presets.fourm.alphas import make_alphas, read_alphas
 from daliload.presets.fourm.base import FourMPreset, make_modalities
 from daliload.presets.fourm.cards import fourm_card
 from daliload.presets.fourm.masks import with_masks
+from daliload.recipes.abilities import DataConfigured
 from daliload.recipes.base import Recipe
 from daliload.recipes.hooks.cards import (
     Card,
@@ -30,7 +31,7 @@ from daliload.recipes.samples import Samples
 
 
 @dataclass(kw_only=True, eq=False)
-class FourM(FourMPreset):
+class FourM(FourMPreset, DataConfigured):
     """Gives each modality as `{"tensor", "input_mask", "target_mask", "decoder_attention_mask"}`.
 
     The two masks are bool, and False means used; the attention mask is int32. They are [B,max_tokens] for images and
@@ -86,7 +87,6 @@ class FourM(FourMPreset):
         return batch
 
     def read_data_config(self, path: str, storage: Mapping[str, Any]) -> Any:
-        """For the commands' `data_config`: the source, its recipe, and the validation parts by name."""
         from daliload.presets.fourm.loaders import read_data_config  # which needs torch
 
         return read_data_config(path, self, storage)

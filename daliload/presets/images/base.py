@@ -108,6 +108,12 @@ class Transformable(OneCrop):
             raise ValueError("This transform draws at random. Give an evaluation a preset with a transform of its own.")
         return super().for_evaluation()
 
+    @property
+    def finish_is_idle(self) -> bool:
+        if self.views or not self._transformed:
+            return True
+        return not self.channels_last and self._dtype_of(self._transformed) not in ("float16", "bfloat16")
+
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         """Where the workers have run all of a transform, this does what a view's settings would."""
         if self.views or not self._transformed:

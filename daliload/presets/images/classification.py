@@ -13,6 +13,7 @@ from daliload.base.draws import Random
 from daliload.base.errors import check_choice, check_count, check_fraction, listed, spelt
 from daliload.pixels.views import Crops
 from daliload.presets.images.base import Transformable
+from daliload.recipes.abilities import Labelled
 from daliload.recipes.augmentation.base import Augmentation
 from daliload.recipes.augmentation.erasing import MODES, Erasing
 from daliload.recipes.augmentation.flipping import VerticalFlip
@@ -20,7 +21,7 @@ from daliload.recipes.augmentation.jitter import ColorJitter
 from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
-from daliload.recipes.base import Labelled, Recipe
+from daliload.recipes.base import Recipe
 from daliload.recipes.captions import CalledTokens, CaptionTokens, is_called
 from daliload.recipes.fields import CAPTION, LABEL, check_multi_label
 from daliload.recipes.hooks.cards import (
@@ -177,6 +178,10 @@ class Classification(Augmented, Labelled):
         if len(names) < self.num_classes and names != self._classes:
             _log.warning("%s That is the length of each `target`.", message)
         self._classes = names
+
+    @property
+    def finish_is_idle(self) -> bool:
+        return not self._mixing and super().finish_is_idle
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         if _SHARE in batch:

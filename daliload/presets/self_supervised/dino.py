@@ -16,6 +16,7 @@ from daliload.pixels.steps.tones import Tones
 from daliload.pixels.views import Crops
 from daliload.presets.images.base import ImagePreset
 from daliload.presets.self_supervised.joining import concatenated
+from daliload.recipes.abilities import Reshaping
 from daliload.recipes.augmentation.jitter import ColorJitter
 from daliload.recipes.crops import check_range, patch_grid, random_resized_crop
 from daliload.recipes.fields import Field
@@ -38,7 +39,7 @@ _COUNTS = "masked counts"
 
 
 @dataclass(kw_only=True, eq=False)
-class Dino(ImagePreset):
+class Dino(ImagePreset, Reshaping):
     """Gives the keys of DINOv2's collated batch. Its crops go by kind: all first crops, then all second ones."""
 
     defaults, row_wise, tiny_model = "dino", False, "daliload.presets.self_supervised.models.Distiller"

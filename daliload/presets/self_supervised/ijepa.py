@@ -11,6 +11,7 @@ from daliload.base.draws import Random
 from daliload.base.errors import check_count
 from daliload.masking.patches import context_and_targets
 from daliload.presets.images.base import OneCrop
+from daliload.recipes.abilities import Reshaping
 from daliload.recipes.crops import check_range, patch_grid
 from daliload.recipes.hooks.cards import (
     GREEN,
@@ -27,7 +28,7 @@ _COUNTS = "patch counts"
 
 
 @dataclass(kw_only=True, eq=False)
-class IJepa(OneCrop):
+class IJepa(OneCrop, Reshaping):
     """Gives `image` float32 [B,3,S,S], and ascending patch indices: `context` int64 [1,B,Kc], `targets` [4,B,Kt]."""
 
     defaults, row_wise, tiny_model = "ijepa", False, "daliload.presets.self_supervised.models.Predictor"

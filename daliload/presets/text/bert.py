@@ -15,7 +15,8 @@ from daliload.base.draws import Random
 from daliload.base.errors import DataError, check_count, check_flags, check_fraction, listed, spelt, suggestion
 from daliload.masking.tokens import mask_tokens, order_segments
 from daliload.presets.text import demo
-from daliload.recipes.base import Adaptive, Labelled, Recipe, Survey
+from daliload.recipes.abilities import Adaptive, Labelled, Survey
+from daliload.recipes.base import Recipe
 from daliload.recipes.fields import Field, check_multi_label
 from daliload.recipes.hooks.cards import (
     BLUE,
@@ -110,9 +111,6 @@ class BertPretraining(Preset):
         labels = np.full_like(ids, IGNORED)
         np.put_along_axis(labels, positions, np.where(weights > 0, originals, IGNORED), axis=1)
         return batch | {"labels": labels}
-
-    def absent(self, key: str) -> Any:
-        return IGNORED if key == "labels" else 0
 
     def unmasked(self) -> Recipe:
         return replace(self, transformers_format=True)

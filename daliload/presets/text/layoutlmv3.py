@@ -119,9 +119,6 @@ class LayoutLMv3(ImagePreset):
             "doc_id": documents,
         }
 
-    def absent(self, key: str) -> Any:
-        return IGNORED if key.endswith("_labels") else 0
-
     def preview_card(self, row: Row) -> Card:
         values, used = row.values, row.values["bbox"].any(axis=1)
         page = picture(values["pixel_values"], self.views["pixel_values"], 448)

@@ -13,6 +13,7 @@ from daliload.base.errors import check_count, check_fraction, spelt
 from daliload.pixels.views import Crops
 from daliload.presets.video import sampling
 from daliload.presets.video.base import OneClip, each
+from daliload.recipes.abilities import Reshaping
 from daliload.recipes.crops import check_range, patch_grid
 from daliload.recipes.hooks.cards import BLUE, GREEN, ORANGE, Card, Row, filmstrip
 from daliload.recipes.preset import PRESET
@@ -84,7 +85,7 @@ class VideoMae(_Tubes):
 
 
 @dataclass(kw_only=True, eq=False)
-class VJepa2(_Tubes):
+class VJepa2(_Tubes, Reshaping):
     """Gives `pixel_values_videos` float32 [B,T,3,S,S]; and `context_mask` and `target_mask`, each a list with
     ascending patch indices int64 [B,K] for each of `masks`.
     """

@@ -23,6 +23,7 @@ from daliload.presets.vlm.families import Picture, Qwen, Size, family_of, pixel_
 from daliload.presets.vlm.filming import filming_of
 from daliload.presets.vlm.qwen import Grid, pixel_keys
 from daliload.presets.vlm.records import RECORD, RECORDING, conversation_of
+from daliload.recipes.abilities import ModelChecking, Reshaping
 from daliload.recipes.captions import read_captions
 from daliload.recipes.fields import CAPTION, Field
 from daliload.recipes.hooks.cards import (
@@ -63,7 +64,7 @@ class Fitted(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False)
-class ChatPreset(Preset):
+class ChatPreset(Preset, Reshaping, ModelChecking):
     row_wise, tiny_model = False, "daliload.presets.vlm.models.Chatter"
     processor: Any = PRESET
     max_length: int = PRESET

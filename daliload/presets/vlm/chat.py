@@ -19,7 +19,7 @@ from daliload.base.arrays import Array
 from daliload.presets.vlm.conversations import ASSISTANT, USER, VIDEO, Turn
 from daliload.presets.vlm.counting import TokenCounter
 from daliload.presets.vlm.families import Family
-from daliload.recipes.signature import tokenizer_digest
+from daliload.recipes.contract.signature import tokenizer_digest
 from daliload.recipes.tokenizer import load_tokenizer, special_id
 
 _HOLE = re.compile("\ufdd0(\\d+)\ufdd1")

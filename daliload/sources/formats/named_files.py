@@ -2,6 +2,7 @@
 
 import re
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -205,7 +206,8 @@ class NamedFiles(Dataset):
         labelled = [sample for _, sample in samples if number in sample.chosen]
         notes.add_labels((self._label_of(sample, number, read), 1) for sample in labelled)
         if not labelled:
-            folders = {key.rpartition("/")[0] for key, _ in samples} - {""}
+            folders = Counter(key.rpartition("/")[0] for key, _ in samples if "/" in key)
+            notes.note_typical(folders)
             notes.folders = sorted({"/".join(folder.split("/")[:_FOLDER_DEPTH]) for folder in folders})
 
     def _note_objects(self, notes: Notes, samples: Keyed, read: Reader) -> None:

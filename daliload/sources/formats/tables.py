@@ -8,8 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
 from daliload.base.errors import BadSample, DataError, spelt
 from daliload.sources import kinds
 from daliload.sources.content.extensions import is_description
@@ -27,7 +25,7 @@ from daliload.sources.pairing.members import Member, as_members, by_stem
 from daliload.sources.request import Request
 from daliload.sources.storage.urls import base_name, is_remote, shown
 from daliload.sources.tables.arrow import footer_of
-from daliload.sources.tables.pieces import PIECE_ROWS, Piece, Reading
+from daliload.sources.tables.pieces import Piece, Reading
 from daliload.sources.tables.reading import classes_of, pieces_of
 
 
@@ -126,7 +124,8 @@ class Tables(Dataset):
 
     def root(self, number: int) -> str:
         if number not in self._roots:
-            root = self._root_of(number, self.notes(number).paths)
+            is_given = self.source.image_root is not None  # A remote shard need not be downloaded for it then.
+            root = self._root_of(number, [] if is_given else self.notes(number).paths)
             if root is None:
                 raise DataError(
                     f"{self.label(number)} holds paths in place of images. Download the images, and name their folder "
@@ -178,22 +177,13 @@ class Tables(Dataset):
     def _unnamed_files(self) -> list[Entry]:
         used = {shard.files[0].url for shard in self.shards}
         for number in range(len(self.shards)):
-            used.update(map(os.path.normpath, self._named_files(number)))
+            used.update(map(os.path.normpath, self.named_files(number)))
         left_out = LeftOut()
         for folder in self.layout.described:
             for _, path in files_under(folder, left_out):
                 if os.path.normpath(path) not in used and os.path.dirname(path) not in used:
                     left_out.add_stray(path, "in no row of the tables", lost=False)
         return list(left_out)
-
-    def _named_files(self, number: int) -> Iterator[str]:
-        count = int(self.counts[number])
-        for start in range(0, count, PIECE_ROWS):
-            numbers = np.arange(start, min(start + PIECE_ROWS, count))
-            rows = self.rows(np.full(len(numbers), number), numbers)
-            for field in self.request.file_fields:
-                members = rows.all_pages(field)[0] if self.fields[field].parts else rows.members(field)
-                yield from members.files.paths
 
     def _footer(self, shard: Shard) -> tuple[int, list[Any]] | None:
         """A Parquet file's rows, and the values of its column of splits."""

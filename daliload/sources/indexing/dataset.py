@@ -4,9 +4,12 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import ClassVar, Self
 
-from daliload.base.arrays import Array
+import numpy as np
+
+from daliload.base.arrays import Array, in_pieces
 from daliload.base.errors import DataError, listed
 from daliload.base.identity import digest
+from daliload.sources.content.sums import Sums
 from daliload.sources.indexing.index import Notes
 from daliload.sources.indexing.indexes import Indexes
 from daliload.sources.indexing.rows import Rows
@@ -14,6 +17,8 @@ from daliload.sources.indexing.whole import Whole
 from daliload.sources.inventory import LeftOut
 from daliload.sources.request import Request
 from daliload.sources.storage.urls import base_name
+
+_WALKED = 8192  # samples at a time
 
 
 class Dataset(Indexes):
@@ -33,6 +38,33 @@ class Dataset(Indexes):
     def rows(self, shards: Array, rows: Array) -> Rows:
         """The samples at these places."""
         return self.rows_class(self, shards, rows)
+
+    def rows_of(self, shard: int, numbers: Array) -> Rows:
+        """These samples of one shard."""
+        return self.rows(np.full(len(numbers), shard), numbers)
+
+    def walk(self, shard: int) -> Iterator[Rows]:
+        """All of a shard's samples, some at a time."""
+        for numbers in in_pieces(np.arange(self.counts[shard]), _WALKED):
+            yield self.rows_of(shard, numbers)
+
+    def keys_of(self, shard: int) -> Iterator[str]:
+        if self.numbers_its_rows(shard):
+            return map(str, range(self.counts[shard]))
+        return (key for rows in self.walk(shard) for key in rows.keys)
+
+    def named_files(self, shard: int) -> list[str]:
+        """The paths of all files that a shard's rows name for the fields."""
+        paths: dict[str, None] = {}
+        for rows in self.walk(shard):
+            for name, field in self.fields.items():
+                rows.all_pages(name) if field.parts else rows.members(name)
+            paths |= rows.named_files
+        return list(paths)
+
+    def value_sums(self, notes: Notes) -> Sums:
+        """Of what tells a shard's samples apart, beside their keys."""
+        return notes.values
 
     @abstractmethod
     def wholes(self, number: int) -> Iterator[Whole]:

@@ -13,7 +13,7 @@ import json
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO
 
 import msgspec
@@ -26,7 +26,7 @@ from daliload.sources.content.values import is_numeric
 from daliload.sources.inventory import Entry, LeftOut
 from daliload.sources.labels import is_missing, label_text
 
-MAGIC = b"DLINDEX5"
+MAGIC = b"DLINDEX6"
 HEADER = struct.Struct("<8sqII")
 OWN_SLOT = 255
 Cell = tuple[int, int]
@@ -59,6 +59,7 @@ class Notes(msgspec.Struct, omit_defaults=True):
     number: str = ""  # one of the others
     more_numbers: int = 0  # the samples that have those, less the samples with names
     largest: str = ""  # of the whole ones
+    typical_label: str = ""  # the first of its common ones, if its labels repeat
     floats: bool = False  # whether any is written with a point
     fraction: bool = False
     folders: list[str] = []  # those in the keys, if no sample has a label
@@ -73,6 +74,7 @@ class Notes(msgspec.Struct, omit_defaults=True):
         for value, count in values:
             counts[label_text(value)] += count
         texts = [text for text in counts if not is_missing(text)]
+        self.note_typical({text: counts[text] for text in texts})
         numbers = sorted(filter(is_numeric, texts), key=float)
         names = set(texts).difference(numbers)
         self.more_numbers += sum(counts[number] for number in numbers) - sum(counts[name] for name in names)
@@ -84,6 +86,12 @@ class Notes(msgspec.Struct, omit_defaults=True):
             self.largest = str(max(*whole, int(self.largest or 0)))
         self.floats |= not all(number.lstrip("+-").isdecimal() for number in numbers)
         self.fraction |= len(whole) < len(numbers)
+
+    def note_typical(self, counts: Mapping[str, int]) -> None:
+        """Shards whose samples are mixed agree on a few such labels. Those that are sorted by class do not."""
+        total = sum(counts.values())
+        if counts and total >= 2 * len(counts) and not self.typical_label:
+            self.typical_label = min(label for label, count in counts.items() if count * len(counts) >= total)
 
 
 class Index:

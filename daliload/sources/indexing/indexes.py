@@ -65,6 +65,8 @@ class Indexes(Described, ABC):
         self.seen: dict[int, Notes] = {}  # of the shards that have been looked into
         self.damage: dict[str, None] = {}
         self.verdicts: dict[str, object] = {}  # what readers have worked out once about the whole data set
+        # Is called with a remote shard's number before its index takes its download's place.
+        self.while_downloaded: Callable[[int], None] | None = None
         self._extents: dict[int, tuple[int, int, Stamp]] = {}
         self._locations: dict[int, tuple[list[str], Array]] = {}
         self._warned: set[tuple[str, str]] = set()
@@ -247,6 +249,8 @@ class Indexes(Described, ABC):
         with tempfile.TemporaryFile(dir=self.storage.cache) as file:
             notes = self._scan_into(file, self.shards[number])
             path.unlink(missing_ok=True)
+            if self.remote and self.while_downloaded:
+                self.while_downloaded(number)
             self.storage.discard(self.shards[number].files[0])
             size = file.seek(0, os.SEEK_END)
             file.seek(0)

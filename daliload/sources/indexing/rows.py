@@ -66,6 +66,7 @@ class Rows:
         stamps = np.concatenate([stamps for _, stamps in locations])
         self._files = Files([path for paths, _ in locations for path in paths], self._restore, stamps)
         self._lost: dict[tuple[int, str], str] = {}  # why a row's file of a field cannot be had
+        self.named_files: dict[str, None] = {}  # those outside the shards that have been looked for
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -168,7 +169,11 @@ class Rows:
             try:
                 path, size[at] = find_file(root, name, self.dataset.request.kinds[field])
                 encoding[at] &= ~IN_FILE
+                self.named_files[path] = None
             except ValueError as error:
+                # It may appear in any spelling, which its folder's time will show.
+                expected = os.path.join(root, name)
+                self.named_files |= dict.fromkeys([expected, os.path.dirname(expected)])
                 size[at] = 0
                 encoding[at] = Encoding.MISSING
                 self._lost[row, field] = str(error)

@@ -76,8 +76,16 @@ class Cache:
                 if excess > 0 and used < self._opened - _TICK and self._remove(Path(path)):
                     excess -= size
 
-    def remembers(self, name: object) -> bool:
-        return (self.cache / "listings" / digest(name)).exists()
+    def recalled(self, name: object, kind: Any) -> Any:
+        """What is `remembered` under this name; or None, if that is absent or damaged."""
+        with suppress(OSError, msgspec.DecodeError):
+            stored = self._listing(name).read_bytes()
+            if stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):
+                return msgspec.msgpack.decode(stored[4:], type=kind)
+        return None
+
+    def forget(self, name: object) -> None:
+        self._remove(self._listing(name))
 
     def remembered(
         self,
@@ -89,14 +97,12 @@ class Cache:
         alone: bool = True,
     ) -> _Result:
         """`compute()`, whose result is kept under `name`, as msgspec's type `kind`. If `alone`, others wait for it."""
-        path = self.cache / "listings" / digest(name)
+        path = self._listing(name)
         with locked(self.lock_for(path.name)) if alone else nullcontext():
-            with suppress(OSError, msgspec.DecodeError):
-                stored = path.read_bytes()
-                if stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):
-                    known: _Result = msgspec.msgpack.decode(stored[4:], type=kind)
-                    if valid(known):
-                        return known
+            known: _Result | None = self.recalled(name, kind)
+            with suppress(OSError):
+                if known is not None and valid(known):
+                    return known
             content = msgspec.msgpack.encode(result := compute())
             with self.publishing(path, slot) as file:
                 file.write(zlib.crc32(content).to_bytes(4) + content)
@@ -115,6 +121,9 @@ class Cache:
             (self.cache / "locks").mkdir(parents=True, exist_ok=True)
             os.close(os.open(self.cache / "locks" / name, os.O_CREAT | os.O_RDWR, 0o666))
         return self.cache / "locks" / name
+
+    def _listing(self, name: object) -> Path:
+        return self.cache / "listings" / digest(name)
 
     def _remove(self, path: Path) -> bool:
         """False if it is held, or another user's."""

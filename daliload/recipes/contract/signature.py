@@ -24,12 +24,18 @@ def signature(recipe: Recipe) -> dict[str, str]:
         values = {name: value for name, value in values.items() if _listed(value) != _listed(defaults.get(name))}
         for name in ("tokenizer", "processor"):  # Where it is stored does not matter.
             values.pop(name, None)
-        if tokenizer := getattr(recipe, "text_tokenizer", None):
-            values["tokenizer"] = tokenizer
     else:
         values = dict([(name, value) for name, value in vars(recipe).items() if name[0] != "_"][:_MOST])
         values |= {"fields": recipe.fields, "views": recipe.views}
+    values |= tokenizers_of(recipe)
     return {CLASS: type(recipe).__name__} | {name: _short(value) for name, value in values.items()}
+
+
+def tokenizers_of(recipe: Recipe) -> dict[str, Any]:
+    """By the names that they have in its signature."""
+    if isinstance(recipe, Preset):
+        return {"tokenizer": recipe.text_tokenizer} if recipe.text_tokenizer else {}
+    return {name: value for name, value in vars(recipe).items() if _as_tokenizer(value)}
 
 
 def changes(old: dict[str, str], new: dict[str, str], recipe: Recipe) -> list[str]:
@@ -64,8 +70,13 @@ def _listed(value: Any) -> Any:
     return getattr(value, "__qualname__", type(value).__qualname__)
 
 
+def _as_tokenizer(value: Any) -> tokenizers.Tokenizer | None:
+    inner = getattr(value, "backend_tokenizer", value)
+    return inner if isinstance(inner, tokenizers.Tokenizer) else None
+
+
 def _short(value: Any) -> str:
-    if isinstance(tokenizer := getattr(value, "backend_tokenizer", value), tokenizers.Tokenizer):
+    if tokenizer := _as_tokenizer(value):
         return f"#{tokenizer_digest(tokenizer)[:8]}"
     text = repr(_listed(value))
     return text if len(text) <= _LONGEST else f"#{digest(text)[:8]}"

@@ -1,6 +1,6 @@
 """Whether an `exclude` list means what it seems to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,6 @@ from daliload.base.errors import DataError, listed
 from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.key_lists import KeyList, is_named
 
-_ROWS = 8192
 _MOST_SCANNED = 1 << 28  # bytes of shards, only to look for a key
 
 
@@ -47,7 +46,7 @@ class _Search:
                 self.is_complete = False
                 continue
             label = partial(dataset.label, shard)
-            for key in _keys(dataset, shard):
+            for key in dataset.keys_of(shard):
                 if self.has_met_any and not self.unmet_files:
                     return
                 self._example = self._example or key
@@ -57,13 +56,3 @@ class _Search:
     def refusal(self, fault: str, dataset: Dataset) -> DataError:
         keys = f"A key of {dataset.layout.source} is {self._example!r}" if self._example else "A key has no extension"
         return DataError(f"`exclude` {fault}. {keys}. Correct the list, or leave it out.")
-
-
-def _keys(dataset: Dataset, shard: int) -> Iterator[str]:
-    count = int(dataset.counts[shard])
-    if dataset.numbers_its_rows(shard):
-        yield from map(str, range(count))
-        return
-    for start in range(0, count, _ROWS):
-        numbers = np.arange(start, min(count, start + _ROWS))
-        yield from dataset.rows(np.full(len(numbers), shard), numbers).keys

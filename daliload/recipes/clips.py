@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from daliload.base.arrays import Array
+from daliload.base.errors import RejectedError
 from daliload.pixels.cropping import window_of
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Crops, View
+from daliload.recipes.values import Reading
 from daliload.sources.content.images import Images
 from daliload.sources.content.members import Members
+from daliload.sources.indexing.rows import Rows
 from daliload.sources.videos.decoding import rgb_frames
 from daliload.sources.videos.video import FrameFolder, Video, VideoFile
 
@@ -23,7 +26,39 @@ class Frames(NamedTuple):
     faults: dict[int, str]  # by the number of such a video
 
 
-def decode_frames(shown: list[tuple[Crops, View]], images: Images, videos: Mapping[int, Video]) -> Frames:
+def chosen_frames(
+    crops: Mapping[str, Crops], views: Mapping[str, View], reading: Reading, rows: Rows
+) -> dict[str, Frames]:
+    """For each field that is shown in frames. `crops` are those of each view. Raises `RejectedError` for bad videos."""
+    frames = {}
+    for field, videos in reading.videos.items():
+        shown = [(crops[name], view) for name, view in views.items() if view.field == field]
+        if not shown or not (videos or shown[0][1].frames):
+            continue
+        frames[field] = _decode_frames(shown, reading.images[field], videos)
+        owners = reading.owners.get(field, range(len(rows)))
+        causes = {int(owners[video]): cause for video, cause in frames[field].faults.items()}
+        if causes:
+            raise RejectedError({row: rows.bad(row, field, cause) for row, cause in causes.items()})
+    return frames
+
+
+def decodes_while_planning(views: Mapping[str, View]) -> bool:
+    """Whether planning decodes for these views, which takes long and starts threads."""
+    return any(view.frames for view in views.values())
+
+
+def info_of_crops(views: Mapping[str, View], crops: Mapping[str, Crops], count: int) -> dict[str, Array]:
+    """For `with_info`: the frames that each of `count` rows shows in the first view that has any; -1 without it."""
+    for name, view in views.items():
+        if view.frames:
+            frames = crops[name].frames if name in crops else None
+            shape = (count, *view.time_axes)
+            return {"__frames__": np.full(shape, -1) if frames is None else frames.reshape(shape)}
+    return {}
+
+
+def _decode_frames(shown: list[tuple[Crops, View]], images: Images, videos: Mapping[int, Video]) -> Frames:
     """For the views of one field. A frame is decoded once, however many crops show it."""
     numbers, owners, needed = _chosen(shown, videos)
     cuts = np.column_stack([0 * images.sizes, images.sizes])

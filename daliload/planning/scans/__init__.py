@@ -1,1 +1,0 @@
-"""What is worked out over a whole source, before the first step."""

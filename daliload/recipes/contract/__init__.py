@@ -1,0 +1,1 @@
+"""What the engine takes from a recipe, and checks of it."""
