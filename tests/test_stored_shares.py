@@ -1,9 +1,15 @@
 """What release 0.3.0 has stored with buckets and weights opens, and goes on with the same samples."""
 
+import shutil
+
 import pytest
 
 import daliload
+from daliload.planning.measuring.scanner import Scanner
+from tests import released_selections
 from tests.builders import FIXTURES, fixture, load
+from tests.released_selections import CASES, two_epochs
+from tests.servers import web_server
 
 STORED = FIXTURES / "release3"
 
@@ -28,3 +34,18 @@ def test_a_state_goes_on_with_the_same_samples(name):
     stored = fixture("release3/states.json")[name]
     (loader := loader_of(name)).load_state_dict(stored["state"])
     assert following(loader) == stored["following"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_saved_selection_of_version_1_gives_the_same_rows_as_a_scan(tmp_path, monkeypatch, name):
+    stored = fixture("selection1/states.json")[name]
+    shutil.unpack_archive(FIXTURES / "selection1/set.tar.xz", tmp_path, filter="data")
+    local = released_selections.loader_of(name, tmp_path / "set")
+    local.load_state_dict(stored["state"])
+    assert two_epochs(local) == stored["following"]
+
+    monkeypatch.setattr(Scanner, "scan", lambda *_: pytest.fail("It was scanned."))
+    with web_server(tmp_path / "set") as server:
+        remote = released_selections.loader_of(name, f"{server.url}/{{0..2}}.tar")
+        remote.load_state_dict(stored["state"])
+        assert two_epochs(remote) == stored["following"]

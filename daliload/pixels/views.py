@@ -151,8 +151,10 @@ class View:
             raise ValueError(f"channel must be 0, 1 or 2, not {self.channel!r}.")
         if self.lookup is not None and (len(self.lookup) != 256 or not all(0 <= n < 256 for n in self.lookup)):
             raise ValueError("lookup must be 256 numbers from 0 to 255.")
-        if (self.padded or self.size is None) and (self.grid or self.pieces or any(own.paired for own in self.steps)):
-            raise ValueError("A view that is padded or has no size can have no grid, pieces or paired step.")
+        if (self.padded or self.size is None) and (self.grid or self.pieces):
+            raise ValueError("A view that is padded or has no size can have no grid or pieces.")
+        if self.padded and any(step.paired for step in self.steps):
+            raise ValueError("The images of a padded view differ in size, so it can have no paired step.")
         if self.grid is not None:
             check_count("grid", self.grid)
             if any(side % self.grid for side in self.shape):

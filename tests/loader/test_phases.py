@@ -140,11 +140,14 @@ def test_a_part_that_cannot_go_on_is_refused_until_it_gets_a_new_name(sets, chan
     assert set(Counter(taken(renamed, 13)[:size]).values()) == {part.repeats}
 
 
-def test_a_folder_that_has_gained_shards_does_not_start_again_in_silence(sets, tmp_path, caplog):
+def test_a_folder_that_has_gained_shards_does_not_start_again_in_silence(sets, tmp_path):
     taken(before := load(folder := shutil.copytree(sets["a"], tmp_path / "a"), Numbers()), 2)
     write_tar(folder / "shard-003.tar", numbered([50, 51]))
-    load(folder, Numbers()).continue_from(before.state_dict())
-    assert "starts at its beginning" in warnings(caplog)
+    with pytest.raises(ValueError, match="its samples would come again"):
+        load(folder, Numbers()).continue_from(before.state_dict())
+    afresh = load(Mixture([Part(folder, name="again")]), Numbers(), epoch_size=8)
+    afresh.continue_from(before.state_dict())
+    assert afresh.remaining == 0
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"lanes": 2}, {"shuffle_window": 2}, {"fixed_epoch": True}])
@@ -222,7 +225,7 @@ def test_an_unchanged_resume_is_silent_and_another_size_warns(shards, caplog):
     assert "the recipe was Classification and is Numbers" in warnings(caplog)
 
 
-def test_a_tokenizer_may_move_but_another_one_warns(tokenizer, tmp_path, caplog):
+def test_a_tokenizer_may_move_but_another_vocabulary_is_refused(tokenizer, tmp_path, caplog):
     (tmp_path / "texts.jsonl").write_text('{"text": "a red circle", "label": 1}\n' * 4)
 
     def loader(path):
@@ -233,7 +236,9 @@ def test_a_tokenizer_may_move_but_another_one_warns(tokenizer, tmp_path, caplog)
     assert not warnings(caplog)
     (other := tokenizers.Tokenizer.from_file(tokenizer)).add_tokens(["novel"])
     other.save(str(tmp_path / "other.json"))
-    loader(tmp_path / "other.json").load_state_dict(state)
+    with pytest.raises(ValueError, match="another vocabulary"):
+        loader(tmp_path / "other.json").load_state_dict(state)
+    loader(tmp_path / "other.json").load_state_dict(state, strict=False)
     assert "tokenizer differs" in warnings(caplog)
 
 

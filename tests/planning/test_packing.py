@@ -165,17 +165,12 @@ def test_small_shards_are_warned_of_and_rows_that_hold_nothing_refused(tmp_path,
         load([{"ids": np.ones(5, int)}], Sentences(4))
 
 
-def test_lengths_are_cached_and_a_sample_that_has_grown_is_reported(tmp_path, caplog):
+def test_a_sample_that_has_grown_since_it_was_measured_is_reported(tmp_path, caplog):
     class Growing(Sentences):
-        def lengths_key(self):
-            return "the same"
+        def plan(self, samples, random):
+            return {"ids": samples.joined("ids", [np.append(ids, 0) for ids in samples.arrays("ids")], 100, -1)}
 
     source = write_shards(tmp_path, [50], members)
-    load(source, Growing())
-    Growing.lengths = None
-    Growing.plan = lambda self, samples, _: {
-        "ids": samples.joined("ids", [np.append(ids, 0) for ids in samples.arrays("ids")], 100, -1)
-    }
     with load(source, Growing()) as loader:
         next(iter(loader))
         assert loader.stats()["skipped"] > 0

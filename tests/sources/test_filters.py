@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import daliload
 from daliload import DataError, Field, Source
-from daliload.sources import filters
+from daliload.planning.measuring.scanner import Scanner
 from tests.builders import (
     FIXTURES,
     Numbers,
@@ -222,8 +222,8 @@ def test_keys_and_where_must_both_hold_and_no_key_keeps_nothing(stored):
 
 
 def test_a_selection_is_made_once_and_again_only_for_a_changed_shard(tmp_path, monkeypatch):
-    made, make = [], filters._Filter.__call__
-    monkeypatch.setattr(filters._Filter, "__call__", lambda self, shard: made.append(shard) or make(self, shard))
+    made, scan = [], Scanner.scan
+    monkeypatch.setattr(Scanner, "scan", lambda self, shard, *more: made.append(shard) or scan(self, shard, *more))
     source = Source(write_shards(tmp_path, [13, 1, 26], described), where=(where := [("safe", "==", True)]))
     assert labels(source, Numbers()) == labels(source, Numbers()) == expected(where)
     write_tar(tmp_path / "shard-001.tar", {"0013.cls": 13, "0013.json": {"safe": 13 not in expected(where)}})
