@@ -81,7 +81,8 @@ def test_no_other_module_reaches_into_another_object():
         str(path.relative_to(ROOT / "daliload"))
         for path in (ROOT / "daliload").rglob("*.py")
         if re.search(
-            r"(?<!self)(?<!cls)(?<!super\(\))(?<=[\w)])\._(?!_|replace|asdict|fields|target_|exit)", path.read_text()
+            r"(?<!self)(?<!cls)(?<!super\(\))(?<=[\w)])\._(?!_|replace|make|asdict|fields|target_|exit)",
+            path.read_text(),
         )
     }
     own_class = {

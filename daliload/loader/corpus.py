@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from daliload.loader import placement
-from daliload.loader.course import Course, Mix
 from daliload.loader.dali_reader import check_reader
 from daliload.loader.settings import Settings
+from daliload.loader.states.course import Course, Mix
 from daliload.loader.states.phases import Phase
 from daliload.loader.states.saved import SavedState, read_state
 from daliload.loader.states.states import States
@@ -20,7 +20,7 @@ from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan
 from daliload.planning.selecting.exclusion import check_excluded
 from daliload.planning.selecting.making import never_cached
-from daliload.planning.sorted_shards import refuse_if_sorted
+from daliload.planning.selecting.sorted_shards import refuse_if_sorted
 from daliload.planning.stand_ins import Drafter
 from daliload.recipes.base import Recipe, earlier_classes, note_classes
 from daliload.sources.key_lists import KeyList

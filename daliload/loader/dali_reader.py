@@ -25,7 +25,8 @@ _FIX = 'Use reader="indexed".'
 
 
 def check_reader(part: OpenPart, settings: Settings, excluded: KeyList | None, *, mixture: bool) -> None:
-    dataset, views = part.dataset, part.recipe.views.values()
+    dataset = part.dataset
+    views = part.recipe.views.values()
     cannot = {
         "read a Mixture": mixture,
         "read anything but local WebDataset tars": not dataset.is_archive or dataset.remote,

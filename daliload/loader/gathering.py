@@ -61,31 +61,37 @@ def from_all_ranks(values: Any, group: Any, world_size: int, replicas: int = 1) 
     return found[::replicas]
 
 
-def joined(own: Any, pieces: Sequence[Any], real: Sequence[Sequence[bool]] | None = None) -> Any:
-    """The ranks' `pieces` end to end, on the devices of this rank's `own`. With `real`, only those rows of each."""
-    if own is None:
+def joined(local: Any, pieces: Sequence[Any], real: Sequence[Sequence[bool]] | None = None) -> Any:
+    """The ranks' `pieces` end to end, on the devices of this rank's `local` one. With `real`, only those rows."""
+    if local is None:
         return None
-    if isinstance(own, Mapping):
-        return {name: joined(own[name], [piece[name] for piece in pieces], real) for name in own}
-    if isinstance(own, tuple) or _lists_results(pieces, real):
-        items = [joined(item, [piece[n] for piece in pieces], real) for n, item in enumerate(own)]
-        return items if isinstance(own, list) else tuple(items)
+    if isinstance(local, Mapping):
+        return {name: joined(local[name], [piece[name] for piece in pieces], real) for name in local}
+    if isinstance(local, tuple) or _lists_results(pieces, real):
+        items = [joined(item, [piece[place] for piece in pieces], real) for place, item in enumerate(local)]
+        return items if isinstance(local, list) else tuple(items)
     if real is not None:
-        for piece, flags in zip(pieces, real, strict=True):
-            if not _has_rows(piece, flags):
-                found = list(piece.shape) if hasattr(piece, "shape") else f"{piece!r:.60}"
-                raise ValueError(
-                    f"gather takes tensors, arrays and lists with the batch's {len(flags)} rows, not {found}."
-                )
-        pieces = [rows_of(piece, flags) for piece, flags in zip(pieces, real, strict=True)]
-    if isinstance(own, list):
-        devices: list[torch.device] = []
-        map_tensors(lambda tensor: devices.append(tensor.device), own)
-        rows = [row for piece in pieces for row in piece]
-        return map_tensors(lambda tensor: tensor.to(devices[0]), rows) if devices else rows
-    if isinstance(own, torch.Tensor):
-        return _concatenated([torch.atleast_1d(piece.detach()) for piece in pieces]).to(own.device)
-    return np.concatenate(pieces) if isinstance(own, np.ndarray) else list(pieces)
+        pieces = list(map(_real_rows, pieces, real))
+    if isinstance(local, list):
+        return _on_device_of(local, [row for piece in pieces for row in piece])
+    if isinstance(local, torch.Tensor):
+        return _concatenated([torch.atleast_1d(piece.detach()) for piece in pieces]).to(local.device)
+    if isinstance(local, np.ndarray):
+        return np.concatenate(pieces)
+    return list(pieces)
+
+
+def _real_rows(piece: Any, are_real: Sequence[bool]) -> Any:
+    if not _has_rows(piece, are_real):
+        shown = list(piece.shape) if hasattr(piece, "shape") else f"{piece!r:.60}"
+        raise ValueError(f"gather takes tensors, arrays and lists with the batch's {len(are_real)} rows, not {shown}.")
+    return rows_of(piece, are_real)
+
+
+def _on_device_of(example: Any, values: Any) -> Any:
+    devices: list[torch.device] = []
+    map_tensors(lambda tensor: devices.append(tensor.device), example)
+    return map_tensors(lambda tensor: tensor.to(devices[0]), values) if devices else values
 
 
 def _has_rows(value: Any, flags: Sequence[bool]) -> bool:
@@ -114,10 +120,15 @@ def _lists_results(pieces: Sequence[Any], real: Sequence[Sequence[bool]] | None)
 def _concatenated(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     """Sequences that are shorter on some ranks are padded with -100, as transformers' metrics expect."""
     tensors = [tensor for tensor in tensors if len(tensor)] or tensors[:1]
-    if tensors[0].ndim > 1 and len({tensor.shape[1] for tensor in tensors}) > 1:
-        longest, later = max(tensor.shape[1] for tensor in tensors), [0, 0] * (tensors[0].ndim - 2)
-        pad = torch.nn.functional.pad
-        tensors = [
-            pad(own, [*later, 0, longest - own.shape[1]], value=IGNORED * own.dtype.is_signed) for own in tensors
-        ]
+    if tensors[0].ndim > 1:
+        longest = max(tensor.shape[1] for tensor in tensors)
+        tensors = [_padded(tensor, longest) for tensor in tensors]
     return torch.cat(list(tensors))
+
+
+def _padded(tensor: torch.Tensor, length: int) -> torch.Tensor:
+    if tensor.shape[1] == length:
+        return tensor
+    of_later_axes = [0, 0] * (tensor.ndim - 2)
+    fill = IGNORED if tensor.dtype.is_signed else 0
+    return torch.nn.functional.pad(tensor, [*of_later_axes, 0, length - tensor.shape[1]], value=fill)

@@ -134,13 +134,16 @@ class Loader:
         if process_group is not None:
             given["rank"], given["world_size"] = rank_in_group(process_group, rank, world_size)
         self._settings = settings = Settings(**given, whole_batches=self._needs_whole_batches())
-        self.batch_size, self.drop_last = settings.batch_size, settings.drop_last
+        self.batch_size = settings.batch_size
+        self.drop_last = settings.drop_last
         find_device(device)
-        self._source, self._given_recipe = source, recipe
+        self._source = source
+        self._given_recipe = recipe
         self._data = Corpus(source, recipe, settings)
         self._producer = Producer(self._data, settings, self._devices_of_rank())
         self._progress = Progress(self._data.course.epoch_size, Step(0, 0))
-        self._group, self._replicas = process_group, 1
+        self._group = process_group
+        self._replicas = 1
         self._real: list[bool] = []  # for each row of the last batch: whether it is neither a stand-in nor padding
         self._clock = Clock()
         self._turn = 0  # which iterator may move the saved position
@@ -252,7 +255,8 @@ class Loader:
         if not self._data.course.phase.start:
             offset = 0
         elif not self._producer.schedule.steps_from(offset):
-            epoch, offset = epoch + 1, 0
+            epoch = epoch + 1
+            offset = 0
         _, batch, _ = self._producer.get(Step(epoch, offset))
         return {"num_samples": self.num_samples, "batch": _shapes(batch)}
 
@@ -304,7 +308,8 @@ class Loader:
 
 def share_batches(loader: Loader, replicas: int) -> None:
     """Has each `replicas` neighbouring processes, which share one model, get the same batches."""
-    settings, (process, processes) = loader._settings, find_rank(None, None)
+    settings = loader._settings
+    (process, processes) = find_rank(None, None)
     if replicas == loader._replicas:
         return
     if settings.world_size not in (None, processes // replicas):
@@ -314,8 +319,10 @@ def share_batches(loader: Loader, replicas: int) -> None:
             "Leave out its rank, world_size and process_group."
         )
     loader.close()
-    settings.rank, settings.world_size = process // replicas, processes // replicas
-    loader._group, loader._replicas = None, replicas
+    settings.rank = process // replicas
+    settings.world_size = processes // replicas
+    loader._group = None
+    loader._replicas = replicas
 
 
 def datasets_of(loader: Loader) -> list[Dataset]:
@@ -357,9 +364,11 @@ class _Epoch:
     """Not a generator, which an error would end: after one, `next` tries the same step again."""
 
     def __init__(self, loader: Loader, keeps_a_row: bool = False) -> None:
-        self._loader, self._keeps_a_row = loader, keeps_a_row
+        self._loader = loader
+        self._keeps_a_row = keeps_a_row
         self._step: Step | None = None
-        self._turn, self._first = 0, True
+        self._turn = 0
+        self._first = True
 
     def __iter__(self) -> Self:
         return self
@@ -368,28 +377,33 @@ class _Epoch:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        batch, loader = self._next(), self._loader
+        batch = self._next()
+        loader = self._loader
         # Among several ranks a batch without rows is still a step, for which the others may be waiting.
         while not loader._real and loader._producer.schedule.world_size == 1:
             batch = self._next()
         return batch
 
     def _next(self) -> Any:
-        loader, asked = self._loader, time.perf_counter()
+        loader = self._loader
+        asked = time.perf_counter()
         if self._step is None:
             loader._turn += 1
-            self._step, self._turn = loader._progress.begin(), loader._turn
+            self._step = loader._progress.begin()
+            self._turn = loader._turn
         if not loader._producer.schedule.steps_from(self._step.offset):
             raise StopIteration
         plan, batch, waits = loader._producer.get(self._step)
         loader._data.account_for(plan, loader._producer.schedule, self._step)
         real = [not filler for filler in plan.fillers]
         if loader._settings.leaves_out and not all(real) and (any(real) or not self._keeps_a_row):
-            batch, real = rows_of(batch, real), [True] * sum(real)
+            batch = rows_of(batch, real)
+            real = [True] * sum(real)
         loader._real = real
         batch = loader._handed_out(batch)
         loader._clock.add(plan, asked, waits, first=self._first)
-        self._step, self._first = loader._producer.schedule.end_of(self._step), False
+        self._step = loader._producer.schedule.end_of(self._step)
+        self._first = False
         if self._turn == loader._turn:
             loader._progress.position = self._step
         return batch

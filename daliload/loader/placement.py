@@ -44,7 +44,8 @@ def _launched() -> tuple[int, int]:
         return distributed.get_rank(), distributed.get_world_size()
     if (rank := _variable("RANK")) is not None and (size := _variable("WORLD_SIZE")):
         return rank, size
-    rank, size = _variable("SLURM_PROCID"), _variable("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+    rank = _variable("SLURM_PROCID")
+    size = _variable("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
     return (rank, size) if rank is not None and size and _started_by_srun(rank) else (0, 1)
 
 
@@ -78,13 +79,13 @@ def rank_in_group(group: Any, rank: int | None, world_size: int | None) -> tuple
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    found = _launched()
-    if rank is None and world_size not in (None, 1, found[1]):
-        raise ValueError(f"world_size={world_size!r} needs `rank` too, since this run has {found[1]} ranks.")
-    rank, world_size = (
-        (0 if world_size == 1 else found[0]) if rank is None else rank,
-        found[1] if world_size is None else world_size,
-    )
+    launched_rank, launched_size = _launched()
+    if rank is None and world_size not in (None, 1, launched_size):
+        raise ValueError(f"world_size={world_size!r} needs `rank` too, since this run has {launched_size} ranks.")
+    if rank is None:
+        rank = 0 if world_size == 1 else launched_rank
+    if world_size is None:
+        world_size = launched_size
     check_count("rank", rank, 0)
     check_count("world_size", world_size)
     if rank >= world_size:
@@ -104,7 +105,8 @@ def ranks_on_node(world_size: int, devices: int = 1) -> int:
         return told
     if nodes := _variable("SLURM_STEP_NUM_NODES", "SLURM_NNODES"):
         return -(-world_size // nodes)
-    node, local_rank = _variable("NODE_RANK", "GROUP_RANK"), _variable(*_LOCAL_RANKS)
+    node = _variable("NODE_RANK", "GROUP_RANK")
+    local_rank = _variable(*_LOCAL_RANKS)
     if node and local_rank is not None and rank - local_rank >= node:
         return (rank - local_rank) // node
     if (gpus := _gpus_on_node()) or devices > 1:
@@ -184,6 +186,10 @@ def cores_of_rank(world_size: int, devices: int = 1) -> int:
 
 def default_resources(cores: int, *, decodes: bool, gpu: bool) -> tuple[int, int]:
     """Workers and threads. On the CPU decoding takes most of the time, and otherwise planning does."""
-    workers = max(1, cores // (2 if gpu else 8)) if decodes else cores
+    workers = cores
+    threads = 1
+    if decodes:
+        workers = max(1, cores // (2 if gpu else 8))
+        threads = min(cores, 32)
     may_fork = cores > 1 and not multiprocessing.current_process().daemon
-    return min(workers, 8) if may_fork else 0, min(cores, 32) if decodes else 1
+    return min(workers, 8) if may_fork else 0, threads

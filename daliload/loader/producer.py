@@ -61,7 +61,10 @@ class Producer:
 
     def __init__(self, data: Corpus, settings: Settings, devices: int) -> None:
         """`devices` is how many of a node's GPUs one rank drives."""
-        self._data, self._planner, self._settings, self._devices = data, data.planner, settings, devices
+        self._data = data
+        self._planner = data.planner
+        self._settings = settings
+        self._devices = devices
         self._graph = graph_of(list(data.planner.parts), settings)
         self._running: _Running | None = None
         self.caching = PartsCaching(data.planner, data.num_samples, settings.decoder.cache_limit())
@@ -115,7 +118,8 @@ class Producer:
         return f"raise num_threads (now {threads})" if threads < cores else "use a GPU, or more cores and num_threads"
 
     def close(self) -> None:
-        running, self._running = self._running, None
+        running = self._running
+        self._running = None
         if running:
             running.release()
 
@@ -123,7 +127,8 @@ class Producer:
         return {**self.__dict__, "_running": None}
 
     def _resources(self) -> _Resources:
-        settings, cores = self._settings, placement.cores_of_rank(self.schedule.world_size, self._devices)
+        settings = self._settings
+        cores = placement.cores_of_rank(self.schedule.world_size, self._devices)
         workers, threads = placement.default_resources(
             cores, decodes=bool(self._planner.columns.views or self._graph), gpu=self.device.type == "cuda"
         )
@@ -151,9 +156,13 @@ class Producer:
         return compiling_ahead(self._setup()) if may_fork else nullcontext()
 
     def _start(self, step: Step) -> _Running:
-        settings, planner, schedule, device = self._settings, self._planner, self.schedule, self.device
+        settings = self._settings
+        planner = self._planner
+        schedule = self.schedule
+        device = self.device
         resources = self._resources()
-        count, threads = resources.workers, resources.threads
+        count = resources.workers
+        threads = resources.threads
         place = f"rank {schedule.rank} of {schedule.world_size}"
         _log.info("Loading on %s with num_workers=%d and num_threads=%d, as %s.", device, count, threads, place)
         nodes = placement.node_count(schedule.world_size, self._devices)

@@ -16,7 +16,9 @@ class ReadAhead:
     """Stays one plan ahead of its caller."""
 
     def __init__(self, workers: Workers, supply: Supply, waits: Waits) -> None:
-        self._workers, self._supply, self._waits = workers, supply, waits
+        self._workers = workers
+        self._supply = supply
+        self._waits = waits
         self._reading: tuple[Ticket, Future[Work]] | None = None
 
     def seek(self, step: Step, *, cross_epochs: bool) -> None:

@@ -40,12 +40,14 @@ class Clock:
     def __init__(self) -> None:
         self._samples = self._batches = self._timed_samples = 0
         self._seconds = self._waited = self._startup = 0.0
-        self._worked, self._blamed = dict.fromkeys(STAGES, 0.0), dict.fromkeys(STAGES, 0.0)
+        self._worked = dict.fromkeys(STAGES, 0.0)
+        self._blamed = dict.fromkeys(STAGES, 0.0)
         self._handed_out = 0.0
 
     def add(self, plan: Plan, asked: float, waits: Mapping[str, float], *, first: bool) -> None:
         now = time.perf_counter()
-        self._samples, self._batches = self._samples + plan.size, self._batches + 1
+        self._samples += plan.size
+        self._batches += 1
         for stage, seconds in zip(STAGES, (plan.read_seconds, plan.plan_seconds, waits["decoding"]), strict=True):
             self._worked[stage] += seconds
         if first:

@@ -39,7 +39,8 @@ class Stream:
 
     def __init__(self, workers: Workers, supply: Supply, prefetcher: Prefetcher | None) -> None:
         self.waits = Waits()  # during the last `get`
-        self._supply, self._prefetcher = supply, prefetcher
+        self._supply = supply
+        self._prefetcher = prefetcher
         self._works = ReadAhead(workers, supply, self.waits)
         self._fed: deque[Work] = deque()
         self._last: Work | None = None  # A GPU may still be copying from its arrays.
@@ -180,6 +181,7 @@ class Stream:
             self._runner.feed(work.bundle, work.table, work.images, work.feeds)
 
     def _stop_runner(self) -> None:
-        runner, self._runner = self._runner, None
+        runner = self._runner
+        self._runner = None
         if runner:
             runner.close()

@@ -85,7 +85,8 @@ def window_of(crops: Crops, view: View, sizes: Array) -> Array:
     """int [crops, 4]: the pixels that resizing may read, of images of these sizes and of the padding around them."""
     if crops.box.dtype.kind != "f":
         return crops.box.astype(np.int64, copy=False)
-    start, extent = crops.box[:, :2], crops.box[:, 2:]
+    start = crops.box[:, :2]
+    extent = crops.box[:, 2:]
     reach = FILTER_RADII[view.interpolation] * np.maximum(
         extent / (view.shape if crops.size is None else crops.size), 1
     )
@@ -96,12 +97,15 @@ def window_of(crops: Crops, view: View, sizes: Array) -> Array:
 
 def write_crops(table: Array, columns: Columns, name: str, crops: Crops, window: Array, corner: Array) -> None:
     """Into blank lines, one for each crop. `corner` is that of each decoded region."""
-    view, own = columns.views[name], table[:, columns.starts[name] :]
+    view = columns.views[name]
+    own = table[:, columns.starts[name] :]
     for start, box in ((WINDOW, window), (BOX, crops.box)):
-        own[:, start : start + 2], own[:, start + 2 : start + 4] = box[:, :2] - corner, box[:, 2:]
+        own[:, start : start + 2] = box[:, :2] - corner
+        own[:, start + 2 : start + 4] = box[:, 2:]
         if not np.all(crops.present):
             own[~_shown(crops), start : start + 4] = 0, 0, 1, 1
-    own[:, FLIP], own[:, LINEAR] = np.asarray(crops.flip, bool), crops.linear
+    own[:, FLIP] = np.asarray(crops.flip, bool)
+    own[:, LINEAR] = crops.linear
     if crops.size is not None:
         own[:, SIZE : SIZE + 2] = crops.size
     if view.pieces and crops.size is not None:

@@ -35,27 +35,41 @@ class _Cropped(NamedTuple):
     within: Array  # each one's place among its row's frames
 
 
+class _LineUp(NamedTuple):
+    """Where the crops of a view with pieces stand."""
+
+    lines: list[Array]  # of each draft's crops
+    lengths: Array  # how many pieces each line gives
+    leading: tuple[int, ...]  # the first axes of the view's tensor
+
+
 def describe_pixels(drafts: Sequence[tuple[Array, Choices]], columns: Columns, count: int) -> Pixels:
     """For a batch of `count` rows. `drafts` come with their rows."""
-    cropped = {
-        wanted: [found for rows, draft in drafts if (found := _crop(rows, draft, columns, wanted))]
-        for wanted in columns.regions
-    }
-    lines, lengths = {}, {}
-    leading: dict[str, tuple[int, ...]] = {name: (count, *view.time_axes) for name, view in columns.views.items()}
+    cropped: dict[Input, list[_Cropped]] = {}
+    for wanted in columns.regions:
+        cropped[wanted] = list(filter(None, (_crop(rows, draft, columns, wanted) for rows, draft in drafts)))
+
+    lines: dict[Input, list[Array]] = {}
+    piece_counts: dict[str, Array] = {}
+    leading: dict[str, tuple[int, ...]] = {}
+    line_count = 1 if columns.views else count
     for name, view in columns.views.items():
-        own = cropped[Input.of(view)]
+        wanted = Input.of(view)
         if view.pieces:
-            lines[Input.of(view)], lengths[name], leading[name] = _line_up(own, columns, name, view.pieces, count)
+            line_up = _line_up(cropped[wanted], columns, name, view.pieces, count)
+            lines[wanted], piece_counts[name], leading[name] = line_up
+            line_count = max(line_count, len(line_up.lengths))
         else:
-            each = math.prod(view.time_axes)
-            lines[Input.of(view)] = [(found.seats[:, 0] * each + found.within)[found.needed] for found in own]
-    needs = [len(lengths[name]) if name in lengths else math.prod(leading[name]) for name in columns.views]
-    pixels = Pixels(columns.blank(max([1, *needs]) if needs else count), {}, {}, leading, {})
-    for wanted, own in cropped.items():
-        _fill(pixels, columns, wanted, list(zip(lines[wanted], own, strict=True)))
-    for name, own_lengths in lengths.items():
-        pixels.table[: len(own_lengths), columns.starts[name] + LENGTH] = own_lengths
+            per_row = math.prod(view.time_axes)
+            lines[wanted] = [(crops.seats[:, 0] * per_row + crops.within)[crops.needed] for crops in cropped[wanted]]
+            leading[name] = (count, *view.time_axes)
+            line_count = max(line_count, count * per_row)
+
+    pixels = Pixels(columns.blank(line_count), {}, {}, leading, {})
+    for wanted, of_drafts in cropped.items():
+        _fill(pixels, columns, wanted, list(zip(lines[wanted], of_drafts, strict=True)))
+    for name, lengths in piece_counts.items():
+        pixels.table[: len(lengths), columns.starts[name] + LENGTH] = lengths
     for name, view in columns.views.items():
         if view.size is None and not view.padded:
             _share_size(pixels, columns, name)
@@ -79,13 +93,15 @@ def _crop(rows: Array, draft: Choices, columns: Columns, wanted: Input) -> _Crop
         return None
     members, sizes, orientations, _ = draft.reading.images[wanted.field]
     if first.image is not None:
-        members, sizes, orientations = members.take(first.image), sizes[first.image], orientations[first.image]
-    shown = {name: np.broadcast_to(np.asarray(found.present, bool), len(sizes)) for name, found in crops.items()}
-    windows = {name: window_of(found, columns.views[name], sizes) for name, found in crops.items()}
+        members = members.take(first.image)
+        sizes = sizes[first.image]
+        orientations = orientations[first.image]
+    shown = {name: np.broadcast_to(np.asarray(crops[name].present, bool), len(sizes)) for name in crops}
+    windows = {name: window_of(crops[name], columns.views[name], sizes) for name in crops}
     table = columns.blank(len(sizes))
     region, needed = _region(list(windows.values()), list(shown.values()), sizes)
-    for name, found in crops.items():
-        write_crops(table, columns, name, found, windows[name], region[:, :2])
+    for name, of_view in crops.items():
+        write_crops(table, columns, name, of_view, windows[name], region[:, :2])
     if decoded := draft.decoded.get(wanted.field):
         cuts = decoded.cuts if first.image is None else decoded.cuts[first.image]
         members = decoded.members
@@ -97,57 +113,64 @@ def _crop(rows: Array, draft: Choices, columns: Columns, wanted: Input) -> _Crop
     view = columns.views[next(iter(crops))]
     if not view.frames:
         return _Cropped(table, members, seats, needed, shown, np.zeros(len(table), np.int64))
-    each = np.arange(len(table)).repeat(view.frames)
-    within = np.arange(len(each)) % math.prod(view.time_axes)
-    return _Cropped(table[each], members, seats[each], needed[each], {n: own[each] for n, own in shown.items()}, within)
+    of_line = np.arange(len(table)).repeat(view.frames)  # Each frame has a line, with its crop's values.
+    within = np.arange(len(of_line)) % math.prod(view.time_axes)
+    shown = {name: flags[of_line] for name, flags in shown.items()}
+    return _Cropped(table[of_line], members, seats[of_line], needed[of_line], shown, within)
 
 
 def _region(windows: list[Array], shown: list[Array], sizes: Array) -> tuple[Array, Array]:
     """The smallest box of each image that holds what its views show of it, and whether they show anything."""
-    low, high = sizes.copy(), np.zeros_like(sizes)
-    for window, own in zip(windows, shown, strict=True):
-        np.minimum(low, window[:, :2], out=low, where=own[:, None])
-        np.maximum(high, window[:, :2] + window[:, 2:], out=high, where=own[:, None])
+    low = sizes.copy()
+    high = np.zeros_like(sizes)
+    for window, is_shown in zip(windows, shown, strict=True):
+        np.minimum(low, window[:, :2], out=low, where=is_shown[:, None])
+        np.maximum(high, window[:, :2] + window[:, 2:], out=high, where=is_shown[:, None])
     low = low.clip(0, sizes - 1)
     return np.concatenate([low, high.clip(low + 1, sizes) - low], axis=1), np.any(shown, axis=0)
 
 
-def _line_up(
-    cropped: list[_Cropped], columns: Columns, name: str, pieces: Pieces, count: int
-) -> tuple[list[Array], Array, tuple[int, ...]]:
-    """The line of each draft's crops, how many pieces each line gives, and the first axes of the view's tensor."""
-    rows = [found.seats[found.needed, 0] for found in cropped]
-    lengths = [found.table[found.needed, columns.starts[name] + LENGTH].astype(np.int64) for found in cropped]
-    totals = np.zeros(count, np.int64)
-    for own_rows, own_lengths in zip(rows, lengths, strict=True):
-        np.add.at(totals, own_rows, own_lengths)
+def _line_up(cropped: list[_Cropped], columns: Columns, name: str, pieces: Pieces, count: int) -> _LineUp:
+    rows_of_drafts = [crops.seats[crops.needed, 0] for crops in cropped]
+    lengths_of_drafts = [crops.table[crops.needed, columns.starts[name] + LENGTH].astype(np.int64) for crops in cropped]
+    totals = np.zeros(count, np.int64)  # the pieces of each row
+    for rows, lengths in zip(rows_of_drafts, lengths_of_drafts, strict=True):
+        np.add.at(totals, rows, lengths)
     width = int(totals.max()) if pieces.per_row == "most" else int(pieces.per_row or 0)
     if pieces.per_row and totals.max() > width:
         raise ValueError(f"A row of the view {name!r} has {totals.max()} pieces, more than per_row={width}.")
+
     # A row's last crop carries its padding. A row without any gets a blank line for it.
-    empty = (totals == 0).nonzero()[0] if width else totals[:0]
-    all_rows, all_lengths = np.concatenate([*rows, empty]), np.concatenate([*lengths, np.zeros_like(empty)])
-    order = all_rows.argsort(kind="stable")
-    all_lengths = all_lengths[order]
+    empty_rows = np.flatnonzero(totals == 0) if width else totals[:0]
+    rows = np.concatenate([*rows_of_drafts, empty_rows])
+    by_row = rows.argsort(kind="stable")
+    lengths = np.concatenate([*lengths_of_drafts, np.zeros_like(empty_rows)])[by_row]
     if width:
-        all_lengths[all_rows[order].searchsorted(np.arange(count), "right") - 1] += width - totals
-    lines = np.split(order.argsort(), np.cumsum(list(map(len, rows)), dtype=int))[:-1]
-    return lines, all_lengths, (count, width) if pieces.per_row else (int(totals.sum()),)
+        last_lines = rows[by_row].searchsorted(np.arange(count), "right") - 1
+        lengths[last_lines] += width - totals
+    ends_of_drafts = np.cumsum(list(map(len, rows_of_drafts)), dtype=int)
+    lines = np.split(by_row.argsort(), ends_of_drafts)[:-1]
+    return _LineUp(lines, lengths, (count, width) if pieces.per_row else (int(totals.sum()),))
 
 
 def _fill(pixels: Pixels, columns: Columns, wanted: Input, placed: list[tuple[Array, _Cropped]]) -> None:
     """Enter one input, from each draft's needed crops and their lines."""
-    size, views, start = len(pixels.table), columns.of(wanted), columns.regions[wanted]
-    pixels.seats[wanted.field] = seats = np.zeros((size, 2), np.int64)
+    views = columns.of(wanted)
+    start = columns.regions[wanted]
+    spans = [slice(start, start + PER_INPUT), *(columns.spans[name] for name in views)]
+    seats = np.zeros((len(pixels.table), 2), np.int64)
     present = {name: np.zeros(math.prod(pixels.leading[name]), bool) for name, view in views.items() if not view.pieces}
-    for lines, found in placed:
-        table, seats[lines] = found.table[found.needed], found.seats[found.needed]
-        for span in (slice(start, start + PER_INPUT), *(columns.spans[name] for name in views)):
+    for lines, crops in placed:
+        table = crops.table[crops.needed]
+        for span in spans:
             pixels.table[lines, span] = table[:, span]
-        for name in present.keys() & found.shown.keys():
-            present[name][lines] = found.shown[name][found.needed]
-    pixels.absent.update({name: ~present[name] for name in present if not present[name].all()})
-    members = Members.placed([(lines, found.members.take(found.needed)) for lines, found in placed], size, BLANK_IMAGE)
+        seats[lines] = crops.seats[crops.needed]
+        for name in present.keys() & crops.shown.keys():
+            present[name][lines] = crops.shown[name][crops.needed]
+    pixels.seats[wanted.field] = seats
+    pixels.absent.update({name: ~is_shown for name, is_shown in present.items() if not is_shown.all()})
+    needed_members = [(lines, crops.members.take(crops.needed)) for lines, crops in placed]
+    members = Members.placed(needed_members, len(pixels.table), BLANK_IMAGE)
     pixels.images[wanted] = _with_regions_alone(members, pixels.table, columns, wanted)
 
 

@@ -39,7 +39,8 @@ def bundle_arrays(
     They lie one after another, across the rows, so that each is a contiguous slice of the flattened result.
     That is the start of `room`, if it fits there.
     """
-    slots, end = {}, 0
+    slots = {}
+    end = 0
     for address, array in arrays.items():
         start = -(-end // _ALIGNMENT) * _ALIGNMENT
         end = start + array.nbytes

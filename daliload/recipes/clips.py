@@ -65,7 +65,8 @@ def _decode_frames(shown: list[tuple[Crops, View]], images: Images, videos: Mapp
     lines = np.arange(numbers.size).reshape(numbers.shape)
     stills = ~np.isin(owners, list(videos))
     placed = [(lines[stills].ravel(), images.members.take(owners[stills].repeat(numbers.shape[1])))] * int(stills.any())
-    files, faults = list[tuple[int, VideoFile, Array]](), dict[int, str]()
+    files = list[tuple[int, VideoFile, Array]]()
+    faults = dict[int, str]()
     for owner, video in videos.items():
         if not (own := needed & (owners == owner)).any():
             continue

@@ -14,8 +14,8 @@ from daliload.base.identity import digest
 from daliload.building.destination import ADDED
 from daliload.building.extend import PackedSet
 from daliload.building.freshness import digest_files
+from daliload.loader.states.contents import contents_of
 from daliload.pixels.views import Crops, View
-from daliload.planning.measuring.key import data_key
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import CROP_SETTINGS, OUTSIDE, largest_square, random_resized_crop, whole_image
 from daliload.recipes.fields import CONVENTIONS, Field, image_field
@@ -38,9 +38,12 @@ class Images:
     def __init__(self, packed: PackedSet, field: str, *, pages: bool, cropped: bool) -> None:
         fields = {"image": Field(extensions=IMAGE_EXTENSIONS, parts=True) if pages else image_field(field)}
         own = packed.folder_for(field) if packed.folder_for(field).is_dir() else packed.reference
-        folders, self._pages, self._cropped = [own.name], pages, cropped
+        folders = [own.name]
+        self._pages = pages
+        self._cropped = cropped
         self._dataset = self._open(own, folders, fields)
-        self.version = digest(data_key(self._dataset), pages)
+        # The outputs lie beside the images and are copied with them, so no path or date can go into this.
+        self.version = digest(self._dataset.identity(), self._dataset.sizes(), contents_of(self._dataset), pages)
         self.has_crops = cropped and any(packed.folder_for(CROP_SETTINGS).glob("*.tar"))
         self.stored_crops = _crops_version(packed.folder_for(CROP_SETTINGS)) if self.has_crops else None
         if self.has_crops:
@@ -124,7 +127,10 @@ class Cropping(Recipe):
     """`count` views of each image, or with 0 one of the whole. The crops depend on the key, not on the position."""
 
     def __init__(self, view: View, count: int, seed: int, drawing: tuple[Any, Any, float], *, stored: bool) -> None:
-        self.count, self.drawing, self._seed, self._stored = count, drawing, seed, stored
+        self.count = count
+        self.drawing = drawing
+        self._seed = seed
+        self._stored = stored
         self.fields = {"image": Field.image()} | ({CROP_SETTINGS: Field(CROP_SETTINGS)} if stored else {})
         self.views = {f"crop {number}": view for number in range(max(count, 1))}
 

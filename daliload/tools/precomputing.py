@@ -8,8 +8,9 @@ import os
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -77,8 +78,7 @@ def precompute(
     """
     check_modality_name("name", name)
     if recipe is not None:
-        for setting in [*view, *["crops"] * (crops is not None), *["pages"] * pages]:
-            raise ValueError(f"{setting} cannot act with a recipe, which decides the crops and the view. Leave it out.")
+        _refuse_beside_recipe(view | {"crops": crops, "pages": pages or None})
         return precompute_set(
             source, model, name, out, recipe, overwrite=overwrite, batch_size=batch_size, device=device
         )
@@ -90,38 +90,88 @@ def precompute(
     shown = View("image", **_VIEW | view)
     packed = PackedSet.at(source if out is None else _packed(source, out), without=name)
     images = Images(packed, field, pages=pages, cropped=crops != 0 and not pages)
-    recipe = Cropping(
-        shown, images.crop_count(crops), seed, (tuple(scale), tuple(ratio), flip), stored=images.has_crops
-    )
-    drawing = digest(images.version, recipe.count, seed, recipe.drawing, shown.exif_transpose)[:16]
+    drawing = tuple(scale), tuple(ratio), flip
+    cropping = Cropping(shown, images.crop_count(crops), seed, drawing, stored=images.has_crops)
+
+    crops_version = digest(images.version, cropping.count, seed, drawing, shown.exif_transpose)[:16]
     # Outputs are only ever kept together with the crops that they were made for.
-    crops_version = (images.stored_crops or drawing) if recipe.count else None
-    job = digest(images.version, crops_version, field, signature(recipe)["views"], identity(model))[:16]
-    outputs = Staging(packed.folder_for(name), job, images.shards)
-    draws = recipe.count and not images.has_crops
-    settings = Staging(packed.folder_for(CROP_SETTINGS), drawing, images.shards) if draws else None
-    stagings = [staging for staging in (settings, outputs) if staging]
-    for staging in reversed(stagings):
-        staging.claim(overwrite=overwrite)
+    of_crops = (images.stored_crops or crops_version) if cropping.count else None
+    job = digest(images.version, of_crops, field, signature(cropping)["views"], identity(model))[:16]
+    folders = _Folders(packed, name, Staging(packed.folder_for(name), job, images.shards), pages)
+    if cropping.count and not images.has_crops:
+        folders.crops = Staging(packed.folder_for(CROP_SETTINGS), crops_version, images.shards)
+    folders.claim(overwrite=overwrite)
+
     rank, world_size = find_rank(None, None)
-    images.choose([shard for shard in images.shards[rank::world_size] if any(own.lacks(shard) for own in stagings)])
+    images.choose(list(filter(folders.lack, images.shards[rank::world_size])))
     _log.info("Rank %d computes %d of the %d shards of %s.", rank, len(images.chosen), len(images.shards), name)
-    ending, crops_ending = (f"{own}.npy" if packed.beside else "npy" for own in (name, CROP_SETTINGS))
-    with closing(_results(images, recipe, model, batch_size, find_device(device))) as results:
-        for shard, count, size in images.chosen:
-            own = list(itertools.islice(results, size))
-            skipped = [key for key, output, _ in own if output is None]
-            good = [(key, output, table) for key, output, table in own if output is not None]
-            members = {f"{key}.{name if pages else ending}": _stored(output, pages) for key, output, _ in good}
-            outputs.write(shard, members, count, skipped)
-            if settings:
-                members = {f"{key}.{crops_ending}": _stored(table, False) for key, _, table in good}
-                settings.write(shard, members, count, skipped)
-    while not all(staging.publish() for staging in stagings):
-        time.sleep(0.2)  # for the other ranks
+    with closing(_results(images, cropping, model, batch_size, find_device(device))) as results:
+        for shard, sample_count, image_count in images.chosen:
+            folders.write(shard, list(itertools.islice(results, image_count)), sample_count)
+    folders.publish()
     if not rank:
         print(f"Read the set as {packed.source()}")
     return packed.source()
+
+
+def _refuse_beside_recipe(settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        if value is not None:
+            raise ValueError(f"{name} cannot act with a recipe, which decides the crops and the view. Leave it out.")
+
+
+class _Result(NamedTuple):
+    """Of one image."""
+
+    key: str
+    output: Array | None  # None if the image is bad
+    crop_settings: Array
+
+
+@dataclass
+class _Folders:
+    """The modalities that a call writes."""
+
+    packed: PackedSet
+    name: str
+    outputs: Staging
+    of_pages: bool
+    crops: Staging | None = None  # if the call draws them
+
+    def claim(self, *, overwrite: bool) -> None:
+        for staging in reversed(self._stagings):
+            staging.claim(overwrite=overwrite)
+
+    def lack(self, shard: str) -> bool:
+        return any(staging.lacks(shard) for staging in self._stagings)
+
+    def write(self, shard: str, results: list[_Result], sample_count: int) -> None:
+        outputs = {}
+        crops = {}
+        skipped = []
+        for key, output, crop_settings in results:
+            if output is None:
+                skipped.append(key)
+            elif self.of_pages:
+                outputs[f"{key}.{self.name}"] = json.dumps(output.ravel().tolist()).encode()
+            else:
+                outputs[self._member(key, self.name)] = _as_npy(output)
+                if self.crops:
+                    crops[self._member(key, CROP_SETTINGS)] = _as_npy(crop_settings)
+        self.outputs.write(shard, outputs, sample_count, skipped)
+        if self.crops:
+            self.crops.write(shard, crops, sample_count, skipped)
+
+    def publish(self) -> None:
+        while not all(staging.publish() for staging in self._stagings):
+            time.sleep(0.2)  # for the other ranks
+
+    @property
+    def _stagings(self) -> list[Staging]:
+        return [self.crops, self.outputs] if self.crops else [self.outputs]
+
+    def _member(self, key: str, modality: str) -> str:
+        return f"{key}.{modality}.npy" if self.packed.beside else f"{key}.npy"
 
 
 def _packed(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
@@ -135,38 +185,45 @@ def _packed(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path
 
 
 def _results(
-    images: Images, recipe: Cropping, model: Any, batch_size: int, device: torch.device
-) -> Generator[tuple[str, Array | None, Array], None, None]:
-    """For each image: its key, the outputs unless it is bad, and its crop settings."""
+    images: Images, cropping: Cropping, model: Any, batch_size: int, device: torch.device
+) -> Generator[_Result, None, None]:
     if isinstance(model, torch.nn.Module):
         model = model.to(device).eval()
     options: dict[str, Any] = {"shuffle": False, "rank": 0, "world_size": 1, "max_error_rate": 1, "device": device}
     # With drop_last, a bad image keeps its row.
     options |= {"drop_last": True, "epoch_size": len(images) + -len(images) % batch_size}
     with (
-        Loader(images, recipe, batch_size=batch_size, with_info=True, **options) as loader,
+        Loader(images, cropping, batch_size=batch_size, with_info=True, **options) as loader,
         tqdm(total=len(images), unit="image", disable=None) as progress,
     ):
-        keys, left = images.keys(), len(images)
-        for batch in loader:
-            batch = rows_of(batch, [row < left for row in range(batch_size)])
-            pixels, left = torch.stack([batch[name] for name in recipe.views], dim=1), left - batch_size
-            with torch.no_grad():
-                output = model(pixels.flatten(0, 1))
-            if not isinstance(output, torch.Tensor) or output.shape[:1] != (pixels.shape[0] * pixels.shape[1],):
-                raise ValueError(f"The model must return a tensor with a row for each image, not {output!r:.80}.")
-            output = output.float() if output.dtype == torch.bfloat16 else output
-            arrays = (output.unflatten(0, pixels.shape[:2]) if recipe.count else output).cpu().numpy()
-            for array, table, filler in zip(
-                arrays, batch[CROP_SETTINGS].cpu().numpy(), batch["__filler__"].tolist(), strict=True
-            ):
-                yield next(keys), None if filler else array, table
-            progress.update(len(arrays))
+        keys = images.keys()
+        for step, whole_batch in enumerate(loader):
+            left = len(images) - step * batch_size
+            batch = rows_of(whole_batch, [row < left for row in range(batch_size)])
+            outputs = _outputs_of(model, batch, cropping)
+            crop_settings = batch[CROP_SETTINGS].cpu().numpy()
+            for row, is_bad in enumerate(batch["__filler__"].tolist()):
+                yield _Result(next(keys), None if is_bad else outputs[row], crop_settings[row])
+            progress.update(len(outputs))
 
 
-def _stored(array: Array, as_json: bool) -> bytes:
-    if as_json:
-        return json.dumps(array.ravel().tolist()).encode()
+def _outputs_of(model: Any, batch: dict[str, Any], cropping: Cropping) -> Array:
+    """[images, crops, ...], or without that second axis for whole images."""
+    pixels = torch.stack([batch[name] for name in cropping.views], dim=1)
+    images, crops = pixels.shape[:2]
+    with torch.no_grad():
+        output = model(pixels.flatten(0, 1))
+    if not isinstance(output, torch.Tensor) or output.shape[:1] != (images * crops,):
+        raise ValueError(f"The model must return a tensor with a row for each image, not {output!r:.80}.")
+    if output.dtype == torch.bfloat16:  # which NumPy lacks
+        output = output.float()
+    if cropping.count:
+        output = output.unflatten(0, (images, crops))
+    outputs: Array = output.cpu().numpy()
+    return outputs
+
+
+def _as_npy(array: Array) -> bytes:
     if array.dtype == np.int64 and (array == array.astype(np.int32)).all():
         array = array.astype(np.int32)
     np.save(out := io.BytesIO(), array)

@@ -28,7 +28,9 @@ class Progress:
         return self.position
 
     def begin(self) -> Step:
-        self.position, self._begun, self._picked = self.upcoming(), True, None
+        self.position = self.upcoming()
+        self._begun = True
+        self._picked = None
         return self.position
 
     def to_save(self) -> Step:

@@ -14,7 +14,8 @@ _RETRIES = 5  # for one step, so that a step that kills every actor ends in an e
 
 class _Actor:
     def __init__(self, planner: Planner, schedule: Schedule) -> None:
-        self._planner, self._schedule = planner, schedule
+        self._planner = planner
+        self._schedule = schedule
         self._prefetcher = Prefetcher(planner, schedule)
 
     def serve(self, ticket: Ticket) -> Result:
@@ -48,7 +49,8 @@ class RayWorkers(PlannerWorkers):
         result: Result = self._ray.get(promised)
         if result.plan:
             # Ray's arrays are read-only views of its object store, which DALI refuses.
-            result.plan.bundle, result.plan.table = result.plan.bundle.copy(), result.plan.table.copy()
+            result.plan.bundle = result.plan.bundle.copy()
+            result.plan.table = result.plan.table.copy()
         return result
 
     def close(self) -> None:

@@ -47,7 +47,9 @@ class Tickets:
         self._cross_epochs = True
 
     def seek(self, step: Any, *, cross_epochs: bool) -> None:
-        self.generation, self._step, self._cross_epochs = self.generation + 1, step, cross_epochs
+        self.generation += 1
+        self._step = step
+        self._cross_epochs = cross_epochs
         self._is_issued = False
 
     def __iter__(self) -> Iterator[Ticket]:
@@ -116,7 +118,9 @@ class PlannerWorkers(Workers):
 
     def __init__(self, planner: Planner, schedule: Schedule, timeout: float) -> None:
         super().__init__(schedule)
-        self._planner, self._schedule, self._timeout = planner, schedule, timeout
+        self._planner = planner
+        self._schedule = schedule
+        self._timeout = timeout
 
     def wait(self, who: str, ticket: Ticket, ready: Callable[[float], object], **advice: str) -> None:
         def subject() -> str:

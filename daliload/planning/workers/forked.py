@@ -26,7 +26,8 @@ from daliload.planning.workers.rooms import Room
 _log = logging.getLogger("daliload")
 PREFETCH = 2  # tickets that each worker holds
 # Room for images that are in no file, such as decoded ones. Only the pages that are written take memory.
-_FOR_IMAGES, _NO_RESERVE = 2**32, 0x4000
+_FOR_IMAGES = 2**32
+_NO_RESERVE = 0x4000  # MAP_NORESERVE
 _LIVES = 3  # that one step may cost
 _STALLED = (
     "Either its storage hangs, or the recipe does: a library whose threads were started in the training process may "
@@ -38,7 +39,9 @@ class _Process:
     """Answers the tickets that it is sent, in order."""
 
     def __init__(self, answer: Callable[[Ticket], Result]) -> None:
-        (tickets, self._tickets), (self.results, results), parent = Pipe(False), Pipe(False), os.getpid()
+        tickets, self._tickets = Pipe(False)
+        self.results, results = Pipe(False)
+        parent = os.getpid()
         with suppress(OSError):  # so that a worker need not wait until its result is taken
             fcntl.fcntl(results.fileno(), fcntl.F_SETPIPE_SZ, 1 << 20)
         for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -81,7 +84,8 @@ class ForkedWorkers(PlannerWorkers):
     ) -> None:
         """`count_for(first plan)` gives their number. `held` is how many of the latest plans may still be in use."""
         super().__init__(planner, schedule, timeout)
-        self._count_for, self._held = count_for, held
+        self._count_for = count_for
+        self._held = held
         self._processes: deque[_Process] = deque()
 
     def close(self) -> None:
@@ -107,13 +111,14 @@ class ForkedWorkers(PlannerWorkers):
         return result
 
     def _start(self, row_bytes: int) -> None:
-        count, size = PREFETCH * self.count + self._held, (row_bytes * self._schedule.batch_size // 4096 + 1) * 4096
-        size += _FOR_IMAGES * bool(self._planner.columns.views)
+        count = PREFETCH * self.count + self._held
+        for_arrays = (row_bytes * self._schedule.batch_size // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+        for_images = _FOR_IMAGES if self._planner.columns.views else 0
         try:
-            memory = mmap.mmap(-1, count * size, mmap.MAP_SHARED | _NO_RESERVE)
+            memory = mmap.mmap(-1, count * (for_arrays + for_images), mmap.MAP_SHARED | _NO_RESERVE)
         except OSError:  # The system counts what is never touched too.
-            memory = mmap.mmap(-1, count * (size := size % _FOR_IMAGES or 4096))
-        self._rooms: Array = np.frombuffer(memory, np.uint8).reshape(count, size)
+            memory = mmap.mmap(-1, count * for_arrays)
+        self._rooms: Array = np.frombuffer(memory, np.uint8).reshape(count, -1)
         self._processes.extend(_Process(self._answer) for _ in range(self.count))
         for process in list(self._processes) * PREFETCH:
             process.send(next(self.tickets))
@@ -137,10 +142,13 @@ class ForkedWorkers(PlannerWorkers):
                 result: Result = process.results.recv()
                 process.pending.popleft()
                 return result
-            status, step = process.end(), self._planner.describe(self._schedule, ticket.step)
+            status = process.end()
+            step = self._planner.describe(self._schedule, ticket.step)
             _log.warning("The worker for %s has died with status %d. Another takes its place.", step, status)
             self._processes[0] = _Process(self._answer)
-            for waiting in list(process.pending)[1:] if life == _LIVES else process.pending:
+            if life == _LIVES:  # That ticket is given up.
+                process.pending.popleft()
+            for waiting in process.pending:
                 self._processes[0].send(waiting)
         fix = "It may need too much memory, or crash a library; num_workers=0 shows which."
         return Result(ticket, error=DataError(f"Planning {step} has killed {_LIVES} workers. {fix}"))

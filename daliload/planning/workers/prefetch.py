@@ -20,7 +20,8 @@ class Prefetcher:
     """Follows the stream's position, and keeps a few threads downloading what comes next."""
 
     def __init__(self, planner: Planner, schedule: Schedule) -> None:
-        self._planner, self._schedule = planner, schedule
+        self._planner = planner
+        self._schedule = schedule
         self._jobs: queue.SimpleQueue[tuple[Dataset, int] | None] = queue.SimpleQueue()
         self._windows: dict[tuple[int, int], tuple[int, list[int]]] = {}  # (part, lane): its end, the wanted shards
         self._keep: frozenset[str] = frozenset()
@@ -51,7 +52,8 @@ class Prefetcher:
 
     def _windows_at(self, step: Step) -> Iterator[tuple[int, int, int, list[int]]]:
         """For each remote part and lane of a step: both their numbers, and its window's end and shards."""
-        lanes, positions = self._schedule.lanes, self._schedule.positions(step)[0]
+        lanes = self._schedule.lanes
+        positions = self._schedule.positions(step)[0]
         owners, inner = self._planner.order.blend.locate(positions)
         latest = {(number, at % lanes): at for number, at in zip(owners.tolist(), inner.tolist(), strict=True)}
         for (number, lane), at in latest.items():

@@ -37,14 +37,16 @@ class Room:
         """Its arrays that are too large for a pipe. One that does not fit stays as it is."""
         plan.bundle = self._put_array(plan.bundle)  # first, since it may have been planned into the room's start
         for wanted, members in plan.images.items():
-            data, decoded = self._put_array(members.data), self._put_images(members.decoded)
+            data = self._put_array(members.data)
+            decoded = self._put_images(members.decoded)
             plan.images[wanted] = replace(members, data=data, decoded=decoded)
 
     def take(self, plan: Plan) -> None:
         """The inverse of `put`."""
         plan.bundle = self._take_array(plan.bundle)
         for wanted, members in plan.images.items():
-            data, decoded = self._take_array(members.data), self._take_images(members.decoded)
+            data = self._take_array(members.data)
+            decoded = self._take_images(members.decoded)
             plan.images[wanted] = replace(members, data=data, decoded=decoded)
 
     def _reserve(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Place | None:
@@ -64,7 +66,8 @@ class Room:
         if not images:
             return images
         regions = list(images.values())
-        count, dtype = sum(region.size for region in regions), regions[0].dtype
+        count = sum(region.size for region in regions)
+        dtype = regions[0].dtype
         place = self._reserve((count,), dtype, count * dtype.itemsize)
         if place is None:
             return images

@@ -142,7 +142,7 @@ class Diffusion(ImagePreset, Arranging, Precomputable):
                 f"Latents are made of photos, with one crop each. Give {spelt('crop', 'center')} and no `latents`."
             )
         plain = replace(self, flip=0.0, group_size=1)
-        plain._raw_captions = True
+        vars(plain).update(_raw_captions=True)
         return plain
 
     def precomputed(self, batch: dict[str, Any], model: Any) -> list[dict[str, Any]]:

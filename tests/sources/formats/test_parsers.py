@@ -64,7 +64,7 @@ def test_a_damaged_tar_never_lists_bytes_that_it_lacks(path, at, byte, cut):
 
 
 class Raw(daliload.Recipe):
-    fields = {"txt": daliload.Field("txt"), "bin": daliload.Field("extra")}
+    fields = {"txt": daliload.Field.file("txt"), "bin": daliload.Field("extra")}
 
     def plan(self, samples, random):
         return {name: samples.bytes(name) for name in self.fields}

@@ -39,7 +39,7 @@ class Course:
         self._group_size = parts[0].arrangement.group_size
         self._records = Records(parts, mix.names, mix.repeats, bucket_run)
         self.phase = phase or self._records.first_phase
-        self.order = self._order()
+        self.order = self._order_in(self.phase)
         self.epoch_size: int = settings.epoch_size or self.order.passes[0].size
         if bucket_run and self.epoch_size % (unit := bucket_run * settings.lanes):
             raise ValueError(
@@ -68,7 +68,7 @@ class Course:
         course = copy.copy(self)
         course.phase = phase
         if phase.order != self.phase.order:
-            course.order = course._order()
+            course.order = self._order_in(phase)
         return course
 
     def has_order_of(self, other: "Course") -> bool:
@@ -97,14 +97,14 @@ class Course:
         self._check_last_batch(schedule)
         return schedule
 
-    def _order(self) -> Order:
+    def _order_in(self, phase: Phase) -> Order:
         settings = self._settings
         shuffling = Shuffling(settings.seed, settings.shuffle, settings.shuffle_window, settings.lanes)
         passes = [
             passes_of(part, shuffling, number=record.number, repeats=record.repeats, bucket_run=self.bucket_run)
-            for part, record in zip(self.parts, self.phase.parts, strict=True)
+            for part, record in zip(self.parts, phase.parts, strict=True)
         ]
-        return Order(blend_of(self.phase, self._mix.weights, settings.seed, settings.lanes), passes)
+        return Order(blend_of(phase, self._mix.weights, settings.seed, settings.lanes), passes)
 
     def _check_can_enter(self, phase: Phase, step: Step) -> None:
         lanes = self._settings.lanes
