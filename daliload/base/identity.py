@@ -57,13 +57,7 @@ def our_release() -> str:
 def installed_code(kind: type) -> list[str]:
     """A digest of each installed package that a class has code from. A lab's own changes without a new version."""
     packages = {owner.__module__.partition(".")[0] for owner in kind.__mro__ if _is_installed(owner.__module__)}
-    digests = []
-    for package in sorted(packages):
-        module = sys.modules[package]
-        files = [file for folder in getattr(module, "__path__", ()) for file in sorted(Path(folder).rglob("*.py"))]
-        paths = list(map(str, files)) or [str(module.__file__)]
-        digests.append(digest(list(map(_content_of, paths))))
-    return digests
+    return list(map(_files_of, sorted(packages)))
 
 
 class _Walk:
@@ -196,12 +190,27 @@ def _is_installed(module: str) -> bool:
 
 
 def _release_of(module: str) -> list[str]:
-    """An installed module's source, and its package's version."""
+    """An installed module's source and its package's version; or all sources of a package that states none."""
     if not _is_installed(module):
         return []
+    package = module.partition(".")[0]
+    version = getattr(sys.modules.get(package), "__version__", None)
+    if not isinstance(version, str):
+        return [_files_of(package)]
     file = str(sys.modules[module].__file__)
-    version = getattr(sys.modules.get(module.partition(".")[0]), "__version__", "")
-    return [str(version), _content_of(file) if file.endswith(".py") else ""]
+    return [version, _content_of(file) if file.endswith(".py") else ""]
+
+
+def _files_of(package: str) -> str:
+    """A digest of an installed package's sources."""
+    module = sys.modules.get(package)
+    return _sources_under(tuple(getattr(module, "__path__", ())), str(getattr(module, "__file__", "")))
+
+
+@cache
+def _sources_under(folders: tuple[str, ...], lone_file: str) -> str:
+    paths = [str(file) for folder in folders for file in sorted(Path(folder).rglob("*.py"))]
+    return digest(list(map(_content_of, paths or [lone_file])))
 
 
 @cache
@@ -215,7 +224,7 @@ def _content_of(path: str) -> str:
 def _read(code: CodeType, values: Mapping[str, Any]) -> dict[str, Any]:
     """The outer values that code reads: not a log that it only adds to, nor an object that it makes itself."""
     uses, assigned, found = defaultdict(set), set(), dict[str, Any]()
-    instructions = list(_instructions(code))
+    instructions = list(instructions_of(code))
     named = sorted({one.argval for one in instructions if one.opname in _ATTRIBUTES})
     for one, following in pairwise(instructions):
         if one.opname in _LOADS:
@@ -260,7 +269,7 @@ def _sources(module: str, inner: str = "") -> list[bytes]:
     return [file.read_bytes() for file in files]
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+def instructions_of(code: CodeType) -> Iterator[dis.Instruction]:
     yield from (one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG")
     for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
-        yield from _instructions(inner)
+        yield from instructions_of(inner)

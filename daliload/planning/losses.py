@@ -29,7 +29,7 @@ class Loss(NamedTuple):
 
 
 class Losses(NamedTuple):
-    """Those of one source."""
+    """The samples that one source has lost."""
 
     found: list[Loss]
     total: int  # the samples that it would have without them

@@ -79,7 +79,7 @@ class Recipe(ABC):
     def absent(self, key: str) -> Any:
         """In a mixture: what fills the array at `key` for the samples of a part that lacks it.
 
-        By default that is -100 for labels, which a loss ignores, and otherwise 0.
+        By default that is -100 for labels, which cross-entropy ignores, and otherwise 0.
         """
         reads_a_label = key in self.fields and self.fields[key].kind == kinds.LABEL
         return IGNORED if reads_a_label or _NAMES_LABELS.search(key) else 0

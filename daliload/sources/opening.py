@@ -96,7 +96,8 @@ def examine(dataset: Dataset, shard: int = 0) -> None:
         return
     if len(dataset.seen) < len(dataset.shards):
         for number in [shard, *range(len(dataset.shards))]:
-            if dataset.notes(number).stored:
+            notes = dataset.notes(number)
+            if notes.stored and notes.count:  # A shard that is cut within its first sample shows only some members.
                 break
     dataset.labels = _labels_of(dataset)
     follow_earlier(dataset, dataset.request.labelling.earlier)

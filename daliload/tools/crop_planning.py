@@ -14,8 +14,8 @@ from daliload.base.identity import digest
 from daliload.building.destination import ADDED
 from daliload.building.extend import PackedSet
 from daliload.building.freshness import digest_files
-from daliload.loader.states.contents import contents_of
 from daliload.pixels.views import Crops, View
+from daliload.planning.measuring.key import copied_key
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import CROP_SETTINGS, OUTSIDE, largest_square, random_resized_crop, whole_image
 from daliload.recipes.fields import CONVENTIONS, Field, image_field
@@ -42,8 +42,7 @@ class Images:
         self._pages = pages
         self._cropped = cropped
         self._dataset = self._open(own, folders, fields)
-        # The outputs lie beside the images and are copied with them, so no path or date can go into this.
-        self.version = digest(self._dataset.identity(), self._dataset.sizes(), contents_of(self._dataset), pages)
+        self.version = digest(copied_key(self._dataset), pages)
         self.has_crops = cropped and any(packed.folder_for(CROP_SETTINGS).glob("*.tar"))
         self.stored_crops = _crops_version(packed.folder_for(CROP_SETTINGS)) if self.has_crops else None
         if self.has_crops:

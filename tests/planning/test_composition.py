@@ -13,7 +13,7 @@ from PIL import Image
 import daliload
 from daliload import DataError, Mixture, Part, Source
 from daliload.steps import Mix
-from tests.builders import Numbers, joined, load, numbered, put, small, write_shards, write_tar
+from tests.builders import Numbers, Photos, joined, load, numbered, photo, put, small, write_shards, write_tar
 from tests.planning.arranged import (
     Arranged,
     batches_of,
@@ -159,15 +159,16 @@ def test_what_cannot_be_defined_is_refused(sets, settings, attributes, cause):
         ({}, {"weights": np.arange(400) % 3 / 2, "where": [("score", ">", 1)]}),
         ({"buckets": True}, {"weights": {0: 0.3, 2: 2.5}, "where": [("score", ">", 1)]}),
         ({"buckets": True, "packing": True}, {"weights": "balanced"}),
+        ({"packing": True}, {}),
     ],
 )
-def test_after_a_cut_no_other_shards_sample_moves(tmp_path, arrangement, settings):
+@pytest.mark.parametrize("left", [700, 30_000])
+def test_after_a_cut_no_other_shards_sample_moves(tmp_path, arrangement, settings, left):
     source = Source(write_set(tmp_path, [20] * 20), samples_per_shard=20, **settings)
     with load(source, Arranged(**arrangement), drop_last=False) as loader:
         state = json.loads(json.dumps(loader.state_dict()))
         before = [row for _ in range(2) for batch in batches_of(loader) for row in batch]
-    cut = tmp_path / "shard-017.tar"
-    os.truncate(cut, cut.stat().st_size // 2)
+    os.truncate(tmp_path / "shard-017.tar", left)
     for _ in range(2):  # A state that is saved after that goes on too.
         with load(source, Arranged(**arrangement), drop_last=False) as loader:
             loader.load_state_dict(state)
@@ -176,6 +177,13 @@ def test_after_a_cut_no_other_shards_sample_moves(tmp_path, arrangement, setting
         pairs = list(zip(before, after, strict=True))
         assert all(old == new for old, new in pairs if not 340 <= old["numbers"][0] < 360)
         assert any(old != new for old, new in pairs)
+
+
+def test_a_first_shard_that_is_cut_within_its_first_sample_does_not_hide_the_fields(tmp_path):
+    write_shards(tmp_path, [4, 4])
+    os.truncate(tmp_path / "shard-000.tar", 700)
+    batches = load(Source(tmp_path, samples_per_shard=4), shuffle=False)
+    assert joined(batches)["label"].tolist() == [4, 5, 6, 7]
 
 
 def test_a_cut_hides_no_change_of_the_weights(tmp_path):
@@ -205,6 +213,31 @@ def test_a_resume_on_items_in_another_order_is_refused_and_one_with_a_mended_ite
         load(wrapped([items[1], items[0], *items[2:]]), Numbers()).load_state_dict(state)
 
 
+@pytest.mark.parametrize(
+    "image_of",
+    [
+        lambda root, n: photo(n, 16, 16),
+        lambda root, n: np.pad(np.asarray(photo(n, 16, 16)), ((6, 6), (6, 6), (0, 0))),
+        lambda root, n: str(put(root / f"scene{n}", ["rgb.jpg"]) / "rgb.jpg"),
+    ],
+)
+def test_a_list_is_known_by_its_images_wherever_they_lie_and_by_nothing_unread(tmp_path, image_of):
+    def items(folder):
+        return [{"image": image_of(tmp_path / folder, n), "unread": f"{folder} {n}"} for n in range(8)]
+
+    state = load(items("here"), Photos()).state_dict()
+    load(items("moved"), Photos()).load_state_dict(state)
+    with pytest.raises(ValueError, match="have moved"):
+        load(items("here")[::-1], Photos()).load_state_dict(state)
+
+
+def test_a_resume_with_labels_from_another_column_is_refused(tmp_path):
+    table = put(tmp_path, {"t.csv": "fine,coarse\n" + "3,1\n" * 4}) / "t.csv"
+    fine, coarse = (load(Source(table, modality_name_map={name: "cls"}), Numbers()) for name in ("fine", "coarse"))
+    with pytest.raises(ValueError, match="labels in fine"):
+        coarse.load_state_dict(fine.state_dict())
+
+
 def test_a_resume_with_another_label_offset_is_refused(sets):
     state = load(sets[0], Arranged()).state_dict()
     load(Source(sets[0], label_offset=0), Arranged()).load_state_dict(state)
@@ -224,6 +257,23 @@ class Shifted(Numbers):
         return batch | {"label": self._shifted(batch["label"])}
 
 
+class Doubled(Shifted):
+    def _shifted(self, labels):
+        return labels + 2 * self.shift
+
+
+def shifted_by(recipe, batch):
+    return batch | {"label": batch["label"] + recipe.shift}
+
+
+class ShiftedElsewhere(Numbers):
+    def __init__(self, shift):
+        self.shift = shift
+
+    def finish(self, batch):
+        return shifted_by(self, batch)
+
+
 @pytest.mark.parametrize(
     ("loaders", "first", "second", "shift"),
     [
@@ -233,6 +283,8 @@ class Shifted(Numbers):
         (None, Numbers(), Shifted(10), None),
         (None, Shifted(10), Shifted(20), None),
         (Numbers(), None, Shifted(10), None),
+        (None, Shifted(10), Doubled(10), None),
+        (None, ShiftedElsewhere(10), ShiftedElsewhere(20), None),
     ],
 )
 def test_a_parts_finish_acts_or_is_refused(loaders, first, second, shift):
@@ -270,6 +322,8 @@ def test_shards_that_are_sorted_by_class_need_a_window_and_mixed_ones_none(tmp_p
     for shard in range(70):
         write_tar(tmp_path / f"sorted/{shard}.tar", {f"{shard}_{n}.cls": shard for n in range(6)})
         write_tar(tmp_path / f"mixed/{shard}.tar", {f"{shard}_{n}.cls": (shard + n * n) % 3 for n in range(6)})
+        write_tar(tmp_path / f"faces/{shard}.tar", {f"{shard}_{n}.cls": 20 * shard + n // 2 for n in range(40)})
+    assert len(load(tmp_path / "faces", Numbers())) == 700
     write_shards(tmp_path / "unique", [6] * 70, numbered)
     with pytest.raises(DataError, match=r"sorted by class.*shuffle_window=70"):
         load(Source(tmp_path / "sorted", samples_per_shard=declared), Numbers())

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 import pytest
+import torch
 from PIL import Image
 
 import daliload
@@ -19,7 +20,7 @@ from daliload.base import identity
 from daliload.planning.measuring import key
 from daliload.planning.measuring.scanner import Scanner
 from daliload.tools.check import check_part
-from tests.builders import load, npy, put, write_tar
+from tests.builders import encoded, load, npy, put, write_tar
 from tests.planning.arranged import Arranged, class_of, members, score_of, write_set
 from tests.servers import web_server
 
@@ -264,3 +265,13 @@ def test_latents_are_never_those_of_other_photos(tmp_path, change):
     put(tmp_path, {"old/0.png": white} if change == "a photo" else {})
     with pytest.raises(ValueError, match="overwrite=True"):
         precompute(after)
+
+
+def test_outputs_beside_shards_are_never_those_of_other_images_of_the_same_length(tmp_path):
+    def precompute(colour):
+        write_tar(tmp_path / "set/0.tar", {"0.bmp": encoded(Image.new("RGB", (8, 8), colour), "BMP")})
+        return daliload.precompute(tmp_path / "set", torch.nn.Flatten(), "flat", crops=0, size=4, device="cpu")
+
+    assert precompute("white") == precompute("white")
+    with pytest.raises(ValueError, match="overwrite=True"):
+        precompute("black")

@@ -24,6 +24,11 @@ def check_meaning(old: PartRecord, new: PartRecord, part: OpenPart) -> None:
             f"The state was saved with label_offset={old.label_offset}, which is now {new.label_offset}, so every "
             f"label would change its meaning. {_IF_MEANT}"
         )
+    if old.labels_from and new.labels_from and old.labels_from != new.labels_from:
+        raise ValueError(
+            printable(f"The state was saved with the labels in {old.labels_from}, and they are now read from ")
+            + printable(f"{new.labels_from}. {_IF_MEANT}")
+        )
     for name in tokenizers_of(part.recipe):
         was_a_tokenizer = old.recipe.get(name, "").startswith("#")
         if was_a_tokenizer and old.recipe[name] != new.recipe[name]:

@@ -24,6 +24,7 @@ class PartRecord(msgspec.Struct, omit_defaults=True):
     drawn: list[int] = []  # for each lane, the samples that it had given when the phase began
     classes: str = ""  # how many it has, and a digest of their names; empty if that is not on record
     label_offset: int | None = None  # None if that is not on record
+    labels_from: str = ""  # their column or member, if that is on record
     contents: Contents | None = None
     outline: list[tuple[int, str]] = []  # the bands of its selection
     shares: Shares | None = None  # of those
@@ -102,9 +103,9 @@ def _check_is_new(part: PartRecord, place: int, gone: Sequence[PartRecord]) -> N
     """A state does not list its shards, so only a name can tell a new part from one that has gained or lost some."""
     if part.name is None and any(any(old.drawn) for old in gone):
         raise ValueError(
-            f"Compared with the state, {title(part, place)} has new shards, and another part is gone. If it is that "
-            "one with more or fewer shards, its samples would come again: restore it, and add new shards as a new "
-            "Part. To start it afresh, give it a name, as in Mixture([Part(source, name='new')])."
+            f"Compared with the state, {title(part, place)} has new shards, and the run has a part that is gone. If it "
+            "is that one with more or fewer shards, its samples would come again: keep that as it was, and add the "
+            "new shards as a Part of their own. If it is new, name it, as in Mixture([Part(source, name='new')])."
         )
 
 

@@ -11,6 +11,7 @@ from daliload.base.identity import digest
 from daliload.loader.states.contents import contents_of
 from daliload.loader.states.meanings import classes_mark
 from daliload.loader.states.phases import PartRecord, Phase
+from daliload.planning.measuring.scanner import class_field
 from daliload.planning.parts import OpenPart
 from daliload.planning.selecting.cuts import Outline, outline_of
 from daliload.recipes.contract.signature import signature
@@ -37,6 +38,7 @@ class Records:
                 number=number,
                 classes=classes_mark(part.dataset.labels.classes) if part.dataset.examined else "",
                 label_offset=part.dataset.source.label_offset or 0,
+                labels_from=part.dataset.settled.fields.get(class_field(part.dataset.request) or "") or "",
                 outline=outline.bands,
                 shares=outline.shares,
                 bucket_run=bucket_run,

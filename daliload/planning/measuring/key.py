@@ -4,10 +4,13 @@ It takes every setting of `Source` but those listed here. So a new setting is in
 """
 
 import dataclasses
+import math
 import os
 import uuid
 from array import array
 from collections.abc import Iterable
+
+import xxhash
 
 from daliload.base.config import plain
 from daliload.base.identity import digest, identity, installed_code, is_ours, our_release
@@ -19,6 +22,8 @@ _TRANSPORT = ("cache_dir", "cache_size", "storage_options", "retry_seconds", "ti
 _OF_SHARDS = ("path", "format", "split", "config", "skip_missing", "samples_per_shard")
 # The keys of the measures have these, with a file of keys by its content.
 _OF_MEASURES = ("where", "keys", "weights")
+_BLOCK = 1 << 16
+_HASHED_BLOCKS = 4096
 
 
 def source_key(dataset: Dataset) -> str:
@@ -69,6 +74,22 @@ def data_key(dataset: Dataset) -> str:
         for shard in range(len(dataset.shards))
     ]
     return digest(source_key(dataset), shards)
+
+
+def copied_key(dataset: Dataset) -> str:
+    """As `data_key`, for local shards whose outputs lie beside them and are copied with them.
+
+    No path or date can go into it then, so it goes by their bytes: up to 256 MiB, spread over all shards.
+    """
+    files = [file for shard in dataset.shards for file in shard.files]
+    blocks_of_each = max(_HASHED_BLOCKS // len(files), 1)
+    hashed = xxhash.xxh3_128()
+    for file in files:
+        blocks = range(0, file.size or 0, _BLOCK)
+        with open(file.url, "rb", buffering=0) as stored:
+            for start in blocks[:: max(math.ceil(len(blocks) / blocks_of_each), 1)]:
+                hashed.update(os.pread(stored.fileno(), _BLOCK, start))
+    return digest(source_key(dataset), dataset.identity(), dataset.sizes(), hashed.hexdigest())
 
 
 def _named_files(dataset: Dataset, shard: int) -> list[str]:

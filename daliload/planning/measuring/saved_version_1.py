@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from daliload.base.identity import digest
+from daliload.base.identity import digest, is_ours
 from daliload.planning.measuring.measures import Class
 from daliload.planning.measuring.scanner import Measures, Scanner
 from daliload.planning.measuring.tables import Summary, Table
@@ -54,7 +54,7 @@ def tables_of(dataset: Dataset, scanner: Scanner, names: list[str], read: Callab
 
 
 def _keys(dataset: Dataset, measures: Measures) -> dict[str, str | None]:
-    """By the role of each file that is needed. None for one that no release could have saved under a lasting name."""
+    """By the role of each file that is needed. None for one whose name could not show that it still holds."""
     source = dataset.source
     fields = list(dataset.fields.values())
     keys: dict[str, str | None] = {}
@@ -76,7 +76,11 @@ def _key_of_rows(dataset: Dataset, measures: Measures, kept: str | None) -> str 
     assert measure
     source = dataset.source
     listed = measure.recipe.lengths_key()
-    if listed is None or (measures.bucket and measures.lengths) or (measures.lengths and measures.value):
+    kind = type(measure.recipe)
+    # Such a key knew neither image_root, nor the settings of a subclass that inherits `lengths_key`.
+    is_telling = listed is not None and source.image_root is None and (is_ours(kind) or "lengths_key" in vars(kind))
+    was_possible = not (measures.lengths and (measures.bucket or measures.value))
+    if not is_telling or not was_possible:
         return None
     if measures.bucket:
         title, settings = "bucketing", np.array(measure.arrangement.buckets).tolist()

@@ -30,7 +30,7 @@ _WORTH_A_POOL = 5  # stretches
 
 
 class Measures(NamedTuple):
-    """Those of one source, in the order in which they run. Each of the last three narrows the samples for the next."""
+    """What is measured of a source, in this order. Each of the last three narrows the samples for the next."""
 
     value: Class | StoredNumber | None = None  # that the weights go by
     kept: Kept | None = None

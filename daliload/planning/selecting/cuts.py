@@ -18,6 +18,7 @@ from daliload.planning.selecting.weights import Weights
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 _BANDS = 16
+_OF_ROWS = 8  # the letters of a selection's digest that are of its rows; those of its weights follow
 _ROUNDING = 1e-9  # of a band's mass
 
 
@@ -83,10 +84,9 @@ def _cut_shards(selection: Selection, earlier: Outline) -> dict[int, int]:
 
 def _kind_of(outline: Outline) -> object:
     """What no cut can change: the weights as they were given, and the number of buckets."""
-    has_weights = len(outline.digest) > 8
-    if not outline.shares:
-        return has_weights
     shares = outline.shares
+    if not shares:
+        return len(outline.digest) <= _OF_ROWS  # In a state of release 0.3.0, only a longer digest tells of weights.
     return shares.setting, list(map(len, shares.cells)), list(map(len, shares.masses)), len(shares.values)
 
 
@@ -137,8 +137,6 @@ class Mended(Selection):
     def _left_of(self, shard: int) -> WeighedRows:
         """Without the rows of lost samples, whose buckets and weights are no longer known."""
         rows, *columns = self._unmended.rows_of(shard)
-        if not self.outline.shares:
-            return WeighedRows(rows)
         left = np.flatnonzero(rows.firsts < self.dataset.counts[shard] - self.lost_by(shard))
         left_rows = ShardRows(rows.members.take(left), rows.buckets[left])
         return WeighedRows(left_rows, *(None if column is None else column[left] for column in columns))

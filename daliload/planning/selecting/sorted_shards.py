@@ -14,7 +14,8 @@ _FEW = 3  # shards, which may agree by chance
 
 def refuse_if_sorted(dataset: Dataset, window: int) -> None:
     """For a loader that shuffles, and has not been given a `shuffle_window`."""
-    if len(dataset.shards) <= window or not class_field(dataset.request):
+    all_classes_fit = 0 < len(dataset.labels.classes) <= window
+    if len(dataset.shards) <= window or all_classes_fit or not class_field(dataset.request):
         return
     if len(set(filter(None, _typical_labels(dataset, window)))) > window:
         raise DataError(
@@ -27,7 +28,7 @@ def refuse_if_sorted(dataset: Dataset, window: int) -> None:
 def _typical_labels(dataset: Dataset, window: int) -> Iterator[str]:
     """Of the shards that have been seen. Other local ones are looked into at random, as long as most differ."""
     yield from (notes.typical_label for notes in dataset.seen.values())
-    if dataset.remote:
+    if dataset.remote or not any(notes.typical_label for notes in dataset.seen.values()):
         return
     shuffled = fold_each(key_of("sorted"), np.arange(len(dataset.shards))).argsort()
     unseen = [shard for shard in shuffled[: 4 * window].tolist() if shard not in dataset.seen]

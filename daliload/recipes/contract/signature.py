@@ -7,6 +7,7 @@ import tokenizers
 
 from daliload.base.config import plain
 from daliload.base.identity import digest
+from daliload.recipes.abilities import Tokenizing
 from daliload.recipes.base import Recipe
 from daliload.recipes.preset import Preset, preset_settings
 
@@ -35,7 +36,10 @@ def tokenizers_of(recipe: Recipe) -> dict[str, Any]:
     """By the names that they have in its signature."""
     if isinstance(recipe, Preset):
         return {"tokenizer": recipe.text_tokenizer} if recipe.text_tokenizer else {}
-    return {name: value for name, value in vars(recipe).items() if _as_tokenizer(value)}
+    attributes = dict(vars(recipe))
+    if isinstance(recipe, Tokenizing):
+        attributes["text_tokenizer"] = recipe.text_tokenizer
+    return {name: value for name, value in attributes.items() if _as_tokenizer(value)}
 
 
 def changes(old: dict[str, str], new: dict[str, str], recipe: Recipe) -> list[str]:
@@ -43,7 +47,9 @@ def changes(old: dict[str, str], new: dict[str, str], recipe: Recipe) -> list[st
         return [f"{CLASS} was {old.get(CLASS)} and is {new[CLASS]}"]
     defaults = preset_settings(recipe.defaults) if isinstance(recipe, Preset) else {}
     found = []
-    for name in (name for name in {**old, **new} if old.get(name) != new.get(name)):
+    for name in {**old, **new}:
+        if old.get(name) == new.get(name) or name.startswith("_"):
+            continue
         before, now = (own.get(name) or _short(defaults.get(name)) for own in (old, new))
         found.append(f"{name} differs" if "#" in (before[0], now[0]) else f"{name} was {before} and is {now}")
     return found

@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 from PIL import Image
 from tqdm import tqdm
 
@@ -25,6 +24,7 @@ from daliload.sources.content.members import Encoding, Files, Members
 from daliload.sources.content.python_values import as_decoded, as_encoded_image, as_pages, as_value, first_filled, plain
 from daliload.sources.content.sums import Sums
 from daliload.sources.formats.image_folders import by_paths
+from daliload.sources.formats.item_marks import hashes_of
 from daliload.sources.formats.tables import DerivedTables
 from daliload.sources.indexing.copying import refuse_paths
 from daliload.sources.indexing.dataset import Dataset
@@ -45,7 +45,7 @@ from daliload.sources.tables.arrow import arrow_pieces, rows_a_piece, schema_cla
 from daliload.sources.tables.pieces import Piece, Reading
 
 _PROBES = 32
-_HASHED = 32  # bytes or numbers of a long value
+_MOST_MARKED = 100_000  # items of a list
 _HUB_NAME = "dataset.parquet"  # Saved states and the keys of a data set's rows have this name.
 
 
@@ -292,10 +292,19 @@ class Objects(Dataset):
         return digest(super().lasting_name(), identity(stored))
 
     def value_sums(self, notes: Notes) -> Sums:
-        """Of all items of a list. Any other data set's may be costly, so only those count that have been probed."""
+        """A list's items are at hand. Any other data set's may be costly, so only those count that were probed."""
         if not isinstance(self._items, list | tuple):
             return notes.values
-        return Sums.of(np.array(list(map(_hash_of, self._items)), np.uint64))
+        numbers = range(0, len(self._items), len(self._items) // _MOST_MARKED + 1)
+        return Sums.of(self._hashes(list(self._readable(numbers)), are_stored=True))
+
+    def _hashes(self, items: list[dict[str, Any]], *, are_stored: bool) -> Array:
+        """Of what the recipe reads of each."""
+        is_path = {field: kind.is_file for field, kind in self.request.kinds.items()}
+        columns = [([self.value(item, field) for item in items], is_path[field]) for field in self.fields]
+        if self.names.whole is not None:  # That field is made from all of an item.
+            columns.append((list(items), False))
+        return hashes_of(columns, len(items), are_stored=are_stored)
 
     def scan(self, shard: Shard, index: Index) -> None:
         """Nothing is cached of an object, which has no version."""
@@ -322,7 +331,7 @@ class Objects(Dataset):
         notes.classes = self._own_classes()
         if key := self.names.key_column(notes.stored):
             notes.keys = Sums.of(np.array([key_of(item.get(key)) for item in items]))
-        notes.values = Sums.of(np.array([_hash_of(item, is_stored=False) for item in items], np.uint64))
+        notes.values = Sums.of(self._hashes(items, are_stored=False))
         for name, field, column in zip(self.fields, self.names.fields, notes.chosen, strict=True):
             refuse_paths(self.label(0), name, field, [item.get(column or "") for item in items])
         has_names = have_named_classes(item.get(self._column_of(kinds.OBJECTS, notes)) for item in items)
@@ -385,37 +394,6 @@ def _items_of(given: Any, shard: Shard) -> Any:
     if pandas and isinstance(given, pandas.DataFrame):  # whose own items are its columns
         return given.astype(object).where(given.notna(), None).to_dict("records")
     return given
-
-
-def _hash_of(item: Any, *, is_stored: bool = True) -> int:
-    """Of an item's texts and whole numbers. Its other values count only if it `is_stored`, and not made anew."""
-    if isinstance(item, Mapping):
-        item = list(item.values())
-    values = item if isinstance(item, list | tuple) else [item]
-    marks: list[object] = []
-    for value in map(plain, values):
-        if isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.isabs(value)):
-            marks.append(os.path.basename(value))  # The data may move.
-        elif isinstance(value, str | int):
-            marks.append(value)
-        elif isinstance(value, bytes):
-            marks.append((len(value), value[-_HASHED:]))
-        elif is_stored:
-            marks.append(_mark_of(value))
-    return xxhash.xxh3_64_intdigest(ascii(marks).encode())
-
-
-def _mark_of(value: Any) -> object:
-    """Something cheap that tells it from others of its kind, and is the same in every process."""
-    if isinstance(value, Image.Image):
-        return value.size
-    if isinstance(value, list | tuple):
-        return _hash_of(value[:_HASHED])
-    if isinstance(value, Mapping):
-        return _hash_of(value)
-    if hasattr(value, "ravel"):  # NumPy's and torch's arrays
-        return value.ravel()[:_HASHED].tolist()
-    return value if isinstance(value, float) else None
 
 
 def _is_no_label(value: Any) -> bool:

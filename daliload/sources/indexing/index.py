@@ -29,6 +29,7 @@ from daliload.sources.labels import is_missing, label_text
 MAGIC = b"DLINDEX6"
 HEADER = struct.Struct("<8sqII")
 OWN_SLOT = 255
+_FEW_CLASSES = 16  # With more in each shard, a shuffle window has enough for any batch.
 Cell = tuple[int, int]
 NO_CELL: Cell = (0, 0)
 
@@ -59,7 +60,7 @@ class Notes(msgspec.Struct, omit_defaults=True):
     number: str = ""  # one of the others
     more_numbers: int = 0  # the samples that have those, less the samples with names
     largest: str = ""  # of the whole ones
-    typical_label: str = ""  # the first of its common ones, if its labels repeat
+    typical_label: str = ""  # the first of its common ones, if it has a few that repeat
     floats: bool = False  # whether any is written with a point
     fraction: bool = False
     folders: list[str] = []  # those in the keys, if no sample has a label
@@ -90,7 +91,7 @@ class Notes(msgspec.Struct, omit_defaults=True):
     def note_typical(self, counts: Mapping[str, int]) -> None:
         """Shards whose samples are mixed agree on a few such labels. Those that are sorted by class do not."""
         total = sum(counts.values())
-        if counts and total >= 2 * len(counts) and not self.typical_label:
+        if 0 < len(counts) <= _FEW_CLASSES and total >= 2 * len(counts) and not self.typical_label:
             self.typical_label = min(label for label, count in counts.items() if count * len(counts) >= total)
 
 
