@@ -53,6 +53,7 @@ storage:
   modality_name_map: null
   samples_per_shard: null
   max_samples: null
+  subset: null
   skip_missing: null
   cache_dir: null
   cache_size: null

@@ -30,6 +30,7 @@ storage:
   where: null # such as [[score,">=",5]]
   keys: null
   max_samples: null
+  subset: null
   samples_per_shard: null
   skip_missing: null
   max_member_bytes: null

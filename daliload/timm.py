@@ -103,7 +103,9 @@ def create_loader(
     if not is_training:
         settings["crop"] = "none" if squashed else "center"
     elif no_aug:
-        settings |= {"crop": "center", "center_fraction": 1.0}
+        # timm resizes to `input_size`, which for a pair of sides squashes the whole image.
+        settings |= {"crop": "center" if isinstance(input_size, int) else "none", "center_fraction": 1.0}
+        settings["interpolation"] = "bilinear" if interpolation == "random" else interpolation
     else:
         settings |= {"flip": hflip, "vertical_flip": vflip, "random_erase": re_prob, "erase_mode": re_mode}
         settings |= {

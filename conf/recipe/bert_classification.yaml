@@ -1,6 +1,6 @@
 _target_: daliload.presets.text.bert.BertClassification
 tokenizer: google-bert/bert-base-uncased
-max_length: 128
+max_length: null # to which samples are cut and padded; null is 128, and refuses a longer one
 # What is null is found from the data.
 text_fields: null
 label_field: null

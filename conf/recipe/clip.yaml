@@ -12,6 +12,8 @@ flip: 0.0
 # Each of these is the checkpoint's own, or without one the usual.
 tokenizer: null
 max_length: null
+clean: null # as open_clip's: whitespace, whitespace_underscore, lower or canonicalize
+strip_sep_token: null
 size: null
 evaluation_crop: null # center, or none for the whole image
 center_fraction: null

@@ -7,6 +7,7 @@ scale: [0.5, 2.0]
 max_class_share: 0.75 # of a crop; 1 takes any
 flip: 0.5
 photometric: true
+masks: false # true adds mask_labels, class_labels and pixel_mask, as Mask2Former takes them
 reduce_zero_label: false # true: 0 is ignored, and every other label loses 1
 cityscapes_ids: false # true: the maps hold Cityscapes' labelIds, in files that are named otherwise
 ignore_255: false # true: 255 marks pixels to ignore, also where at most two classes are known

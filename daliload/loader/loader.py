@@ -266,12 +266,19 @@ class Loader:
         `samples`, `batches`, `skipped` and `samples_per_second`; `wait_seconds` and `wait_share`, the time that the
         caller waited, without `startup_seconds` for each epoch's first batch; `stage_seconds` for reading, planning and
         decoding; and, if the caller waited 5% of the time or more, the `bottleneck` among them with `advice`. `lost`
-        has all that counts against `max_error_rate`, by kind. With a cache of decoded images, `cache_hits` and
-        `cache_misses` count the images that it has and has not served, including those of the batches read ahead.
+        has all that counts against `max_error_rate`, by kind, and `cut` counts the samples that were cut to fit.
+        With a cache of decoded images, `cache_hits` and `cache_misses` count the images that it has and has not served,
+        including those of the batches read ahead.
         """
         ledger = self._data.ledger
         times = self._clock.report(self._producer.advice)
-        return {**times, "skipped": ledger.skipped, "lost": ledger.report, **self._producer.caching.report()}
+        return {
+            **times,
+            "skipped": ledger.skipped,
+            "lost": ledger.report,
+            "cut": ledger.cut,
+            **self._producer.caching.report(),
+        }
 
     def close(self) -> None:
         """Release the workers and the pipeline. Iterating again starts new ones."""

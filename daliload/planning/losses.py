@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from daliload.base.errors import BadSample, DataError, printable, spelt
-from daliload.planning.measuring.tables import CUT, TOO_LONG, UNJUDGED
+from daliload.planning.measuring.tables import CUT, SHORTENED, TOO_LONG, UNJUDGED
 from daliload.planning.plans import Plan
 from daliload.planning.selecting.making import unweighed_example
 from daliload.planning.selecting.selection import Selection
@@ -92,6 +92,9 @@ def _without_rows(selection: Selection) -> Iterator[Loss]:
             limits = measures.lengths.arrangement.shown()
             cause = f"{count:,} samples that are longer than a row of {limits}, such as {scan.example(TOO_LONG)}"
             yield Loss(TOO_LONG, count, f"{cause}. To train on them, raise that limit")
+            count = scan.total(SHORTENED)
+            cause = f"{count:,} samples lose their ends in a row of {limits}, such as {scan.example(SHORTENED)}"
+            yield Loss(SHORTENED, count, f"{cause}. To keep those, raise that limit")
     if selection.weights and (count := selection.totals.unweighed):
         yield Loss(_UNWEIGHED, count, f"{count:,} samples have no weight, such as {unweighed_example(selection)}.")
 
@@ -109,6 +112,7 @@ class Ledger:
         known_share = sum(self._known.values()) / sum(losses.total for losses in known)
         self._budget = self._reduced(max_error_rate, known_share)  # the share that the run itself may lose
         self.skipped = 0
+        self.cut = 0  # the samples that the recipe has cut to fit
         self._read = 0
         self._lost_rows = 0  # those of the skipped that a damaged shard no longer has
         self._lost: dict[str, BadSample] = {}  # for each shard that has lost samples, one of them
@@ -137,6 +141,7 @@ class Ledger:
         self.skipped = skipped
         self._lost_rows = lost_rows
         self._read = read
+        self.cut += plan.cut
 
     def _reduced(self, budget: float, spent: float) -> float:
         """A rate of 1 allows anything."""

@@ -20,7 +20,7 @@ from daliload.planning.ordering import Order
 from daliload.planning.parts import OpenPart, settle_labels
 from daliload.planning.pixels import describe_pixels
 from daliload.planning.plans import ABSENT, Plan, bundle_arrays
-from daliload.planning.rules import shared_views
+from daliload.planning.rules import check_declared, shared_views
 from daliload.planning.stand_ins import Banned, Drafter, Spots
 from daliload.recipes.clips import decodes_while_planning, info_of_crops
 from daliload.recipes.preset import may_start_threads
@@ -83,7 +83,8 @@ class Planner:
             examine(part.dataset, int(shards[0]))
         settle_labels(self.parts)
         if len(self.parts) > 1:
-            values = self.safely(lambda: self._values_of_each_part(examples))
+            values, declared = zip(*self.safely(lambda: self._examples_of_each_part(examples)), strict=True)
+            check_declared(declared)
             recipes = [part.recipe for part in self.parts]
             parts_meet = not self.parts[0].arrangement.bucket_count
             self._template = Template(list(zip(recipes, values, strict=True)), parts_meet=parts_meet)
@@ -113,6 +114,8 @@ class Planner:
             plan.tried += draft.tried
             plan.skipped += int(draft.skipped[is_real].sum())
             plan.lost += int(draft.lost[is_real].sum())
+            if draft.reading.shortened is not None:
+                plan.cut += int((draft.reading.shortened & ~is_filler[rows][draft.seats.rows]).sum())
         plan.plan_seconds = time.perf_counter() - started - plan.read_seconds
         return plan
 
@@ -172,10 +175,12 @@ class Planner:
             spots.append(Spots(first, of_part if len(of_part) else first % schedule.lanes, schedule.groups(first)))
         return spots
 
-    def _values_of_each_part(self, examples: Sequence[Spots]) -> list[dict[Address, Any]]:
+    def _examples_of_each_part(self, examples: Sequence[Spots]) -> list[tuple[dict[Address, Any], dict[str, str]]]:
+        """What its recipe makes of one row, and declares of it."""
         drafter = self._drafter._replace(skip=True)
         of_each = zip(self.parts, self.order.passes, examples, strict=True)
-        return [drafter.draft(part, passes, spots, {}).values for part, passes, spots in of_each]
+        drafts = [drafter.draft(part, passes, spots, {}) for part, passes, spots in of_each]
+        return [(draft.values, draft.reading.declared) for draft in drafts]
 
     def _positions(self, schedule: Schedule, step: Step) -> tuple[Array, Array]:
         positions, is_padding = schedule.positions(step)

@@ -72,6 +72,7 @@ class Plan:
     tried: int = 0  # `size`, and the bad samples that were dropped from packed rows
     skipped: int = 0
     lost: int = 0  # those of the skipped that a damaged shard no longer has
+    cut: int = 0  # the samples that the recipe has cut to fit
     read_seconds: float = 0.0
     plan_seconds: float = 0.0
 

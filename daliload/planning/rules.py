@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from daliload.base.errors import DataError, printable
 from daliload.pixels.views import View
 from daliload.planning.arranging.weights import Weighing
 from daliload.planning.measuring.scanner import class_field
@@ -43,6 +44,17 @@ def check_mixed(recipes: Sequence[Recipe], finisher: Recipe | None) -> None:
     if len(recipes) > 1:
         _check_buckets_and_groups(recipes)
     _check_finishing(recipes, finisher)
+
+
+def check_declared(of_parts: Sequence[dict[str, str]]) -> None:
+    """What each part's recipe has given to `Samples.declare`."""
+    agreed: dict[str, str] = {}
+    for declared in of_parts:
+        for subject, value in declared.items():
+            if agreed.setdefault(subject, value) != value:
+                raise DataError(
+                    printable(f"The mixture's parts differ in their {subject}: {agreed[subject]} and {value}.")
+                )
 
 
 def shared_views(recipes: Sequence[Recipe]) -> dict[str, View]:

@@ -42,6 +42,11 @@ class Samples(Values):
         self._inputs.setdefault(field, Input(field, "rgb", exif_transpose))
         return self._inspect(field, parts).sizes
 
+    def orientations(self, field: str) -> Array:
+        """int64 [batch]: the EXIF orientation that each image is stored with, whether or not a view applies it."""
+        members = self._located(field, None, blank_if_optional=True)
+        return stored_sizes(members, upright=True, max_pixels=self._source.max_pixels).orientations
+
     def agreed_sizes(self, field: str, stated: Array, source: str) -> Array:
         """As `sizes`. A sample is bad if its field `source` has `stated` another size, where 0 states none.
 

@@ -52,6 +52,8 @@ class Reading:
     described: dict[str, Videos] = dataclasses.field(default_factory=dict)
     remarks: list[BadSample] = dataclasses.field(default_factory=list)
     doubts: Counter[str] = dataclasses.field(default_factory=Counter)  # the samples that were warned of, by cause
+    shortened: Array | None = None  # bool [samples]: which have been cut to fit
+    declared: dict[str, str] = dataclasses.field(default_factory=dict)  # what all parts of a mixture must agree on
     buckets: Array | None = None
     measuring: bool = False  # whether nothing will be decoded
     seconds: float = 0.0
@@ -287,6 +289,20 @@ class Values:
         if doubtful.any():
             self._reading.doubts[cause] += int(doubtful.sum())
             self._reading.remarks.append(self._rows.bad(int(doubtful.argmax()), field, cause))
+
+    def note_cut(self, field: str, are_cut: Array, cause: str) -> None:
+        """As `warn`, for samples that have lost their ends. `stats()["cut"]` counts them.
+
+        In `lengths` they count against `max_error_rate`, since every pass then lacks the same ends.
+        """
+        if are_cut.any():
+            self.warn(field, are_cut, cause)
+            earlier = self._reading.shortened
+            self._reading.shortened = are_cut if earlier is None else earlier | are_cut
+
+    def declare(self, subject: str, value: str) -> None:
+        """Say what these samples are of, such as their VAE. A mixture whose parts declare other values is refused."""
+        self._reading.declared[subject] = value
 
     @cached_property
     def _numberings(self) -> list[Labels]:

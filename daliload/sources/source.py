@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from daliload.base.errors import check_count, check_flags, check_seconds, parse_bytes
+from daliload.base.errors import check_choice, check_count, check_flags, check_seconds, parse_bytes
 from daliload.sources.conditions import Where, parse_where
 
 _REMOTE = re.compile(r"pipe:|(?!file:)[a-z][a-z0-9+]*://", re.IGNORECASE)
@@ -26,6 +26,7 @@ class Source:
         modality_name_map: Renames stored folders, members, columns and keys of `KEY.json` to the recipe's fields.
         samples_per_shard: Declares every shard's sample count, which saves the scan.
         max_samples: Keeps a fixed random subset of a set of loose files.
+        subset: Which those are. "4m" takes the same as apple/ml-4m does. None is "daliload".
         skip_missing: Go on without the shards of a pattern, a manifest or a series that do not exist.
         cache_dir: Holds indexes and downloads. Default: `$DALILOAD_CACHE`, else `~/.cache/daliload`.
         cache_size: The most that copies of shards and indexes may take there, in bytes or as in "200GB".
@@ -57,6 +58,7 @@ class Source:
     modality_name_map: Mapping[str, str] | None = None
     samples_per_shard: int | None = None
     max_samples: int | None = None
+    subset: str | None = None
     skip_missing: bool = False
     cache_dir: str | os.PathLike[str] | None = None
     cache_size: int | str = "100GB"
@@ -79,6 +81,9 @@ class Source:
 
     def __post_init__(self) -> None:
         check_flags(skip_missing=self.skip_missing, allow_pickle=self.allow_pickle)
+        check_choice("subset", self.subset, (None, "daliload", "4m"))
+        if self.subset == "4m" and self.max_samples is None:
+            raise ValueError("subset cannot act without max_samples. Leave it out.")
         parse_bytes("cache_size", self.cache_size)
         for setting in ("samples_per_shard", "max_samples", "max_pixels", "max_member_bytes"):
             if getattr(self, setting) is not None:

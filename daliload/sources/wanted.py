@@ -47,6 +47,7 @@ class Labelling:
     classes: tuple[str, ...] = ()
     several: bool | str = False  # whether a sample has a list of them; a text is their separator
     score: bool | None = False  # whether a label is any number; None if that depends on the data
+    settings: tuple[str, ...] = ()  # which it has of `multi_label` and `regression`, for advice
     earlier: tuple[str, ...] = ()  # the classes as it has had them numbered for another loader
 
 

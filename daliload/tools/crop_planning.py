@@ -30,6 +30,10 @@ from daliload.sources.source import Source
 from daliload.sources.storage.urls import base_name
 
 _KEYS_AT_ONCE = 1024
+_TURNED = (
+    "it is stored turned, as phones store photos; give exif_transpose=True to see it upright, or False to see it as "
+    "stored, and train with the same; the presets of 4M have False"
+)
 
 
 class Images:
@@ -125,7 +129,11 @@ def _crops_version(folder: Path) -> str:
 class Cropping(Recipe):
     """`count` views of each image, or with 0 one of the whole. The crops depend on the key, not on the position."""
 
-    def __init__(self, view: View, count: int, seed: int, drawing: tuple[Any, Any, float], *, stored: bool) -> None:
+    def __init__(
+        self, view: View, count: int, seed: int, drawing: tuple[Any, Any, float], *, stored: bool, may_be_turned: bool
+    ) -> None:
+        """Unless images `may_be_turned`, one with an EXIF orientation is refused."""
+        self._may_be_turned = may_be_turned
         self.count = count
         self.drawing = drawing
         self._seed = seed
@@ -139,6 +147,8 @@ class Cropping(Recipe):
             samples.reject(CROP_SETTINGS, (tables[..., :2] >= samples.sizes("image")[:, None]).max((1, 2)), OUTSIDE)
         else:
             tables = self._drawn(samples.sizes("image"), Random(self._seed, np.array(list(map(key_of, samples.keys)))))
+        if not self._may_be_turned:
+            samples.refuse("image", samples.orientations("image") > 1, _TURNED)
         crops = {name: Crops(tables[:, n, :4], flip=tables[:, n, 4] != 0) for n, name in enumerate(self.views)}
         return crops | {CROP_SETTINGS: tables}
 

@@ -87,11 +87,17 @@ def precompute(
     check_range("scale", scale, 1)
     check_range("ratio", ratio)
     check_fraction("flip", flip)
-    shown = View("image", **_VIEW | view)
+    is_whole = crops == 0 and not pages
+    defaults: dict[str, Any] = _VIEW | {"exif_transpose": is_whole}
+    shown = View("image", **defaults | view)
     packed = PackedSet.at(source if out is None else _packed(source, out), without=name)
     images = Images(packed, field, pages=pages, cropped=crops != 0 and not pages)
     drawing = tuple(scale), tuple(ratio), flip
-    cropping = Cropping(shown, images.crop_count(crops), seed, drawing, stored=images.has_crops)
+    # Stored crops, like a page's boxes, are in the stored pixels. Whoever reads new ones must know whose they are in.
+    is_settled = is_whole or pages or images.has_crops or "exif_transpose" in view
+    cropping = Cropping(
+        shown, images.crop_count(crops), seed, drawing, stored=images.has_crops, may_be_turned=is_settled
+    )
 
     crops_version = digest(images.version, cropping.count, seed, drawing, shown.exif_transpose)[:16]
     # Outputs are only ever kept together with the crops that they were made for.

@@ -60,6 +60,7 @@ CHANGES = {
     "modality_name_map": {"kind": "label"},
     "samples_per_shard": 7,
     "max_samples": 3,
+    "subset": "daliload",
     "skip_missing": True,
     "cache_dir": "another cache",
     "cache_size": "1GB",

@@ -5,7 +5,7 @@ import pytest
 
 import daliload
 from daliload import Crops, DataError, Field, Mixture, Part, Source, View
-from daliload.recipes.tokenizer import clipped, load_tokenizer
+from daliload.recipes.text.tokenizer import clipped, load_tokenizer
 from tests.builders import (
     Numbers,
     encoded,

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daliload.recipes.tokenizer import load_tokenizer
-from daliload.recipes.words import Words
+from daliload.recipes.text.tokenizer import load_tokenizer
+from daliload.recipes.text.words import Words
 
 PIECES = [
     " ",

@@ -236,6 +236,8 @@ def _fill(column: Array, stretch: Stretch, numbers: Array, ask: Callable[[Rows, 
             continue
         values, reading = result
         column[numbers.searchsorted(np.setdiff1d(piece, list(bad), assume_unique=True))] = values
+        if reading.shortened is not None:
+            tally.add(tables.SHORTENED, np.count_nonzero(reading.shortened), reading.remarks[-1])
         for remark in {remark.cause: remark for remark in reading.remarks}.values():
             tally.add(tables.WARNED + remark.cause, reading.doubts[remark.cause], remark)
 

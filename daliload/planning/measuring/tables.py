@@ -21,6 +21,7 @@ HAS = "has "  # with a column's name
 BAD = "bad"
 LEFT_OUT = "left out"  # by the recipe, which has given them no bucket
 TOO_LONG = "too long"
+SHORTENED = "shortened"  # by the recipe, so that they fit
 USED = "used"  # of the rows' first limit
 WARNED = "warned: "  # with a cause
 

@@ -1,6 +1,7 @@
 """What the 4M recipes share: a choice of modalities, and the crop that they are all read with."""
 
 import dataclasses
+import pydoc
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from daliload.base.config import CONF, read_yaml
 from daliload.base.draws import Random
 from daliload.base.errors import check_choice, check_flags, check_fraction, suggestion
+from daliload.base.identity import is_ours
 from daliload.presets.fourm.geometry import AUGMENTERS, CROP_SETTINGS, Augmenter, Geometry
 from daliload.presets.fourm.modalities import attributes, dense, detections, instances, polygon_masks, poses, stored
 from daliload.presets.fourm.modalities.base import Batch, Modality
@@ -54,22 +56,38 @@ def make_modalities(
         entries[name] = {**entries.get(name, {}), **change}
     if not names or len(set(names)) < len(names):
         raise ValueError(f"The recipe needs one modality at least, and each only once, not {names}.")
-    modalities = []
     for name in names:
         if name not in entries:
             raise ValueError(
                 f"The modality {name!r} is not known. {suggestion(name, entries)} `modality_info` adds one."
             )
-        settings = dict(entries[name])
-        check_choice(f"kind of {name}", kind := settings.pop("kind"), KINDS)
-        known = [field.name for field in dataclasses.fields(KINDS[kind]) if field.name != "name"]
-        for key in settings.keys() - set(known):
+    return [_modality(name, dict(entries[name]), size) for name in names]
+
+
+def _modality(name: str, settings: dict[str, Any], size: int | None) -> Modality:
+    kind = _class_of(name, settings.pop("kind"))
+    known = [field.name for field in dataclasses.fields(kind) if field.name != "name"]
+    for key in settings:
+        if key not in known:
             raise ValueError(f"The modality {name!r} has no setting {key!r}. {suggestion(key, known)}")
-        if "size" in known:
-            suffix = name.partition("@")[2]
-            settings.setdefault("size", int(suffix) if suffix.isdigit() else size)
-        modalities.append(KINDS[kind](name=name, **settings))
-    return modalities
+    if "size" in known:
+        suffix = name.partition("@")[2]
+        settings.setdefault("size", int(suffix) if suffix.isdigit() else size)
+    return kind(name=name, **settings)
+
+
+def _class_of(name: str, kind: Any) -> type[Modality]:
+    """From the name of one of ours; or a user's class, or its import path."""
+    located = kind
+    if isinstance(kind, str):
+        located = pydoc.locate(kind) if "." in kind else KINDS.get(kind)
+    if not (isinstance(located, type) and issubclass(located, Modality)):
+        raise ValueError(
+            f"The kind of {name} is {kind!r}. Give a subclass of daliload.presets.fourm.Modality, its import path, or "
+            f"one of {', '.join(KINDS)}."
+        )
+    check_choice(f"type of {located.__name__}", located.type, (None, "img", "seq", "seq_token", "seq_emb"))
+    return located
 
 
 @dataclass(kw_only=True, eq=False)
@@ -156,6 +174,10 @@ class FourMPreset(ImagePreset):
             for name, own in (self.modality_info or {}).items()
         }
         return dataclasses.replace(self, augment=False, modality_info=changes or None)
+
+    @property
+    def calls_users_code(self) -> bool:
+        return not all(is_ours(type(modality)) for modality in self._modalities)
 
     def absent(self, key: str) -> Any:
         return key.endswith(("/input_mask", "/target_mask"))

@@ -148,6 +148,8 @@ def _part(
     if not training or (pretokenized and not entry.get("tok_train_aug", True)):
         recipe = replace(recipe, augment=False)
     options = {**storage, **{key: entry[key] for key in ("modality_name_map", "max_samples") if entry.get(key)}}
+    if entry.get("max_samples"):
+        options["subset"] = options.get("subset") or "4m"
     if kind == "huggingface":
         if isinstance(location, str) and _HUB_NAME.fullmatch(location) and not os.path.exists(location):
             location = f"hf://datasets/{location}"

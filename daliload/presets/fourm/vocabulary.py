@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.recipes.tokenizer import ids_of, load_tokenizer
-from daliload.recipes.words import Words
+from daliload.recipes.text.tokenizer import ids_of, load_tokenizer
+from daliload.recipes.text.words import Words
 
 BINS = 1000
 _CODE_SPLIT = 512

@@ -22,7 +22,6 @@ from daliload.recipes.augmentation.mixing import Mixing
 from daliload.recipes.augmentation.rand_augment import RandAugment
 from daliload.recipes.augmentation.three_augment import ThreeAugment
 from daliload.recipes.base import Recipe
-from daliload.recipes.captions import CalledTokens, CaptionTokens, is_called
 from daliload.recipes.fields import CAPTION, LABEL, check_multi_label
 from daliload.recipes.hooks.cards import (
     Card,
@@ -31,6 +30,7 @@ from daliload.recipes.hooks.cards import (
 from daliload.recipes.hooks.demo import Demo, demo_tokenizer
 from daliload.recipes.preset import PRESET
 from daliload.recipes.samples import Samples
+from daliload.recipes.text.captions import CalledTokens, CaptionTokens, is_called
 from daliload.sources.labels import Labels
 from daliload.sources.wanted import Labelling
 
@@ -82,8 +82,10 @@ class Augmented(Transformable):
         elif isinstance(policy, str) and policy.partition("-")[0] == "rand":
             fill = np.rint(255 * np.array(self.views[self._key].mean)).clip(0, 255).tolist()
             chosen.append(RandAugment(policy, self.size, self.interpolation, fill))
-            if jitter:
-                _log.warning("color_jitter is not applied, since RandAugment has its own. timm leaves it out too.")
+            if jitter and not isinstance(self.color_jitter, dict):  # which is the preset's own
+                raise ValueError(
+                    "color_jitter cannot act beside RandAugment, which has its own, as in timm. Leave it out."
+                )
             jitter = None
         elif policy:
             raise ValueError(f'auto_augment={policy!r} is not known. Give "3a", or a text like "rand-m9-mstd0.5-inc1".')
@@ -163,7 +165,7 @@ class Classification(Augmented, Labelled):
         return batch
 
     def labelling(self) -> Labelling:
-        return Labelling(several=self.multi_label)
+        return Labelling(several=self.multi_label, settings=("multi_label",))
 
     def take_labels(self, labels: Labels) -> None:
         """Otherwise a whole class would be skipped as bad samples."""
@@ -225,10 +227,13 @@ class ImageText(Augmented):
             self._captions = CalledTokens(self.tokenizer, self.max_length)
             self.vocab_size: int = getattr(self.tokenizer, "vocab_size", 0)
         else:
-            self._captions = CaptionTokens(self.tokenizer, self.max_length, self.pad_token)
+            self._captions = self._caption_tokens()
             self.text_tokenizer = self._captions.tokenizer
             self.vocab_size = self._captions.tokenizer.get_vocab_size()
         self.fields = {**self.fields, "caption": CAPTION}
+
+    def _caption_tokens(self) -> CaptionTokens:
+        return CaptionTokens(self.tokenizer, self.max_length, self.pad_token)
 
     @property
     def calls_users_code(self) -> bool:

@@ -1,25 +1,24 @@
 """CLIP and SigLIP: images with captions, as open_clip and the checkpoints prepare them."""
 
-import json
 import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
-from daliload.base.errors import check_choice, check_flags, spelt
-from daliload.pixels.views import FILTERS_OF_PILLOW, Crops
+from daliload.base.errors import check_choice, check_flags
+from daliload.pixels.views import Crops
+from daliload.presets.images.checkpoints import Declared, declared_by
 from daliload.presets.images.classification import ImageText
 from daliload.recipes.base import Recipe
-from daliload.recipes.captions import CalledTokens, is_called
 from daliload.recipes.crops import box_of_resized
 from daliload.recipes.hooks.cards import Card, Row
 from daliload.recipes.preset import PRESET
 from daliload.recipes.samples import Samples
-from daliload.recipes.tokenizer import declared_length
+from daliload.recipes.text.captions import CalledTokens, CaptionTokens, is_called
+from daliload.recipes.text.cleaning import CLEANINGS
 
 
 @dataclass(kw_only=True, eq=False)
@@ -31,15 +30,27 @@ class Clip(ImageText):
     evaluation_crop: str = PRESET
     attention_mask: bool = PRESET
     transformers_format: bool = PRESET
+    clean: str | None = PRESET
+    strip_sep_token: bool | None = PRESET
     usual: dict[str, Any] = PRESET
 
     def _build(self) -> None:
-        own, self._rounds_down = _settings_of(os.fspath(self.checkpoint)) if self.checkpoint else ({}, False)
+        declared = declared_by(os.fspath(self.checkpoint)) if self.checkpoint else Declared({})
+        self._rounds_down = declared.is_of_transformers
+        settings = self.usual | declared.settings
+        if self.tokenizer is not None:  # How the checkpoint's own pads says nothing of another.
+            settings.pop("pad_token", None)
         if is_called(self.tokenizer):
-            own["max_length"] = CalledTokens(self.tokenizer, None).length
-        self._settle(
-            **{name: own.get(name, usual) for name, usual in self.usual.items() if getattr(self, name) is None}
-        )
+            if self.clean or self.strip_sep_token:
+                raise ValueError("This tokenizer cleans its texts itself. Leave out `clean` and `strip_sep_token`.")
+            settings |= {
+                "max_length": CalledTokens(self.tokenizer, None).length,
+                "clean": None,
+                "strip_sep_token": None,
+            }
+        self._settle(**{name: value for name, value in settings.items() if getattr(self, name) is None})
+        check_choice("clean", self.clean, (None, *CLEANINGS))
+        check_choice("strip_sep_token", self.strip_sep_token, (None, False, True))
         check_choice("evaluation_crop", self.evaluation_crop, ("center", "none"))
         check_flags(attention_mask=self.attention_mask, transformers_format=self.transformers_format)
         super()._build()
@@ -50,6 +61,12 @@ class Clip(ImageText):
     def _image_key(self) -> str:
         return "pixel_values" if self.transformers_format else "image"
 
+    def _caption_tokens(self) -> CaptionTokens:
+        strips = bool(self.strip_sep_token)
+        return CaptionTokens(
+            self.tokenizer, self.max_length, self.pad_token, cleaning=self.clean, strips_separators=strips
+        )
+
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         batch = super().plan(samples, random)
         if not self.attention_mask:
@@ -57,9 +74,8 @@ class Clip(ImageText):
         return {self._image_key: batch.pop("image"), **batch}
 
     def for_evaluation(self) -> Recipe:
-        return ImageText.for_evaluation(
-            replace(self, crop=self.evaluation_crop if self.crop == "random" else self.crop)
-        )
+        crop = self.evaluation_crop if self.crop == "random" else self.crop
+        return ImageText.for_evaluation(replace(self, crop=crop))
 
     def preview_card(self, row: Row) -> Card:
         row.values.setdefault("attention_mask", np.ones(self.max_length))
@@ -73,9 +89,8 @@ class Clip(ImageText):
         crops = super()._crops(sizes, random)
         if self.crop == "center" and self._rounds_down:  # as transformers does, where torchvision rounds to even
             kept = np.broadcast_to(self.size, 2)
-            resized = np.floor(
-                np.floor(kept.max() / self.center_fraction + 1e-6) * sizes / sizes.min(axis=1, keepdims=True)
-            )
+            shorter_side = np.floor(kept.max() / self.center_fraction + 1e-6)
+            resized = np.floor(shorter_side * sizes / sizes.min(axis=1, keepdims=True))
             crops.box = box_of_resized(sizes, resized, (resized - kept) // 2, kept)
         return crops
 
@@ -84,72 +99,3 @@ class SigLip(Clip):
     """As `Clip`, with SigLIP's defaults."""
 
     defaults = "siglip"
-
-
-def _settings_of(checkpoint: str) -> tuple[dict[str, Any], bool]:
-    """Those that a checkpoint declares, and whether it is one of transformers'."""
-    processor = _read(checkpoint, "preprocessor_config.json") or _read(checkpoint, "processor_config.json")
-    if not processor and not (config := _read(checkpoint, "open_clip_config.json")):
-        raise ValueError(
-            f"{spelt('checkpoint', checkpoint)} has no preprocessor_config.json or open_clip_config.json that can be "
-            "had. "
-            "Give a Hub name or a folder."
-        )
-    try:
-        found = (
-            _of_transformers(checkpoint, processor.get("image_processor", processor))
-            if processor
-            else _of_open_clip(config)
-        )
-    except (LookupError, TypeError) as error:
-        raise ValueError(
-            f"The settings of {checkpoint} are not those of a CLIP or SigLIP of one size ({error!r})."
-        ) from None
-    return {name: value for name, value in found.items() if value is not None} | {"tokenizer": checkpoint}, bool(
-        processor
-    )
-
-
-def _of_transformers(checkpoint: str, images: dict[str, Any]) -> dict[str, Any]:
-    def sides(value: Any) -> list[int]:
-        return [value] * 2 if isinstance(value, int) else [value["height"], value["width"]]
-
-    size, crops = images["size"], images.get("do_center_crop", False)
-    found: dict[str, Any] = {
-        "size": sides(images["crop_size"] if crops else size),
-        "evaluation_crop": "center" if crops else "none",
-    }
-    if crops:
-        found["center_fraction"] = max(found["size"]) / (size if isinstance(size, int) else size["shortest_edge"])
-    normalises = images.get("do_normalize", True)
-    found |= {
-        "mean": images.get("image_mean") if normalises else 0,
-        "std": images.get("image_std") if normalises else 1,
-    }
-    found["interpolation"] = FILTERS_OF_PILLOW[images.get("resample", 3)]
-    length = (_read(checkpoint, "config.json").get("text_config") or {}).get("max_position_embeddings")
-    return found | {"max_length": length or declared_length(checkpoint)}
-
-
-def _of_open_clip(config: dict[str, Any]) -> dict[str, Any]:
-    images, model = config.get("preprocess_cfg", {}), config["model_cfg"]
-    return {
-        **{name: images.get(name) for name in ("mean", "std", "interpolation")},
-        "evaluation_crop": {"shortest": "center", "squash": "none"}[images.get("resize_mode", "shortest")],
-        "size": model["vision_cfg"].get("image_size"),
-        "max_length": model["text_cfg"].get("context_length"),
-    }
-
-
-def _read(checkpoint: str, name: str) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, RepositoryNotFoundError
-
-    folder = Path(checkpoint).expanduser()
-    try:
-        return dict(
-            json.loads((folder / name if folder.is_dir() else Path(hf_hub_download(checkpoint, name))).read_bytes())
-        )
-    except (FileNotFoundError, EntryNotFoundError, RepositoryNotFoundError):
-        return {}

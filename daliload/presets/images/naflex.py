@@ -12,7 +12,6 @@ from daliload.base.draws import Random
 from daliload.base.errors import check_choice, check_count, check_flags, check_fraction
 from daliload.pixels.views import Crops, Pieces, View
 from daliload.recipes.base import Recipe
-from daliload.recipes.captions import CaptionTokens
 from daliload.recipes.crops import check_range, tried_crops, whole_image
 from daliload.recipes.fields import CAPTION, LABEL, Field
 from daliload.recipes.hooks.cards import (
@@ -23,6 +22,7 @@ from daliload.recipes.hooks.cards import (
 from daliload.recipes.hooks.demo import Demo
 from daliload.recipes.preset import PRESET, Preset
 from daliload.recipes.samples import Samples
+from daliload.recipes.text.captions import CaptionTokens
 
 _SCALES, _PRECISION = (1e-6, 100.0), 1e-5
 

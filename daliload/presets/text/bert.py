@@ -29,11 +29,12 @@ from daliload.recipes.hooks.cards import (
 from daliload.recipes.hooks.demo import Demo, demo_tokenizer
 from daliload.recipes.preset import PRESET, Preset
 from daliload.recipes.samples import Samples
-from daliload.recipes.tokenizer import clipped, load_tokenizer, pad_tokens, special_id
+from daliload.recipes.text.tokenizer import clipped, declared_length, load_tokenizer, pad_tokens, special_id
 from daliload.sources.content.values import as_number
 from daliload.sources.labels import IGNORED, Labels
 from daliload.sources.wanted import Labelling
 
+_USUAL_LENGTH = 128
 _LABELS = ("label", "gold_label", "is_duplicate", "quality", "score", "cls", "labels")
 _NUMBERS = ("idx", "index")
 _PAIRS = (
@@ -58,7 +59,34 @@ _WHOLE = re.compile(r" *(-?\d{1,18})(\.0*)? *")
 
 
 @dataclass(kw_only=True, eq=False)
-class BertPretraining(Preset):
+class _Bert(Preset):
+    tokenizer: Any = PRESET
+    max_length: Any = PRESET
+
+    def _build(self) -> None:
+        self._may_cut = self.max_length is not None
+        if self.max_length is None:
+            declared = declared_length(self.tokenizer)
+            self._may_cut = declared is not None and declared <= _USUAL_LENGTH
+            self._settle(max_length=min(declared or _USUAL_LENGTH, _USUAL_LENGTH))
+        check_count("max_length", self.max_length, 5)
+        self.text_tokenizer = load_tokenizer(self.tokenizer)
+        self.vocab_size = self.text_tokenizer.get_vocab_size()
+
+    def in_force(self) -> dict[str, Any]:
+        return super().in_force() | {"max_length": None if self.max_length == _USUAL_LENGTH else self.max_length}
+
+    def _note_cut(self, samples: Samples, field: str, are_longer: Array) -> None:
+        """Only a length that the user or the tokenizer has set cuts anything."""
+        cause = f"it has more than {self.max_length} tokens"
+        if not self._may_cut:
+            fix = f"give {spelt('max_length', ...)}, to which every sample is then cut and padded"
+            samples.refuse(field, are_longer, f"{cause}; {fix}")
+        samples.note_cut(field, are_longer, f"{cause}, and is cut to that")
+
+
+@dataclass(kw_only=True, eq=False)
+class BertPretraining(_Bert):
     """Gives `input_ids` and `token_type_ids` [B,L], `next_sentence_label` [B], and the masked tokens.
 
     Those are `masked_lm_positions`, `masked_lm_ids` and float32 `masked_lm_weights` [B,max_predictions]; or, with
@@ -66,20 +94,17 @@ class BertPretraining(Preset):
     """
 
     defaults, tiny_model = "bert_pretraining", "daliload.presets.text.models.Bert"
-    tokenizer: Any = PRESET
-    max_length: int = PRESET
     max_predictions: int = PRESET
     mask_rate: float = PRESET
     transformers_format: bool = PRESET
 
     def _build(self) -> None:
-        check_count("max_length", self.max_length, 5)
+        super()._build()
         check_count("max_predictions", self.max_predictions)
         check_fraction("mask_rate", self.mask_rate)
         check_flags(transformers_format=self.transformers_format)
-        self.text_tokenizer = tokenizer = load_tokenizer(self.tokenizer)
-        self._special = np.array([special_id(tokenizer, name) for name in ("[CLS]", "[SEP]", "[PAD]")])
-        self._mask, self.vocab_size = special_id(tokenizer, "[MASK]"), tokenizer.get_vocab_size()
+        self._special = np.array([special_id(self.text_tokenizer, name) for name in ("[CLS]", "[SEP]", "[PAD]")])
+        self._mask = special_id(self.text_tokenizer, "[MASK]")
         self.pad_id = int(self._special[2])
         self.fields = {"input_ids": Field("input_ids")}
 
@@ -90,6 +115,8 @@ class BertPretraining(Preset):
         cls, sep, pad = self._special.tolist()
         ids, types, segments = order_segments(stored, swap, self.max_length, cls, sep, pad)
         samples.reject("input_ids", segments == 0, "it does not start with this tokenizer's [CLS] and end with [SEP]")
+        unpadded_lengths = np.bincount(stored.owners[stored.values != pad], minlength=len(samples))
+        self._note_cut(samples, "input_ids", unpadded_lengths > self.max_length)
         batch = {
             "input_ids": ids,
             "token_type_ids": types,
@@ -132,7 +159,7 @@ class BertPretraining(Preset):
 
 
 @dataclass(kw_only=True, eq=False)
-class BertClassification(Preset, Adaptive, Labelled):
+class BertClassification(_Bert, Adaptive, Labelled):
     """Gives `input_ids`, `token_type_ids` and `attention_mask` int64 [B,L], `label` [B] and `idx` int64 [B].
 
     `label` is int64, or float32 for regression; with `multi_label`, float32 [B,classes].
@@ -141,8 +168,6 @@ class BertClassification(Preset, Adaptive, Labelled):
     """
 
     defaults, tiny_model = "bert_classification", "daliload.presets.text.models.BertClassifier"
-    tokenizer: Any = PRESET
-    max_length: int = PRESET
     text_fields: Sequence[str] | str | None = PRESET
     label_field: str | None = PRESET
     label_names: Sequence[str] | None = PRESET
@@ -151,7 +176,7 @@ class BertClassification(Preset, Adaptive, Labelled):
     transformers_format: bool = PRESET
 
     def _build(self) -> None:
-        check_count("max_length", self.max_length, 5)
+        super()._build()
         check_flags(transformers_format=self.transformers_format)
         if self.regression is not None:
             check_flags(regression=self.regression)
@@ -162,16 +187,16 @@ class BertClassification(Preset, Adaptive, Labelled):
             self.text_fields = [self.text_fields]
         if self.text_fields is not None and len(self.text_fields) not in (1, 2):
             raise ValueError(f"text_fields must name one or two columns, not {self.text_fields!r}.")
-        self.text_tokenizer = load_tokenizer(self.tokenizer)
         self.text_tokenizer.enable_truncation(self.max_length)
         self._pad = special_id(self.text_tokenizer, *pad_tokens(self.tokenizer) or ("[PAD]", "<pad>"))
-        self.vocab_size = self.text_tokenizer.get_vocab_size()
 
     def adapted(self, survey: Survey) -> Recipe:
         given = [name.lower() for name in (*(self.text_fields or ()), *filter(None, [self.label_field]))]
-        (source, columns), recipe = survey([*given, *_SINGLES, *_HALVES, *_LABELS]), copy.copy(self)
-        for name in (name for name in given if name not in columns):
-            raise DataError(f"{source} has no column {name!r}. {suggestion(name, columns)}")
+        source, columns = survey([*given, *_SINGLES, *_HALVES, *_LABELS])
+        for name in given:
+            if name not in columns:
+                raise DataError(f"{source} has no column {name!r}. {suggestion(name, columns)}")
+        recipe = copy.copy(self)
         label = given[-1] if self.label_field else next((name for name in _LABELS if name in columns), None)
         texts = [name.lower() for name in self.text_fields or _text_columns(source, columns)]
         recipe._settle(label_field=label, text_fields=texts)
@@ -189,7 +214,8 @@ class BertClassification(Preset, Adaptive, Labelled):
 
     def labelling(self) -> Labelling:
         names = tuple(map(str, self.label_names or ()))
-        return Labelling(names, self.multi_label, self.regression or (False if names else self.regression))
+        is_a_score = False if names and not self.regression else self.regression
+        return Labelling(names, self.multi_label, is_a_score, settings=("multi_label", "regression"))
 
     def take_labels(self, labels: Labels) -> None:
         self._commas = labels.commas
@@ -204,10 +230,11 @@ class BertClassification(Preset, Adaptive, Labelled):
             texts = list(zip(texts, self._texts(samples, "text_pair"), strict=True))
         labels, numbers = self._labels(samples), self._numbers(samples)
         encoded = self.text_tokenizer.encode_batch_fast(texts)
-        ids = Ragged.of([found.ids for found in encoded])
+        ids = Ragged.of([encoding.ids for encoding in encoded])
+        self._note_cut(samples, "text", np.array([bool(encoding.overflowing) for encoding in encoded]))
         batch = {
             "input_ids": ids.padded(self.max_length, self._pad),
-            "token_type_ids": Ragged.of([found.type_ids for found in encoded]).padded(self.max_length, 0),
+            "token_type_ids": Ragged.of([encoding.type_ids for encoding in encoded]).padded(self.max_length, 0),
             "attention_mask": ids.filled(self.max_length).astype(np.int64),
         }
         if not self.transformers_format:

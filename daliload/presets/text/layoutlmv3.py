@@ -32,8 +32,8 @@ from daliload.recipes.hooks.demo import Demo, demo_tokenizer
 from daliload.recipes.hooks.scenes import CODES
 from daliload.recipes.preset import PRESET
 from daliload.recipes.samples import Samples
-from daliload.recipes.tokenizer import load_tokenizer, special_id
-from daliload.recipes.words import Words
+from daliload.recipes.text.tokenizer import load_tokenizer, special_id
+from daliload.recipes.text.words import Words
 from daliload.sources.content.extensions import IMAGE_EXTENSIONS
 from daliload.sources.labels import IGNORED
 
@@ -99,7 +99,10 @@ class LayoutLMv3(ImagePreset):
         if not self.boxes_in_pixels:
             beyond = np.array([corners.max(initial=0) > 1.05 * SCALE for _, corners in tables])
             samples.reject("word", beyond, "its boxes go beyond 1000; if they are in pixels, pass boxes_in_pixels=True")
-        ids, boxes, lengths = self._encode(tables, sizes)
+        ids, boxes, whole_lengths = self._encode(tables, sizes)
+        cause = f"its page has more than {self.max_length} tokens, and is cut to that"
+        samples.note_cut("word", whole_lengths > self.max_length, cause)
+        lengths = np.minimum(whole_lengths, self.max_length)
         places = np.arange(self.max_length)
         words = (places > 0) & (places < lengths[:, None] - 1)
         masked = hide_poisson_spans(words, float(self.span_probability), float(self.span_length), random.keys("text"))
@@ -147,17 +150,20 @@ class LayoutLMv3(ImagePreset):
         return tokens.astype(np.int64)
 
     def _encode(self, tables: list[tuple[list[str], Array]], sizes: Array) -> tuple[Array, Array, Array]:
-        """The ids [B,L], their boxes [B,L,4], and each row's length."""
-        room = self.max_length - 2
+        """The ids [B,L], their boxes [B,L,4], and each row's length before it was cut."""
         ids = np.full((len(tables), self.max_length), self.pad_id)
-        boxes, lengths = np.zeros((*ids.shape, 4), np.int64), np.empty(len(tables), np.int64)
+        boxes = np.zeros((*ids.shape, 4), np.int64)
+        lengths = np.empty(len(tables), np.int64)
         for row, (words, corners) in enumerate(tables):
             pieces = self._words.each(words)
-            count = min(len(pieces.values), room)
+            lengths[row] = len(pieces.values) + 2
+            count = min(len(pieces.values), self.max_length - 2)
             if self.boxes_in_pixels:
                 corners = SCALE * corners / sizes[row, [1, 0, 1, 0]]
-            ids[row, 0], ids[row, 1 : count + 1], ids[row, count + 1] = self._start, pieces.values[:count], self._end
-            boxes[row, 1 : count + 1], lengths[row] = corners.clip(0, SCALE)[pieces.owners[:count]], count + 2
+            ids[row, 0] = self._start
+            ids[row, 1 : count + 1] = pieces.values[:count]
+            ids[row, count + 1] = self._end
+            boxes[row, 1 : count + 1] = corners.clip(0, SCALE)[pieces.owners[:count]]
         return ids, boxes, lengths
 
 

@@ -24,7 +24,6 @@ from daliload.presets.vlm.filming import filming_of
 from daliload.presets.vlm.qwen import Grid, pixel_keys
 from daliload.presets.vlm.records import RECORD, RECORDING, conversation_of
 from daliload.recipes.abilities import ModelChecking, Reshaping
-from daliload.recipes.captions import read_captions
 from daliload.recipes.fields import CAPTION, Field
 from daliload.recipes.hooks.cards import (
     Card,
@@ -33,6 +32,7 @@ from daliload.recipes.hooks.cards import (
 from daliload.recipes.hooks.demo import Demo, demo_tokenizer
 from daliload.recipes.preset import PRESET, Preset
 from daliload.recipes.samples import Samples
+from daliload.recipes.text.captions import read_captions
 from daliload.sources.labels import IGNORED
 
 _GRIDS = "grids"
@@ -60,7 +60,7 @@ class Fitted(NamedTuple):
     pictures: list[Picture]
     length: int  # of the longest
     shortened: bool = False
-    answer: str | None = None  # that was taken off
+    answer: Any = None  # that was taken off
 
 
 @dataclass(kw_only=True, eq=False)
@@ -118,7 +118,6 @@ class ChatPreset(Preset, Reshaping, ModelChecking):
             agreement.check_packing(config)
 
     def check_model(self, model: Any) -> None:
-        """`daliload.transformers.Trainer` calls this."""
         if (self.packing or self.flatten) and hasattr(getattr(model, "config", None), "to_dict"):
             agreement.check_packing(model.config.to_dict())
 
@@ -128,7 +127,7 @@ class ChatPreset(Preset, Reshaping, ModelChecking):
     def lengths(self, samples: Samples) -> Array:
         found = self._read(samples, samples.all_sizes("images"))
         cause = "it is too long for a row, so its last turns are dropped"
-        samples.warn("conversation", np.array([own.shortened for own in found]), cause)
+        samples.note_cut("conversation", np.array([own.shortened for own in found]), cause)
         return np.array([(own.length, len(own.pictures), 1) for own in found])
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
@@ -154,7 +153,7 @@ class ChatPreset(Preset, Reshaping, ModelChecking):
         return batch
 
     def batch_axis(self, key: str) -> int | None:
-        if key in ("input_ids", "labels", "attention_mask", "mm_token_type_ids", "__filler__"):
+        if key in ("input_ids", "labels", "attention_mask", "completion_mask", "mm_token_type_ids", "__filler__"):
             return 0
         return int(isinstance(self.family, Qwen)) if key == "position_ids" else None
 
@@ -182,6 +181,7 @@ class ChatPreset(Preset, Reshaping, ModelChecking):
         if self.prompt is None:
             samples.reject("recording", samples.has("recording"), "it has a recording that cannot be read")
             found = samples.map("conversation", conversation_of, samples.records("conversation"), *counts)
+            samples.map("conversation", self._chat.check_untemplated, found)
         else:
             samples.reject("images", sizes.lengths == 0, "the sample has a caption, and no image")
             found = [

@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from tokenizers import AddedToken, Tokenizer
 
 from daliload.base.arrays import Array
-from daliload.presets.vlm.conversations import ASSISTANT, USER, VIDEO, Turn
+from daliload.presets.vlm.conversations import ASSISTANT, USER, VIDEO, Conversation, Turn
 from daliload.presets.vlm.counting import TokenCounter
 from daliload.presets.vlm.families import Family
 from daliload.recipes.contract.signature import tokenizer_digest
-from daliload.recipes.tokenizer import load_tokenizer, special_id
+from daliload.recipes.text.tokenizer import load_tokenizer, special_id
 
 _HOLE = re.compile("\ufdd0(\\d+)\ufdd1")
 # What templates look for in a text, and so must see. They also trim it.
@@ -69,6 +69,7 @@ class Chat:
             processor.chat_template,
             self._added_end,
         )
+        self._openings, self._closings = self._marks()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -115,6 +116,25 @@ class Chat:
                 raise ValueError("The chat template has no end token after an answer. Give the tokenizer an eos_token.")
             self._end = end
         return self.tokens(self.text(turns))[0].tolist()
+
+    def _marks(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """How a question that has been through the template begins, and how it or its answer ends."""
+        before, _, after = self.render([Turn(USER, (_PROBE,))], generating=True).partition(_PROBE.strip())
+        start_token = str(self._processor.tokenizer.bos_token or "")
+        lines = before.strip().splitlines() or [""]
+        openings = {form for line in (lines[0], lines[-1]) for form in (line, line.removeprefix(start_token))}
+        end_token = next(token for token, alias in self._aliases.items() if alias == self._end)
+        closings = {end_token, *after.strip().splitlines()[-1:]}
+        return tuple(filter(None, openings)), tuple(filter(None, closings))
+
+    def check_untemplated(self, conversation: Conversation) -> None:
+        """Raises ValueError for one that would get its template twice."""
+        question = next((turn.text for turn in conversation.turns if turn.role == USER), "")
+        if not question.lstrip().startswith(self._openings):
+            return
+        turns = *conversation.turns, *conversation.chosen
+        if any(turn.text.rstrip().endswith(self._closings) for turn in turns):
+            raise ValueError("its texts have been through the chat template already; give them without it")
 
     def text(
         self, turns: Sequence[Turn], tools: str = "", *, generating: bool = False, videos: Sequence[str] = ()

@@ -17,7 +17,7 @@ USER, ASSISTANT, SYSTEM, TOOL = "user", "assistant", "system", "tool"
 COLUMNS = ("conversations", "messages", "texts", "conversation")
 OTHER_COLUMNS = (
     *(SYSTEM, "system_prompt", "tools", "prompt", "completion", "instruction", "input", "output", "history"),
-    *("chosen", "rejected"),
+    *("chosen", "rejected", "rejected_response", "rejected_messages", "question", "answer"),
 )
 _ROLES = {"human": USER, USER: USER, "gpt": ASSISTANT, ASSISTANT: ASSISTANT, SYSTEM: SYSTEM}
 _ROLES |= dict.fromkeys((TOOL, "observation", "tool_response"), TOOL)
@@ -52,6 +52,26 @@ class Conversation(msgspec.Struct, array_like=True):
     chosen: list[Turn] = []  # of a pair: the two ways in which `turns` go on
     rejected: list[Turn] = []
     videos: int | None = None  # how many of its row's files are said to be videos
+    answer: Any = None  # a column beside a question that no turn answers
+    rejected_last: list[Turn] = []  # what stands against the last answer of `turns`
+    is_undesirable: bool = False  # as KTO's data marks an answer
+
+    def as_pair(self) -> "Conversation":
+        if not self.rejected_last:
+            return self
+        start = 1 + max((number for number, turn in enumerate(self.turns) if turn.role == USER), default=-1)
+        if not 0 < start < len(self.turns):
+            raise ValueError("it has a rejected answer, and no other at the end of its turns")
+        shared = list(map(_unlearnt, self.turns[:start]))
+        return replace(self, turns=shared, chosen=self.turns[start:], rejected=self.rejected_last, rejected_last=[])
+
+    def answered(self) -> "Conversation":
+        """With its column `answer` as its last turn."""
+        if self.answer is None:
+            return self
+        if not isinstance(self.answer, str | int | float):
+            raise ValueError(f"its answer is {self.answer!r:.40}, and not one text")
+        return replace(self, turns=[*self.turns, Turn(ASSISTANT, (str(self.answer),))], answer=None)
 
     def with_places(self, images: int, videos: int = 0) -> "Conversation":
         """With a place for each of its sample's images and videos."""
@@ -61,9 +81,7 @@ class Conversation(msgspec.Struct, array_like=True):
             )
         turns = list(self.turns)
         if videos and not images and not any(VIDEO in turn.pieces for turn in turns):  # LLaVA-Video writes <image>.
-            turns = [
-                replace(turn, pieces=tuple(VIDEO if own is None else own for own in turn.pieces)) for turn in turns
-            ]
+            turns = list(map(_with_videos_for_images, turns))
         first = next((number for number, turn in enumerate(turns) if turn.role == USER), None)
         for piece, count, name in ((VIDEO, videos, "video"), (None, images, "image")):
             places = sum(turn.pieces.count(piece) for turn in turns)
@@ -84,26 +102,53 @@ class Parser:
         self.pictures: list[Any] = []  # the images that lie within its turns: paths, bytes or objects
         self.videos: list[Any] = []
         self._marks = _MARK_OR_VIDEO if has_videos else _MARK
-        self._padded, self._marked, self._places = padded, False, 0
+        self._padded = padded
+        self._marked = False
+        self._places = 0
 
     def conversation(self, record: Mapping[str, Any]) -> Conversation:
-        given = {name: own for name in (*COLUMNS, *OTHER_COLUMNS) if not is_empty(own := plain(record.get(name)))}
-        chosen, rejected = list[Turn](), list[Turn]()
+        cells = {name: plain(record.get(name)) for name in (*COLUMNS, *OTHER_COLUMNS)}
+        given = {name: cell for name, cell in cells.items() if not is_empty(cell)}
+        conversation = Conversation([])
         if given.keys() & {"chosen", "rejected"}:
-            turns, chosen, rejected = self._pair(given)
-        elif given.keys() & COLUMNS and not given.keys() & {"completion", "output"}:
-            turns = self._column(given)
+            conversation.turns, conversation.chosen, conversation.rejected = self._pair(given)
         else:
-            turns = [_unlearnt(turn) if "completion" in given else turn for turn in self._question(given, record)]
-            for answer in given.keys() & {"completion", "output"}:
-                turns += self._turns(given[answer], ASSISTANT)
-        for name in given.keys() & {SYSTEM, "system_prompt"}:
-            system = Turn(SYSTEM, (_text(given[name]),))
-            if turns[0].role == SYSTEM and turns[0].pieces != system.pieces:
-                raise ValueError(f"its column {name!r} and its first turn have two system prompts")
-            turns = turns if turns[0].role == SYSTEM else [system, *turns]
-        tools = self._objects(given.get("tools", []), "tools")
-        return Conversation(turns, json.dumps(tools) if tools else "", self._marked, chosen, rejected)
+            conversation.turns = self._exchange(given, record)
+            conversation.rejected_last = self._rejected_last(given, conversation.turns)
+            if conversation.turns[-1].role != ASSISTANT:
+                conversation.answer = _as_plain(given.get("answer"))
+        conversation.turns = _with_system_prompt(conversation.turns, given)
+        if tools := self._objects(given.get("tools", []), "tools"):
+            conversation.tools = json.dumps(tools)
+        conversation.marked = self._marked
+        conversation.is_undesirable = _is_undesirable(record, has_completion="completion" in given)
+        return conversation
+
+    def _exchange(self, given: Mapping[str, Any], record: Collection[str]) -> list[Turn]:
+        answers = [name for name in ("completion", "output") if name in given]
+        if given.keys() & COLUMNS and not answers:
+            return self._column(given)
+        turns = self._question(given, record)
+        if "completion" in given:
+            turns = list(map(_unlearnt, turns))
+        for name in answers:
+            turns += self._turns(given[name], ASSISTANT)
+        return turns
+
+    def _rejected_last(self, given: Mapping[str, Any], turns: list[Turn]) -> list[Turn]:
+        """As ms-swift stores it: by itself, or at the end of a second conversation."""
+        if "rejected_response" in given:
+            return self._apart()._turns(given["rejected_response"], ASSISTANT)
+        if "rejected_messages" not in given:
+            return []
+        *start, last = self._apart()._turns(_parsed(given["rejected_messages"], "rejected_messages"), None)
+        if start != turns[:-1] or last.role != ASSISTANT:
+            raise ValueError("its rejected_messages differ from its messages in more than the last answer")
+        return [last]
+
+    def _apart(self) -> "Parser":
+        """For turns whose images are not this record's own."""
+        return Parser(padded=self._padded, has_videos=self._marks is not _MARK)
 
     def _column(self, given: Mapping[str, Any]) -> list[Turn]:
         name, *others = (name for name in COLUMNS if name in given)
@@ -113,14 +158,15 @@ class Parser:
 
     def _question(self, given: Mapping[str, Any], record: Collection[str]) -> list[Turn]:
         """All that comes before an answer which has a column of its own."""
-        asked = [name for name in ("instruction", "prompt", *COLUMNS) if name in given]
+        asked = [name for name in (*COLUMNS, "instruction", "prompt") if name in given]
+        if not asked and "question" in given:  # Beside any of those, it only repeats a part of them.
+            asked = ["question"]
         if not asked:
             raise ValueError(
                 f"it is no list of turns, and has no {listed([*COLUMNS[:2], 'prompt', 'instruction'])} among its "
-                "columns "
-                f"({listed(record) or 'none'}); for captions, give the recipe a `prompt`"
+                f"columns ({listed(record) or 'none'}); for captions, give the recipe a `prompt`"
             )
-        if len(asked) > 1 and "chosen" not in given:
+        if len(asked) > 1 and not ("chosen" in given and self._repeats_a_question(given, asked)):
             raise ValueError(f"it has questions in both {asked[0]!r} and {asked[1]!r}; rename one of them to 'unused'")
         earlier = _parsed(given.get("history", []), "history")
         if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in earlier):
@@ -133,18 +179,30 @@ class Parser:
             question = f"{_text(question)}\n{_text(given['input'])}"
         return turns + self._turns(question, USER)
 
+    def _repeats_a_question(self, given: Mapping[str, Any], asked: list[str]) -> bool:
+        """Whether the other columns of a pair only repeat what the user says in the first."""
+
+        def questions(name: str) -> set[str]:
+            value = _parsed(given[name], name) if name in COLUMNS else given[name]
+            return {turn.text.strip() for turn in self._apart()._turns(value, USER) if turn.role == USER}
+
+        return all(questions(other) <= questions(asked[0]) for other in asked[1:])
+
     def _pair(self, given: Mapping[str, Any]) -> tuple[list[Turn], list[Turn], list[Turn]]:
         if not given.keys() >= {"chosen", "rejected"}:
             raise ValueError("it has only one of `chosen` and `rejected`")
-        chosen, rejected = (
-            Parser(padded=self._padded, has_videos=self._marks is not _MARK)._turns(given[name], ASSISTANT)
-            for name in ("chosen", "rejected")
-        )
+        chosen = self._apart()._turns(given["chosen"], ASSISTANT)
+        rejected = self._apart()._turns(given["rejected"], ASSISTANT)
         if chosen[0].role == ASSISTANT:
             shared = self._question(given, given)
+            if shared[-1].role == ASSISTANT and shared[-1].text == chosen[-1].text:  # The turns end with `chosen`.
+                shared.pop()
         else:  # Each is a whole conversation.
-            count = len(list(takewhile(lambda both: both[0] == both[1], zip(chosen[:-1], rejected[:-1], strict=False))))
-            shared, chosen, rejected = self._turns(given["chosen"], ASSISTANT)[:count], chosen[count:], rejected[count:]
+            both = zip(chosen[:-1], rejected[:-1], strict=False)
+            count = len(list(takewhile(lambda turns: turns[0] == turns[1], both)))
+            shared = self._turns(given["chosen"], ASSISTANT)[:count]
+            chosen = chosen[count:]
+            rejected = rejected[count:]
         if not shared or {chosen[0].role, rejected[0].role} != {ASSISTANT}:
             raise ValueError("`chosen` and `rejected` are not two answers to one prompt")
         if any(None in turn.pieces or VIDEO in turn.pieces for turn in (*chosen, *rejected)):
@@ -209,12 +267,10 @@ class Parser:
         if kind == "text":
             return _text(_either(_known(piece, {"type", "text", "value"}, "piece"), "text", "value"))
         if kind == "video":
-            video = _either(
-                _known(piece, {"type", "value", "video", "url", "path"}, "piece"), "value", "video", "url", "path"
-            )
-            self.videos += (
-                [] if is_empty(video) else [video.removeprefix("file://") if isinstance(video, str) else video]
-            )
+            names = "value", "video", "url", "path"
+            video = _either(_known(piece, {"type", *names}, "piece"), *names)
+            if not is_empty(video):
+                self.videos.append(video.removeprefix("file://") if isinstance(video, str) else video)
             return VIDEO
         if kind not in ("image", "image_url"):
             raise ValueError(
@@ -241,6 +297,33 @@ class Parser:
         if not all(isinstance(own, dict) for own in found):
             raise ValueError(f"its {name} are no JSON objects")
         return list(map(_without_nulls, found)) if self._padded else found
+
+
+def _with_system_prompt(turns: list[Turn], given: Mapping[str, Any]) -> list[Turn]:
+    for name in (SYSTEM, "system_prompt"):
+        if name not in given:
+            continue
+        system = Turn(SYSTEM, (_text(given[name]),))
+        if turns[0].role != SYSTEM:
+            turns = [system, *turns]
+        elif turns[0].pieces != system.pieces:
+            raise ValueError(f"its column {name!r} and its first turn have two system prompts")
+    return turns
+
+
+def _with_videos_for_images(turn: Turn) -> Turn:
+    return replace(turn, pieces=tuple(VIDEO if piece is None else piece for piece in turn.pieces))
+
+
+def _is_undesirable(record: Mapping[str, Any], *, has_completion: bool) -> bool:
+    """Beside a list of turns, a `label` of 0 is more likely a class."""
+    label = str(plain(record.get("label"))).strip().lower()
+    tag = str(plain(record.get("kto_tag"))).strip().lower()
+    return "false" in (label, tag) or tag in ("0", "0.0") or (has_completion and label in ("0", "0.0"))
+
+
+def _as_plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _known(entry: dict[str, Any], keys: set[str], what: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Array
+from daliload.base.errors import DoubtError, spelt
 from daliload.presets.vlm.base import ChatPreset, Fitted, Shown
 from daliload.presets.vlm.conversations import ASSISTANT, Conversation
 from daliload.presets.vlm.families import Qwen
@@ -39,11 +40,15 @@ class Vlm(ChatPreset):
         """The whole conversation if it fits, or if no start of it that ends with an answer does."""
 
         def start(count: int) -> Fitted:
-            return self._measured(
-                [self._chat.text(turns[:count], conversation.tools, videos=shown.videos)], shown.pictures
-            )
+            text = self._chat.text(turns[:count], conversation.tools, videos=shown.videos)
+            return self._measured([text], shown.pictures)
 
-        turns = conversation.turns
+        if conversation.is_undesirable:
+            raise DoubtError(
+                "its `label` or `kto_tag` marks its answer as one not to learn; keep the others, as with "
+                f"{spelt('storage.where', [('label', '==', True)])}, or rename that column to 'unused'"
+            )
+        turns = conversation.answered().turns
         if conversation.chosen:
             raise ValueError("it has a chosen and a rejected answer, which the preset vlm_preference reads")
         ends = [count for count, turn in enumerate(turns, 1) if turn.role == ASSISTANT and turn.learnt]

@@ -18,7 +18,7 @@ _VIDEOS, _RECORDINGS = ("video", "videos"), ("audio", "audios")
 _ENDINGS = ("wav", "mp3", "flac", "ogg", "m4a", *(ending for ending in UNREADABLE_VIDEOS if ending != "ts"))
 RECORDING = Field(extensions=(*_ENDINGS, "ts"), required=False)
 # Columns that would change what is learnt, each with the value that changes nothing
-_NEUTRAL = {"weight": 1, "loss": 1, "train": 1, "kto_tag": 1, "chat_template_kwargs": None, "objects": None}
+_NEUTRAL = {"weight": 1, "loss": 1, "train": 1, "chat_template_kwargs": None, "objects": None}
 _PARSED, _FAULT = "__conversation__", "__fault__"
 _IGNORED = ("unused", *_VIDEOS, *Field.images().names, *COLUMNS, *OTHER_COLUMNS)
 
@@ -27,7 +27,8 @@ class Record(Field):
     """A table's rows are parsed as they are indexed, and KEY.json as it is read."""
 
     def __repr__(self) -> str:
-        return "Record(version 2)"  # It names the cached indexes, so a change to the parser needs the next number.
+        # Saved selections are named by this. A change to the parser needs the next `MAGIC` of the indexes.
+        return "Record(version 2)"
 
     def of_row(self, columns: dict[str, Any], images: Any, *, padded: bool) -> tuple[bytes, Any]:
         try:

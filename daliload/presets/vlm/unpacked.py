@@ -1,6 +1,6 @@
 """One sample to a row, with an attention mask: preference pairs, and prompts to generate from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.base.errors import spelt
+from daliload.base.errors import check_flags, spelt
 from daliload.presets.vlm import demo
 from daliload.presets.vlm.base import ChatPreset, Fitted, Shown
 from daliload.presets.vlm.chat import shared_start
 from daliload.presets.vlm.conversations import ASSISTANT, Conversation, Turn
 from daliload.presets.vlm.qwen import PIXEL_KEYS
+from daliload.recipes.base import Recipe
 from daliload.recipes.fields import CAPTION, Field
 from daliload.recipes.hooks.demo import Demo
+from daliload.recipes.preset import PRESET
 from daliload.recipes.samples import Samples
 from daliload.sources.labels import IGNORED
 
@@ -57,13 +59,18 @@ class _Unpacked(ChatPreset):
 
 @dataclass(kw_only=True, eq=False)
 class VlmPreference(_Unpacked):
-    """Gives `input_ids`, `attention_mask` and `labels` [2B,T], and the pixels. The chosen rows come first."""
+    """Gives `input_ids`, `attention_mask`, `completion_mask` and `labels` [2B,T], and the pixels.
+
+    The chosen rows come first.
+    """
 
     defaults = "vlm_preference"
+    labels: bool = PRESET
 
     def _build(self) -> None:
         if self.prompt is not None:
             raise ValueError(f"{spelt('prompt')} is for captions, and a caption is no pair. Leave it out.")
+        check_flags(labels=self.labels)
         super()._build()
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -72,7 +79,11 @@ class VlmPreference(_Unpacked):
         batch = super().finish(batch)
         for key in batch.keys() & PIXEL_KEYS:
             batch[key] = batch[key].repeat(2, *[1] * (batch[key].ndim - 1))
-        return batch
+        labels = batch["labels"] if self.labels else batch.pop("labels")
+        return batch | {"completion_mask": (labels != IGNORED).long()}
+
+    def unmasked(self) -> Recipe:
+        return replace(self, labels=True)
 
     @classmethod
     def demo_data(cls, folder: Path) -> Demo:
@@ -80,9 +91,11 @@ class VlmPreference(_Unpacked):
 
     def _fitted(self, conversation: Conversation, shown: Shown) -> Fitted:
         """As in TRL, all that follows the generation prompt carries loss, to the text's end."""
+        conversation = conversation.as_pair()
         if not conversation.chosen:
-            raise ValueError("it has no `chosen` and `rejected`")
-        write, texts = partial(self._chat.text, tools=conversation.tools, videos=shown.videos), []
+            raise ValueError("it has no `chosen` and `rejected`, and no `rejected_response`")
+        write = partial(self._chat.text, tools=conversation.tools, videos=shown.videos)
+        texts = []
         bare, asking = (write(conversation.turns, generating=flag).content for flag in (False, True))
         for answer in (conversation.chosen, conversation.rejected):
             text = write([*conversation.turns, *answer])
@@ -118,7 +131,8 @@ class VlmPrompts(_Unpacked):
         return super()._captions(samples) if samples.is_stored("conversation") else [[]] * len(samples)
 
     def _fitted(self, conversation: Conversation, shown: Shown) -> Fitted:
-        turns, answer = [*conversation.turns, *conversation.chosen], None
+        turns = [*conversation.turns, *conversation.chosen]
+        answer = conversation.answer
         if turns[-1].role == ASSISTANT:
             answer = turns.pop().text
         if not turns or turns[-1].role == ASSISTANT:
@@ -128,6 +142,5 @@ class VlmPrompts(_Unpacked):
 
     def _text_keys(self, samples: Samples, found: list[Fitted]) -> dict[str, Any]:
         padded = self._padded(samples, found, left=True)
-        return {key: padded[key][:, 0] for key in ("input_ids", "attention_mask")} | {
-            "answer": [own.answer for own in found]
-        }
+        tokens = {key: padded[key][:, 0] for key in ("input_ids", "attention_mask")}
+        return tokens | {"answer": [fitted.answer for fitted in found]}

@@ -93,7 +93,7 @@ def _other_splits(dataset: Dataset) -> Iterator[tuple[str, Request]]:
     if dataset.remote and is_training(layout.split or ""):
         return  # Looking into remote splits would download them, and only for names that come last.
     urls = {shard.files[0].url for shard in dataset.shards}
-    source = replace(dataset.source, samples_per_shard=None, max_samples=None)
+    source = replace(dataset.source, samples_per_shard=None, max_samples=None, subset=None)
     for name, paths in layout.splits.items():
         if layout.beside:
             if not urls.issuperset(paths):

@@ -180,12 +180,18 @@ class _Finder:
         as_lists = {frozenset(items_of(name, _SEPARATORS_OR_SPACE)): name for name in names}
         for items, name in as_lists.items():
             if _may_be_a_list(name, items, as_lists.keys()):
-                raise DataError(
-                    f"In {self._where}, the label {name!r} may be a list of several. If so, give the recipe "
-                    f"{spelt('multi_label', True)}. If it is one class, list them all in "
-                    f"{spelt('storage.classes', [...])}; and if its comma is a decimal one, give the recipe "
-                    f"{spelt('regression', True)}."
-                )
+                raise DataError(f"In {self._where}, the label {name!r} may be a list of several. {self._list_advice()}")
+
+    def _list_advice(self) -> str:
+        advice = []
+        if "multi_label" in self._labelling.settings:
+            advice.append(f"If it is a list of classes, give the recipe {spelt('multi_label', True)}.")
+        advice.append(f"If it is one class, list them all in {spelt('storage.classes', [...])}.")
+        if "regression" in self._labelling.settings:
+            advice.append(f"If its comma is a decimal one, give the recipe {spelt('regression', True)}.")
+        else:
+            advice.append("For any other target, write a recipe that reads it as a plain Field.")
+        return " ".join(advice)
 
 
 def _are_vectors(lists: list[list[str]]) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from daliload.base.arrays import Array
 from daliload.base.draws import fold_each, key_of
 from daliload.base.errors import DataError, spelt
 from daliload.sources import kinds
@@ -93,7 +94,10 @@ class Folders(NamedFiles):
         count = self.source.max_samples
         if not count or len(samples) <= count:
             return samples
-        ranks = fold_each(key_of("max_samples"), np.arange(len(samples))).argsort(kind="stable")
+        if self.source.subset == "4m":
+            ranks = _as_4m_draws(samples)
+        else:
+            ranks = fold_each(key_of("max_samples"), np.arange(len(samples))).argsort(kind="stable")
         for number in ranks[count:]:
             join.leave(samples[number][1], "beyond max_samples", data=False)
         return [samples[number] for number in np.sort(ranks[:count])]
@@ -134,6 +138,17 @@ class Folders(NamedFiles):
                     f"{member.path} is named like a map of {photo.path}. Name the folder of the photos as the source. "
                     f"If both are samples, pass {spelt('storage.classes', [...])} with the name of every folder."
                 )
+
+
+def _as_4m_draws(samples: Keyed) -> Array:
+    """4M lists its files by class, folder and name, and permutes that list after `np.random.seed(0)`."""
+
+    def place(number: int) -> tuple[str, str, str]:
+        key, sample = samples[number]
+        return key.partition("/")[0], os.path.dirname(key), os.path.basename(sample.members[0].path)
+
+    listed = np.array(sorted(range(len(samples)), key=place))
+    return listed[np.random.RandomState(0).permutation(len(samples))]
 
 
 def _with_frames_joined(files: _Files, left_out: LeftOut) -> _Files:

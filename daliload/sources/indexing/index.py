@@ -26,7 +26,7 @@ from daliload.sources.content.values import is_numeric
 from daliload.sources.inventory import Entry, LeftOut
 from daliload.sources.labels import is_missing, label_text
 
-MAGIC = b"DLINDEX6"
+MAGIC = b"DLINDEX7"
 HEADER = struct.Struct("<8sqII")
 OWN_SLOT = 255
 _FEW_CLASSES = 16  # With more in each shard, a shuffle window has enough for any batch.

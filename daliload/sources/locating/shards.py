@@ -43,7 +43,8 @@ def loose_shard(request: Request, trees: list[Root], only: Collection[str]) -> S
     has_classes = request.reads(kinds.LABEL) or request.reads(kinds.OBJECTS)
     if has_classes or request.source.where or request.source.modality_name_map:
         edits = files_version(request.storage, roots)
-    version = digest(trees, sorted(only), request.source.max_samples, folder_times(request.storage, roots), edits)
+    subset = request.source.max_samples, request.source.subset
+    version = digest(trees, sorted(only), subset, folder_times(request.storage, roots), edits)
     return Shard((File(trees[0].paths[0], None, version),))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.sources.videos.containers import START, Stored, as_faults, declared_size, format_of, opened, without_gaps
 
-VERSION = 1
+VERSION = 2
 MOST_FRAMES, MOST_PIXELS = 2_000_000, 8192 * 4352
 TIME, OFFSET, SIZE, FLAGS = range(4)
 KEY, HIDDEN = 1, 2
@@ -22,7 +22,7 @@ class VideoIndex(msgspec.Struct):
     frames: int
     rate: float  # frames a second, on average
     height: int  # as stored
-    width: int
+    width: int  # in square pixels
     turns: int  # quarters, as `np.rot90` takes them
     access: str  # "ranges" of the file, "seeking" the demuxer, or "counting" from the start
     decoder: str
@@ -69,7 +69,7 @@ def index_of(stored: Stored, max_pixels: int) -> VideoIndex:
             len(order),
             _rate(stream, times if timed else times[:0]),
             first.height,
-            first.width,
+            _shown_width(stream, first, limit),
             first.rotation // 90 % 4,
             "counting" if not sought else "ranges" if format == "mp4" and plain else "seeking",
             context.name,
@@ -112,6 +112,14 @@ def _packets(container: Any, stream: Any) -> tuple[Array, Any, bool]:
         rows.extend((packet.pts or 0, packet.pos or 0, packet.size, KEY * packet.is_keyframe + HIDDEN * hidden))
         _check_count(len(rows) // 4)
     return np.array(rows, np.int64).reshape(-1, 4).T, first, plain
+
+
+def _shown_width(stream: Any, frame: Any, limit: int) -> int:
+    """A player stretches the lines of a video whose pixels are not square."""
+    width = max(round(frame.width * (stream.sample_aspect_ratio or 1)), 1)
+    if width * frame.height > limit:
+        raise ValueError(f"its frames are to be shown at {width}x{frame.height} pixels, over the limit of {limit:,}")
+    return int(width)
 
 
 def _check_turn(frame: Any) -> None:

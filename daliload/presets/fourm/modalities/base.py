@@ -34,7 +34,10 @@ class Tokens(NamedTuple):
 
 @dataclass(kw_only=True)
 class Modality(ABC):
-    """An entry of conf/modalities/. Its `kind` names the class, and its other keys are the fields."""
+    """An entry of conf/modalities/. Its `kind` names the class, and its other keys are the fields.
+
+    Subclass it for a kind of your own: set `type`, and write `read`.
+    """
 
     type: ClassVar[str | None] = None  # how it is masked: "img", "seq", "seq_token", "seq_emb", or not at all
     pretokenized: ClassVar[bool] = False  # whether it stores a value for each row of `crop_settings`

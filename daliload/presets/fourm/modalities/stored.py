@@ -8,9 +8,9 @@ import numpy as np
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import check_count
 from daliload.presets.fourm.modalities.base import Batch, Modality, Tokens
-from daliload.recipes.captions import pick, read_captions
 from daliload.recipes.fields import Field
-from daliload.recipes.tokenizer import clipped
+from daliload.recipes.text.captions import pick, read_captions
+from daliload.recipes.text.tokenizer import clipped
 
 _LARGEST_ID = 2**31 - 1
 

@@ -13,7 +13,8 @@ from daliload.base.draws import Random
 from daliload.base.errors import check_count, spelt
 from daliload.base.generators import Generators
 from daliload.recipes.samples import Samples
-from daliload.recipes.tokenizer import clipped, encode, load_tokenizer, pad_tokens, special_id
+from daliload.recipes.text.cleaning import cleaned
+from daliload.recipes.text.tokenizer import LONGEST_TEXT, clipped, encode, load_tokenizer, pad_tokens, special_id
 
 
 def pick(count: int, choice: int, wrap: bool, what: str) -> int:
@@ -59,23 +60,38 @@ def _drawn_captions(samples: Samples, random: Random) -> list[str]:
 class CaptionTokens:
     """`input_ids` and `attention_mask` int64 [batch, max_length], from the field "caption"."""
 
-    def __init__(self, tokenizer: Any, max_length: int, pad_token: str | None) -> None:
-        self.tokenizer, self._length = load_tokenizer(tokenizer), max_length
+    def __init__(
+        self,
+        tokenizer: Any,
+        max_length: int,
+        pad_token: str | None,
+        *,
+        cleaning: str | None = None,
+        strips_separators: bool = False,
+    ) -> None:
+        self.tokenizer = load_tokenizer(tokenizer)
+        self._length = max_length
+        self._cleaning = cleaning
         check_count("max_length", max_length, self.tokenizer.num_special_tokens_to_add(False) + 1)
         self.tokenizer.enable_truncation(max_length)
         is_bert = self.tokenizer.token_to_id("[PAD]") is not None
         named = [pad_token] if pad_token else pad_tokens(tokenizer, needed=not is_bert)
         self._pad = special_id(self.tokenizer, *named or ("[PAD]", "<pad>", "<|endoftext|>"))
+        self._separator = special_id(self.tokenizer, "[SEP]", "</s>") if strips_separators else None
 
     def read(self, samples: Samples, random: Random) -> dict[str, Array]:
         return self.encode(_drawn_captions(samples, random))
 
     def encode(self, captions: list[str]) -> dict[str, Array]:
+        if self._cleaning:
+            captions = [cleaned(caption[:LONGEST_TEXT], self._cleaning) for caption in captions]
         ids = encode(self.tokenizer, clipped(self.tokenizer, captions, self._length))
-        return {
-            "input_ids": ids.padded(self._length, self._pad),
-            "attention_mask": ids.filled(self._length).astype(np.int64),
-        }
+        padded = ids.padded(self._length, self._pad)
+        are_attended = ids.filled(self._length)
+        if self._separator is not None:
+            are_attended &= padded != self._separator
+            padded[~are_attended] = self._pad
+        return {"input_ids": padded, "attention_mask": are_attended.astype(np.int64)}
 
 
 def is_called(tokenizer: Any) -> bool:

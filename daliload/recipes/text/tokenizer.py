@@ -10,10 +10,10 @@ import numpy as np
 import tokenizers
 
 from daliload.base.arrays import Array, Ragged
-from daliload.base.errors import listed
+from daliload.base.errors import listed, require
 
 _CONFIG = "tokenizer_config.json"
-_LONGEST_TEXT = 1 << 20  # characters
+LONGEST_TEXT = 1 << 20  # characters
 
 
 def load_tokenizer(tokenizer: Any) -> tokenizers.Tokenizer:
@@ -81,15 +81,43 @@ def _local(name: str) -> Path | None:
 
 def _from_name(name: str) -> tokenizers.Tokenizer:
     try:
-        if path := _local(name):
+        if path := _whole_file(name):
             return tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
-        return tokenizers.Tokenizer.from_pretrained(name)
-    except Exception as error:  # The library raises bare Exceptions.
+        return _from_vocabulary(name)
+    except Exception as error:  # The libraries raise bare Exceptions.
         cause = str(error).strip().partition("\n")[0]
         raise ValueError(
             f"tokenizer={name!r} cannot be loaded ({cause}). "
-            "Give the path of a tokenizer.json, or the name of a Hugging Face model that has one."
+            "Give the path of a tokenizer.json, or the folder or the name of a Hugging Face model."
         ) from None
+
+
+def _whole_file(name: str) -> Path | None:
+    """Its tokenizer.json. None for an older model, which has only its vocabulary and its merges."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if path := _local(name):
+        is_an_older_folder = Path(name).expanduser().is_dir() and not path.exists() and any(path.parent.glob("vocab.*"))
+        return None if is_an_older_folder else path
+    try:
+        return Path(hf_hub_download(name, "tokenizer.json"))
+    except EntryNotFoundError:
+        return None
+
+
+def _from_vocabulary(name: str) -> tokenizers.Tokenizer:
+    """Only transformers knows how each family of models uses such files. Without any config, they are RoBERTa's."""
+    transformers = require("transformers", "hf", "A tokenizer without a tokenizer.json")
+    folder = Path(name).expanduser()
+    kind = transformers.AutoTokenizer
+    if folder.is_dir() and not any((folder / file).exists() for file in (_CONFIG, "config.json")):
+        vocabulary = json.loads((folder / "vocab.json").read_bytes()) if (folder / "vocab.json").exists() else {}
+        if not {"<s>", "</s>"} <= vocabulary.keys():
+            raise ValueError(f"it has no {_CONFIG} that says which kind it is")
+        kind = transformers.RobertaTokenizerFast
+    loaded = kind.from_pretrained(str(folder) if folder.is_dir() else name, trust_remote_code=False)
+    return tokenizers.Tokenizer.from_str(loaded.backend_tokenizer.to_str())
 
 
 def ids_of(tokenizer: tokenizers.Tokenizer, tokens: Sequence[str], purpose: str) -> Array:
@@ -113,7 +141,7 @@ def clipped(tokenizer: tokenizers.Tokenizer, texts: Sequence[str], count: int) -
     def clip(text: str) -> str:
         size = least
         while len(text) > 2 * size:
-            if size >= _LONGEST_TEXT or len(tokenizer.encode(text[:size], add_special_tokens=False)) >= count:
+            if size >= LONGEST_TEXT or len(tokenizer.encode(text[:size], add_special_tokens=False)) >= count:
                 return text[: 2 * size]
             size *= 4
         return text
