@@ -7,6 +7,7 @@ import os
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -104,7 +105,8 @@ def main(root: Path) -> None:
     isolated(write_table, root / "table", photo, 10**7)
     isolated(write_coco, root / "instances.json", photo)
     for start in ("first", "later"):
-        print(f"Ten million samples with buckets, {start}:", isolated(first_batch, root / "table", "diffusion"))
+        bucketed = isolated(partial(first_batch, stated_sizes=True), root / "table", "diffusion")
+        print(f"Ten million samples with buckets, {start}:", bucketed)
         size = (root / "instances.json").stat().st_size / 1e6
         print(f"COCO's instances, {size:.0f} MB, {start}:", isolated(first_batch, root / "instances.json", "detr"))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageFilter
+from PIL import ExifTags, Image, ImageFilter
 
 import daliload
 from daliload.base.arrays import leaves
@@ -216,3 +216,10 @@ def overrides_for(demo):
     """The command line that reads a demo set."""
     settings = [f"recipe.{key}={as_override(value)}" for key, value in demo.settings.items()]
     return [f"recipe={demo.preset}", f"loader.source={demo.path}", f"storage.allow_pickle={demo.pickled}", *settings]
+
+
+def turned(image, orientation=6):
+    """With an EXIF orientation, as a phone stores a portrait."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return encoded(image, image.format or "JPEG", exif=exif)

@@ -32,6 +32,7 @@ def video(
     uneven=False,
     turn=0,
     tags=None,
+    pixel_shape=1,
     **options,
 ):
     """A photo that drifts. A `first` time below 0 gives an MP4 an edit list."""
@@ -41,6 +42,8 @@ def video(
         stream.width, stream.height, stream.codec_context.thread_count = *size, 1
         if turn:
             stream.set_display_rotation(turn)
+        if pixel_shape != 1:
+            stream.codec_context.sample_aspect_ratio = Fraction(pixel_shape)
         if tags:
             stream.codec_context.colorspace, stream.codec_context.color_range = tags
         for number in range(count):

@@ -221,3 +221,30 @@ def test_image_text_reads_img2datasets_layout_as_the_tokenizer_would(tmp_path, b
     found = read(path, daliload.preset("image_text", tokenizer=BERT, max_length=12))
     expected = bert(captions, max_length=12, truncation=True, padding="max_length", return_tensors="pt")
     assert all(torch.equal(found[key], expected[key]) for key in ("input_ids", "attention_mask"))
+
+
+def test_a_longer_sample_is_refused_until_a_length_is_given_and_is_then_counted():
+    rows = [{"text": "word " * count, "label": count % 2} for count in (3, 126, 127, 300)]
+    unset = daliload.preset("bert_classification")
+    for recipe in (unset, load(rows, unset).recipe):
+        with pytest.raises(DataError, match="max_length"):
+            read(rows, recipe)
+    with load(rows, daliload.preset("bert_classification", max_length=128)) as loader:
+        assert next(iter(loader))["input_ids"].shape == (4, 128)
+        assert loader.stats()["cut"] == 2
+
+
+def test_pretraining_follows_a_tokenizers_shorter_length_and_counts_what_it_cuts():
+    short = transformers.AutoTokenizer.from_pretrained(BERT, model_max_length=16)
+    rows = [{"input_ids": np.array([101, *[2000] * count, 102, 2001, 102])} for count in (1, 12, 13, 40)]
+    with load(rows, daliload.preset("bert_pretraining", tokenizer=short)) as loader:
+        assert next(iter(loader))["input_ids"].shape == (4, 16)
+        assert loader.stats()["cut"] == 2
+
+
+def test_a_tokenizer_of_only_vocabulary_and_merges_gives_its_ids(tmp_path):
+    roberta = transformers.AutoTokenizer.from_pretrained("FacebookAI/roberta-base")
+    roberta.backend_tokenizer.model.save(str(tmp_path))
+    recipe = daliload.preset("bert_classification", tokenizer=tmp_path, max_length=16)
+    found = read([{"text": "Grüße, dear reader", "label": 0}], recipe)["input_ids"][0]
+    assert found.tolist() == roberta("Grüße, dear reader", padding="max_length", max_length=16)["input_ids"]

@@ -1,11 +1,13 @@
 """CLIP's and SigLIP's pixels, beside open_clip's and transformers'."""
 
+import json
 import shutil
 
 import open_clip
 import pytest
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 
 import daliload
 from tests.builders import Captions, photo, put, read
@@ -48,3 +50,44 @@ def test_karpathys_split_trains_on_restval_too(tmp_path):
     path = put(tmp_path, {"dataset_coco.json": {"images": images, "dataset": "coco"}, **files}) / "dataset_coco.json"
     found = {split: read(daliload.Source(path, split=split), Captions())["caption"] for split in ("train", "test")}
     assert found == {"train": [["a"], ["b"]], "test": [["d"]]}
+
+
+CAPTIONS = ["A Dog!", "fish &amp;amp; chips", "  two\tspaces, a_b ", "cafÃ© (really)", "", "word " * 90]
+
+
+def ids_of(recipe):
+    return read([{"image": PHOTOS[0], "caption": caption} for caption in CAPTIONS], recipe)["input_ids"].tolist()
+
+
+def test_the_ids_of_a_real_siglip_are_open_clips(tmp_path):
+    name = "timm/ViT-B-16-SigLIP"
+    for file in ("open_clip_config.json", "tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(hf_hub_download(name, file), tmp_path)
+    theirs = open_clip.get_tokenizer(f"local-dir:{tmp_path}")
+    assert ids_of(daliload.preset("siglip", checkpoint=name)) == theirs(CAPTIONS).tolist()
+
+
+def open_clip_checkpoint(folder, texts, images=None):
+    texts = {"context_length": 16, "hf_tokenizer_name": "google-bert/bert-base-cased", **texts}
+    config = {"model_cfg": {"vision_cfg": {"image_size": 32}, "text_cfg": texts}, "preprocess_cfg": images or {}}
+    return put(folder, {"open_clip_config.json": json.dumps(config)})
+
+
+@pytest.mark.parametrize("options", [{}, {"clean": "lower"}, {"clean": "canonicalize"}, {"strip_sep_token": True}])
+def test_each_option_of_open_clips_tokenizer_holds(tmp_path, options):
+    recipe = daliload.preset("clip", checkpoint=open_clip_checkpoint(tmp_path, {"tokenizer_kwargs": options}))
+    theirs = open_clip.tokenizer.HFTokenizer("google-bert/bert-base-cased", 16, **options)
+    assert ids_of(recipe) == theirs(CAPTIONS).tolist()
+
+
+@pytest.mark.parametrize(
+    ("texts", "images", "cause"),
+    [
+        ({"tokenizer_kwargs": {"reduction_mask": "syntax"}}, {}, "reduction_mask"),
+        ({"tokenizer_mode": "clips"}, {}, "tokenizer_mode"),
+        ({}, {"resize_mode": "longest"}, "resize_mode"),
+    ],
+)
+def test_a_checkpoints_setting_that_cannot_be_honoured_is_refused(tmp_path, texts, images, cause):
+    with pytest.raises(ValueError, match=cause):
+        daliload.preset("clip", checkpoint=open_clip_checkpoint(tmp_path, texts, images))

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 import daliload
-from tests.builders import encoded, load, photo, write_shards
+from tests.builders import FIXTURES, encoded, load, photo, put, turned, write_shards
 from tests.pipeline.back_ends import BACK_ENDS
 
 SIZES = [(70, 50), (31, 90), (64, 64), (200, 60), (48, 64), (90, 60), (66, 64)]
@@ -66,9 +66,10 @@ def test_the_conditioning_of_three_common_sizes():
 
 
 @BACK_ENDS
-def test_pixels_are_pillows_resize_flip_and_crop_and_a_pass_has_each_photo_once(photos, options):
+@pytest.mark.parametrize("flip", [0.0, 1.0])
+def test_pixels_are_pillows_resize_flip_and_crop_and_a_pass_has_each_photo_once(photos, options, flip):
     seen = []
-    for batch in load(photos, small(crop="random", flip=0.5), drop_last=False, shuffle_window=2, **options):
+    for batch in load(photos, small(crop="random", flip=flip), drop_last=False, shuffle_window=2, **options):
         for pixels, key, (top, left), stands_in in zip(
             *map(batch.get, ("pixel_values", "__key__", "crop_top_lefts", "__filler__")), strict=True
         ):
@@ -76,13 +77,8 @@ def test_pixels_are_pillows_resize_flip_and_crop_and_a_pass_has_each_photo_once(
             factor = max(width / image.width, height / image.height)
             resized = np.asarray(image.resize([int(side * factor + 0.5) for side in image.size], Image.LANCZOS), float)
             levels = (pixels.cpu().permute(1, 2, 0).numpy() + 1) * 127.5
-            assert (
-                min(
-                    np.abs(own[top : top + height, left : left + width] - levels).mean()
-                    for own in (resized, resized[:, ::-1])
-                )
-                < 1
-            )
+            shown = resized[:, ::-1] if flip else resized
+            assert np.abs(shown[top : top + height, left : left + width] - levels).mean() < 1
             seen += [] if stands_in else [int(key)]
     assert sorted(seen) == sorted(set(range(53)) - {50})
 
@@ -189,3 +185,75 @@ def test_an_sdxl_unet_trains_on_pixels_and_on_their_stored_latents(photos, tmp_p
         daliload.precompute(photos, vae, "latents", out=tmp_path, recipe=small(flip=0.5), batch_size=4, device="cpu")
         == path
     )
+
+
+def each(source, recipe, key):
+    """The value under `key` of each sample."""
+    with load(source, recipe, batch_size=1, evaluation=True, on_error="raise") as loader:
+        return [batch[key][0] for batch in loader]
+
+
+def test_small_photos_and_those_far_from_every_bucket_are_left_out():
+    items = [{"image": photo(0, *size), "caption": str(size)} for size in SIZES]
+    assert sorted(each(items, small(min_size=60), "caption")) == ["(200, 60)", "(64, 64)", "(66, 64)", "(90, 60)"]
+    assert sorted(each(items, small(buckets=[[32, 32]], max_aspect_error=0.3), "caption")) == [
+        "(48, 64)",
+        "(64, 64)",
+        "(66, 64)",
+    ]
+
+
+@pytest.mark.parametrize("stated", [{}, {"width": 128, "height": 64}, {"width": 64, "height": 128}])
+def test_a_turned_portrait_has_a_tall_bucket_whatever_its_table_states(stated):
+    items = [{"image": turned(photo(0, 128, 64)), "caption": "", **stated}]
+    assert each(items, small(), "target_sizes")[0].tolist() == [40, 24]
+
+
+def test_a_fixed_prompt_needs_no_captions_and_a_caption_of_two_lines_is_one(tmp_path):
+    assert each(put(tmp_path, ["0.jpg"]), small(prompt="sks dog"), "caption") == ["sks dog"]
+    assert each(put(tmp_path, {"0.txt": "a\nb"}), small(), "caption") == ["a\nb"]
+
+
+def test_kohyas_repeats_are_refused_unless_the_folders_are_only_numbered(tmp_path):
+    put(tmp_path, {"10_sks dog/0.jpg": None, "10_sks dog/0.txt": "a", "1_dog/0.jpg": None, "1_dog/0.txt": "b"})
+    with pytest.raises(daliload.DataError, match="numbered_folders"):
+        each(tmp_path, small(), "caption")
+    assert sorted(each(tmp_path, small(numbered_folders=True), "caption")) == ["a", "b"]
+
+
+class Constant:
+    """A VAE whose latents are 3 in one channel and 5 in the other."""
+
+    def __init__(self, **config):
+        self.config = {"_name_or_path": "constant", **config}
+
+    def __call__(self, images):
+        means = torch.tensor([3.0, 5.0])[:, None, None].expand(len(images), 2, 4, 4)
+        return means, 0 * means
+
+
+def latents_of(vae, out):
+    items = [{"image": photo(0, 32, 32), "caption": "a"}]
+    return daliload.precompute(items, vae, "train", out=out, recipe=small(), batch_size=1, device="cpu")
+
+
+def test_a_vaes_means_and_deviations_are_applied_also_to_the_stored_set_of_version_2(tmp_path):
+    vae = Constant(scaling_factor=0.5, latents_mean=[1, 2], latents_std=[4, 0.5])
+    for source in (latents_of(vae, tmp_path), FIXTURES / "latents2"):
+        (found,) = each(source, small(latents=True), "latents")
+        assert found[:, 0, 0].tolist() == [0.25, 3.0]
+
+
+def test_a_vae_without_a_distribution_gives_its_latents(tmp_path):
+    vae = diffusers.AutoencoderTiny()
+    (pixels,) = each([{"image": photo(0, 32, 32), "caption": "a"}], small(), "pixel_values")
+    (found,) = each(latents_of(vae, tmp_path), small(latents=True), "latents")
+    assert torch.allclose(found, vae.encode(pixels[None]).latents[0], atol=1e-3)
+
+
+def test_latents_of_two_vaes_are_refused_in_a_source_and_in_a_mixture(tmp_path):
+    sets = [latents_of(Constant(_name_or_path=name), tmp_path / name) for name in ("sd15", "sdxl")]
+    for source in (sets, daliload.Mixture(list(map(daliload.Part, sets)))):
+        with pytest.raises(daliload.DataError, match=r"VAE.*sd15"):
+            list(load(source, small(latents=True), batch_size=1, epoch_size=2))
+    assert len(each(sets, small(latents=True, same_vae=True), "latents")) == 2

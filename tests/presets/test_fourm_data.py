@@ -3,13 +3,14 @@
 import re
 
 import datasets
+import numpy as np
 import pytest
 import torch
 import yaml
 
 import daliload
 from daliload.presets.fourm.loaders import read_data_config
-from tests.builders import assert_same, joined
+from tests.builders import assert_same, joined, keys, put
 
 DOMAINS = "caption-det-rgb@224-tok_rgb@224"
 
@@ -145,3 +146,11 @@ def test_fixed_eval_overrides_the_yamls_totals_and_repeats_its_masks(config, dem
         assert used.max() == used.mode().values == total
     assert (len(validation["cc12m"]), {row["part"] for row in train.explain(0)}) == (2, {"cc12m", "c4"})
     assert not torch.equal(*(next(iter(train))["caption"]["tensor"] for _ in range(2)))
+
+
+def test_a_few_shot_subset_is_the_start_of_4ms_permutation(tmp_path):
+    listed = [f"{name}/{number}" for name in ("cat", "cat-2", "dog") for number in (1, 10, 2, 3)]
+    put(tmp_path, [f"{key}.jpg" for key in listed])
+    np.random.seed(0)
+    wanted = [listed[number] for number in np.random.permutation(12)[:5]]
+    assert sorted(keys(daliload.Source(tmp_path, max_samples=5, subset="4m"))) == sorted(wanted)

@@ -11,6 +11,7 @@ from matplotlib.path import Path as Outline
 from tokenizers import Tokenizer
 
 from daliload import DataError
+from daliload.presets.fourm import Modality, Tokens
 from daliload.presets.fourm.modalities.instances import polygons_holding
 from tests.builders import fixture, read, write_samples
 from tests.presets.fourm_builders import geometry, spelt, whole
@@ -163,3 +164,19 @@ def test_a_list_of_captions_follows_the_crop_unless_they_are_not_aligned(tmp_pat
         seen = set(zip(found["tok_rgb@224/tensor"][:, 0].tolist(), found["caption/tensor"][:, 0].tolist(), strict=True))
         assert len(seen) == pairs
         assert (1, vocabulary.token_to_id("blue")) in seen
+
+
+class WordLengths(Modality):
+    type = "seq"
+    needs_values = True
+
+    def read(self, batch):
+        captions = batch.samples.values(self.field)
+        return Tokens.of([batch.vocabulary.of_values(0, list(map(len, caption.split()))) for caption in captions])
+
+
+@pytest.mark.parametrize("kind", [WordLengths, f"{__name__}.WordLengths"])
+def test_a_user_adds_a_kind_of_modality(tmp_path, tokenizer, kind):
+    mine = {"lengths": {"kind": kind, "path": "caption", "max_tokens": 8}}
+    samples = [geometry() | {"caption.txt": "a red circle"}]
+    assert spelt(tmp_path, tokenizer, "lengths", samples, modality_info=mine) == [["v0=1", "v0=3", "v0=6"]]

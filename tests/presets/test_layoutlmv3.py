@@ -8,7 +8,7 @@ import transformers
 
 import daliload
 from daliload import DataError, Mixture, Part
-from tests.builders import assert_same, photo, read, write_tar
+from tests.builders import assert_same, load, photo, read, write_tar
 
 WORDS = ["Invoice", "№", 2024, None, "naïve,", "two words", 3.5, "", "antidisestablishmentarianism", "$12.50", "(a)"]
 PAGE = photo(0, 300, 400).point(lambda level: 140 + level // 3)  # No pixel is 0 after normalising.
@@ -161,3 +161,10 @@ def test_shards_may_be_weighted(tmp_path, tokenizer):
         batch_size=128,
     )
     assert abs(found["doc_id"].float().mean() - 0.25) < 0.08
+
+
+def test_a_page_that_is_cut_is_counted(tmp_path):
+    members = document("doc_1", {0: table(5).to_json()}) | document("doc_2", {0: table(400).to_json()})
+    with load(write_tar(tmp_path / "a.tar", members), daliload.preset("layoutlmv3"), batch_size=2) as loader:
+        list(loader)
+        assert loader.stats()["cut"] == 1

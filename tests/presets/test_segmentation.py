@@ -149,3 +149,21 @@ def test_pack_keeps_the_pairs_and_lists_that_overlap_repeat_nothing(cli, tmp_pat
         daliload.Source(tmp_path / "voc", split="all"),
     ):
         assert np.array_equal(stored_labels(source), [label_map(0)])
+
+
+def test_mask2former_trains_on_the_masks_that_its_processor_makes():
+    batch = inputs(next(iter(load(ITEMS, small(masks=True), batch_size=3))))
+    maps = batch.pop("labels")
+    processor = transformers.Mask2FormerImageProcessor(ignore_index=255, do_resize=False)
+    theirs = processor([photo(0, 64, 64)] * 3, list(maps.byte().numpy()), return_tensors="pt")
+    for key in ("mask_labels", "class_labels"):
+        assert [row.tolist() for row in batch[key]] == [row.tolist() for row in theirs[key]]
+    stages = [f"stage{number}" for number in range(1, 5)]
+    backbone = transformers.SwinConfig(
+        embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, window_size=2, out_features=stages
+    )
+    sizes = {"feature_size": 32, "mask_feature_size": 32, "hidden_dim": 32, "encoder_layers": 1, "decoder_layers": 2}
+    config = transformers.Mask2FormerConfig(backbone_config=backbone, num_labels=4, train_num_points=64, **sizes)
+    loss = transformers.Mask2FormerForUniversalSegmentation(config)(**batch).loss
+    loss.backward()
+    assert loss.isfinite() and loss > 0

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from PIL import Image
 
 import daliload
 from tests.builders import assert_same, joined, load, put, read
 from tests.presets.vlm_builders import inputs
-from tests.video_builders import plainly, video
+from tests.video_builders import Clip, plainly, video
 
 SIZES = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
 
@@ -111,3 +112,14 @@ def test_a_folder_of_frames_needs_a_rate_to_go_by_time(tmp_path):
     assert next(iter(load(daliload.Source(source, frame_rate=8), recipe, evaluation=True)))["__frames__"].tolist() == [
         [2, 4]
     ]
+
+
+@pytest.mark.parametrize(("pixel_shape", "turn", "size"), [(2, 0, (48, 128)), (0.5, 0, (48, 32)), (2, 90, (128, 48))])
+def test_pixels_that_are_not_square_are_stretched_as_a_player_does(pixel_shape, turn, size):
+    content = video(1, pixel_shape=pixel_shape, turn=turn)
+    found = read([{"video": content}], Clip(size, frames=1), on_error="raise")["video"][0, 0].numpy()
+    wanted = np.asarray(Image.fromarray(plainly(content)[0]).resize(size[::-1], Image.BILINEAR), float)
+    assert np.abs(found - wanted).mean() < 4.5  # FFmpeg resizes the colours at half the resolution.
+    shown = daliload.preset("video_classification", frames=1, size=32, crop="none")
+    (row,) = load([{"video": content, "label": 0}], shown, batch_size=1).explain(0)
+    assert row["crops"]["video"]["box"] == [0, 0, *size]

@@ -4,13 +4,14 @@ import copy
 import json
 from pathlib import Path
 
+import datasets
 import pytest
 import torch
 import trl
 from trl.trainer.dpo_trainer import DataCollatorForVisionPreference
 
 import daliload
-from tests.builders import encoded, photo, put, write_samples
+from tests.builders import encoded, load, photo, put, write_samples
 from tests.presets.vlm_builders import RECORDS, batches, exchange, inputs, model, processor, tokens, vlm
 
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
@@ -42,6 +43,7 @@ def learnt(record, own):
 
 ASKED, SHOWN, ANSWER = turn("user", "What?"), turn("user", None, "What?"), turn("assistant", "A fox.")
 LAYOUTS = {
+    "question": ({"question": "What?", "answer": "A fox.", "image": "0.png"}, [SHOWN, ANSWER]),
     "system column": ({"system": "Be kind.", "messages": [ASKED, ANSWER]}, [turn("system", "Be kind."), ASKED, ANSWER]),
     "completion": ({"prompt": "What?", "completion": "A fox.", "image": "0.png"}, [SHOWN, ANSWER]),
     "completion as turns": ({"prompt": [ASKED], "completion": [ANSWER]}, [ASKED, ANSWER]),
@@ -171,3 +173,69 @@ def test_prompts_are_the_processors_padded_on_the_left(family):
     )
     assert batch.pop("answer") == [one["messages"][-1]["content"][0]["text"] for one in records]
     assert model(family).generate(**inputs(batch), max_new_tokens=2).shape[0] == 3
+
+
+@pytest.mark.parametrize("mark", [{"label": False}, {"label": "false"}, {"label": 0}, {"kto_tag": False}])
+def test_an_answer_that_is_marked_as_undesirable_ends_the_run(mark):
+    good = {"prompt": "What?", "completion": "A fox."}
+    with pytest.raises(daliload.DataError, match="not to learn"):
+        tokens([good] * 200 + [good | mark], vlm())
+
+
+def test_dropped_turns_count_as_lost():
+    records = [{"messages": [ASKED, ANSWER] * 20}] * 2 + [{"messages": [ASKED, ANSWER]}] * 6
+    with pytest.raises(daliload.DataError, match="2 samples lose their ends"):
+        tokens(records, vlm(max_length=64))
+    assert load(records, vlm(max_length=64), batch_size=1, max_error_rate=0.5).stats()["lost"] == {"shortened": 2}
+
+
+EARLIER, OTHER = [turn("user", "Before"), turn("assistant", "Yes")], turn("assistant", "no")
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": "What?", "messages": [*EARLIER, ASKED], "chosen": "A fox.", "rejected": "no"},
+        {"prompt": "What?", "chosen": [*EARLIER, ASKED, ANSWER], "rejected": [*EARLIER, ASKED, OTHER]},
+        {"question": "What?", "history": [["Before", "Yes"]], "chosen": "A fox.", "rejected": "no"},
+        {"messages": [*EARLIER, ASKED, ANSWER], "rejected_response": "no"},
+        {"messages": [*EARLIER, ASKED, ANSWER], "rejected_messages": [*EARLIER, ASKED, OTHER]},
+    ],
+)
+def test_each_layout_of_a_pair_keeps_its_earlier_turns(record):
+    own = processor("qwen2.5")
+    (batch,) = batches([record], daliload.preset("vlm_preference", processor=own), rows=False, on_error="raise")
+    for ids, is_real, answer in zip(batch["input_ids"], batch["attention_mask"].bool(), (ANSWER, OTHER), strict=True):
+        assert ids[is_real].tolist() == expected(own, [*EARLIER, ASKED, answer])
+
+
+def test_a_pair_that_has_been_through_its_template_is_bad():
+    record = {"prompt": "USER: What? ", "chosen": "ASSISTANT: A fox. </s>", "rejected": "ASSISTANT: no </s>"}
+    with pytest.raises(daliload.DataError, match="chat template already"):
+        batches([record], daliload.preset("vlm_preference", processor=processor("llava")), on_error="raise")
+
+
+def test_prompts_give_their_column_of_answers():
+    recipe = daliload.preset("vlm_prompts", processor=processor("llava"))
+    assert batches([{"prompt": [ASKED], "answer": "A fox."}], recipe, rows=False)[0]["answer"] == ["A fox."]
+
+
+def test_trls_dpo_trainer_learns_from_our_batches(tmp_path):
+    pairs = [
+        {"images": [photo(n, 32, 32)], "prompt": [SHOWN], "chosen": [ANSWER], "rejected": [OTHER]} for n in range(4)
+    ]
+    recipe = daliload.preset("vlm_preference", processor=processor("smolvlm"), labels=False)
+
+    class Trainer(trl.DPOTrainer):
+        def get_train_dataloader(self):
+            return load(pairs, recipe, batch_size=2, with_info=False)
+
+    options = {"max_steps": 4, "logging_steps": 1, "learning_rate": 0.01, "report_to": [], "save_strategy": "no"}
+    config = trl.DPOConfig(tmp_path, use_cpu=True, bf16=False, gradient_checkpointing=False, **options)
+    unused = datasets.Dataset.from_list(pairs)
+    trainer = Trainer(
+        model("smolvlm"), model("smolvlm"), config, train_dataset=unused, processing_class=processor("smolvlm")
+    )
+    trainer.train()
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    assert losses[0] == pytest.approx(0.693, abs=0.01) and losses[-1] < 0.5

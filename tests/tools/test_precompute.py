@@ -13,7 +13,7 @@ from PIL import Image
 
 import daliload
 from daliload import precompute
-from tests.builders import encoded, photo, put, python, read, write_shards, write_tar
+from tests.builders import encoded, photo, put, python, read, turned, write_shards, write_tar
 from tests.presets.fourm_builders import whole
 from tests.tools.tokenizers_of_pixels import Levels
 
@@ -214,3 +214,16 @@ def test_the_source_that_a_second_addition_prints_has_both(cli, train, tokenizer
     assert read(source, on_error="raise")["label"].tolist() == list(range(13))
     source = precompute(train, Levels(), "tok_rgb@224", **SMALL)
     assert len(read(source, whole(tokenizer, "caption", "tok_rgb@224"), on_error="raise")["__key__"]) == 13
+
+
+def test_a_phone_photo_is_seen_upright_and_new_crops_of_it_need_a_choice(tmp_path):
+    def top_row(images):
+        return images[:, 0, 0].mean(1, keepdim=True)
+
+    left_is_white = Image.new("RGB", (48, 32))
+    left_is_white.paste("white", (0, 0, 24, 32))
+    photos = put(tmp_path / "photos", {"0.jpg": turned(left_is_white)})
+    precompute(photos, top_row, "top", out=tmp_path / "whole", crops=0, **SMALL)
+    assert [array.item() for array in arrays(tmp_path / "whole/train_top").values()] == [pytest.approx(1, abs=0.02)]
+    with pytest.raises(daliload.DataError, match="exif_transpose"):
+        precompute(photos, top_row, "top", out=tmp_path / "cropped", crops=2, **SMALL)

@@ -53,3 +53,22 @@ def test_a_random_filter_and_a_vertical_flip_each_come_half_of_the_time(options)
     errors = np.array([[abs(levels(pixels) - form).mean() for form in forms] for pixels in found])
     assert errors.min(axis=1).max() < 0.4
     assert np.bincount(errors.argmin(axis=1), minlength=4).min() > 30
+
+
+def test_training_without_augmentation_has_timms_pixels(dataset):
+    settings = {
+        "input_size": (3, 32, 32),
+        "batch_size": 12,
+        "is_training": True,
+        "no_aug": True,
+        "use_prefetcher": False,
+    }
+    ((images, _),) = create_loader(dataset(), **settings, device="cpu")
+    ((expected, _),) = timm.data.create_loader(dataset(), **settings, num_workers=0, persistent_workers=False)
+    gaps = (images[:, None] - expected).abs().mean((2, 3, 4)) * 0.229 * 255  # The two shuffle differently.
+    assert gaps.amin(0).max() < 0.5
+
+
+def test_color_jitter_is_refused_beside_rand_augment():
+    with pytest.raises(ValueError, match="color_jitter cannot act"):
+        daliload.preset("classification", auto_augment="rand-m9", color_jitter=0.9)

@@ -31,6 +31,8 @@ class OneClip(OneCrop):
         require("av", "video", "This preset")
         if getattr(self, "transform", None) is not None:
             raise ValueError("A transform takes one image, and this preset has clips. Use its own settings.")
+        if self.exif_transpose is False:
+            raise ValueError("A video is always turned upright. Leave out `exif_transpose`.")
         check_count("frames", self.frames)
         check_flags(antialias=self.antialias)
         super()._build()

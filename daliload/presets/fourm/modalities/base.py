@@ -1,7 +1,7 @@
 """What every kind of modality has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -30,6 +30,11 @@ class Tokens(NamedTuple):
 
     ids: Ragged
     chunk_starts: Array | None = None  # a flag for each id; None: each is a chunk of its own
+
+    @classmethod
+    def of(cls, rows: Sequence[Any]) -> "Tokens":
+        """From each sample's ids."""
+        return cls(Ragged.of(rows))
 
 
 @dataclass(kw_only=True)
