@@ -266,7 +266,8 @@ class Loader:
         `samples`, `batches`, `skipped` and `samples_per_second`; `wait_seconds` and `wait_share`, the time that the
         caller waited, without `startup_seconds` for each epoch's first batch; `stage_seconds` for reading, planning and
         decoding; and, if the caller waited 5% of the time or more, the `bottleneck` among them with `advice`. `lost`
-        has all that counts against `max_error_rate`, by kind, and `cut` counts the samples that were cut to fit.
+        has all that counts against `max_error_rate`, by kind, and `cut` counts the texts that BERT's and LayoutLMv3's
+        presets, or `Samples.note_cut`, have cut.
         With a cache of decoded images, `cache_hits` and `cache_misses` count the images that it has and has not served,
         including those of the batches read ahead.
         """

@@ -34,6 +34,7 @@ from daliload.tools.crop_planning import Cropping, Images
 from daliload.tools.precomputing_sets import precompute_set
 
 _log = logging.getLogger("daliload")
+_UPRIGHT = "-upright"  # ends the version of crops that were drawn with `exif_transpose`
 _VIEW: dict[str, Any] = {"interpolation": "bicubic", "mean": 0.5, "std": 0.5}
 
 
@@ -88,10 +89,13 @@ def precompute(
     check_range("ratio", ratio)
     check_fraction("flip", flip)
     is_whole = crops == 0 and not pages
-    defaults: dict[str, Any] = _VIEW | {"exif_transpose": is_whole}
-    shown = View("image", **defaults | view)
     packed = PackedSet.at(source if out is None else _packed(source, out), without=name)
     images = Images(packed, field, pages=pages, cropped=crops != 0 and not pages)
+    crops_are_upright = (images.stored_crops or "").endswith(_UPRIGHT)
+    defaults: dict[str, Any] = _VIEW | {"exif_transpose": is_whole or crops_are_upright}
+    shown = View("image", **defaults | view)
+    if crops_are_upright and not shown.exif_transpose:
+        raise ValueError("The set's crops were drawn on upright photos. Leave out `exif_transpose`.")
     drawing = tuple(scale), tuple(ratio), flip
     # Stored crops, like a page's boxes, are in the stored pixels. Whoever reads new ones must know whose they are in.
     is_settled = is_whole or pages or images.has_crops or "exif_transpose" in view
@@ -100,6 +104,8 @@ def precompute(
     )
 
     crops_version = digest(images.version, cropping.count, seed, drawing, shown.exif_transpose)[:16]
+    if shown.exif_transpose:
+        crops_version += _UPRIGHT
     # Outputs are only ever kept together with the crops that they were made for.
     of_crops = (images.stored_crops or crops_version) if cropping.count else None
     job = digest(images.version, of_crops, field, signature(cropping)["views"], identity(model))[:16]

@@ -111,7 +111,11 @@ def fourm_samples(folder):
     """With several captions, and with depth at half the size."""
     crops = np.array([[0, 0, 20, 20, 0], [4, 4, 20, 20, 0]])
     captions = [f"a {'red ' * n}circle" for n in range(2)]
-    sample = {"rgb.png": photo(0), "depth.png": Image.fromarray(np.uint16(np.eye(20, 24))), "caption.json": captions}
+    sample = {
+        "rgb.png": photo(0),
+        "depth.png": Image.fromarray(np.uint16(60000 * np.eye(20, 24))),
+        "caption.json": captions,
+    }
     sample |= {"crop_settings.npy": crops, "mask_valid.png": Image.new("L", (48, 40), 255)}
     return write_samples(folder / "0.tar", [sample] * 8)
 
@@ -140,7 +144,11 @@ SMALL = {
 }
 
 # Settings that cannot change a batch, each with its reason
-IDLE = {("fourm_tokenizer", "tokenizer"): "it only spells the text of a preview"}
+IDLE = {
+    ("fourm_tokenizer", "tokenizer"): "it only spells the text of a preview",
+    ("vlm_preference", "tokens_per_second"): "the model finds the positions, and this only says that it wants times",
+    ("vlm_prompts", "tokens_per_second"): "the model finds the positions, and this only says that it wants times",
+}
 
 OF_ALL = {
     "size": 96,
@@ -184,6 +192,7 @@ OF_SOME = {
         "multi_label": Other(True, {"num_classes": 9}),
     },
     "video_text": {"sampling": "start"},
+    "vjepa2 ": {"antialias": Other(False, {"antialias": True, "size": 64})},
     "video_classification videomae_finetune": {
         "sampling": Other("stretched", {"sampling": "strided"}),
         "crop": Other("none", {"clips": 1, "crops": 1}),
@@ -257,7 +266,8 @@ OF_SOME = {
         "max_class_share": 1.0,
         "num_classes": Other(1, **REFUSED),
         "colors": Other(
-            [[2] * 3, [1] * 3, [0] * 3], data=rows(image=[painted(0)[0]], annotation=[np.uint8(np.eye(90, 120))])
+            [[2] * 3, [1] * 3, [0] * 3],
+            data=rows(image=[painted(0)[0]], annotation=[np.uint8(np.eye(90, 120))]),
         ),
         "ignore_255": Other(
             True,
@@ -355,8 +365,8 @@ OF_SOME = {
         "processor": Other(other_processor, is_made=True),
         "max_length": Other(60, {"max_length": 400}, evaluation=True, data=chats),
         "max_images": Other(1, evaluation=True, data=chats),
-        "prompt": Other("what", data=photos(), ends_a_refusal=True),
-        "video_fps": Other(1, QWEN, data=FILMS),
-        "tokens_per_second": Other(25, QWEN, data=FILMS),
+        "prompt": Other("what", evaluation=True, data=photos(), ends_a_refusal=True),
+        "video_fps": Other(1, QWEN, evaluation=True, data=FILMS),
+        "tokens_per_second": Other(25, QWEN, evaluation=True, data=FILMS),
     },
 }

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import io
 import json
 
@@ -226,7 +227,7 @@ def test_image_text_reads_img2datasets_layout_as_the_tokenizer_would(tmp_path, b
 def test_a_longer_sample_is_refused_until_a_length_is_given_and_is_then_counted():
     rows = [{"text": "word " * count, "label": count % 2} for count in (3, 126, 127, 300)]
     unset = daliload.preset("bert_classification")
-    for recipe in (unset, load(rows, unset).recipe):
+    for recipe in (unset, load(rows, unset).recipe, dataclasses.replace(unset, transformers_format=True)):
         with pytest.raises(DataError, match="max_length"):
             read(rows, recipe)
     with load(rows, daliload.preset("bert_classification", max_length=128)) as loader:

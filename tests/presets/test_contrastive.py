@@ -91,3 +91,10 @@ def test_each_option_of_open_clips_tokenizer_holds(tmp_path, options):
 def test_a_checkpoints_setting_that_cannot_be_honoured_is_refused(tmp_path, texts, images, cause):
     with pytest.raises(ValueError, match=cause):
         daliload.preset("clip", checkpoint=open_clip_checkpoint(tmp_path, texts, images))
+
+
+def test_a_checkpoint_for_both_libraries_cleans_as_open_clip_unless_the_batch_is_for_transformers(tmp_path, tokenizer):
+    transformers.CLIPImageProcessor().save_pretrained(tmp_path)
+    shutil.copy(tokenizer, open_clip_checkpoint(tmp_path, {"tokenizer_kwargs": {"clean": "canonicalize"}}))
+    recipes = [daliload.preset("clip", checkpoint=tmp_path, transformers_format=flag) for flag in (False, True)]
+    assert [recipe.clean for recipe in recipes] == ["canonicalize", None]

@@ -203,7 +203,9 @@ def test_small_photos_and_those_far_from_every_bucket_are_left_out():
     ]
 
 
-@pytest.mark.parametrize("stated", [{}, {"width": 128, "height": 64}, {"width": 64, "height": 128}])
+@pytest.mark.parametrize(
+    "stated", [{}, {"width": 128, "height": 64}, {"width": 64, "height": 128}, {"width": 1280, "height": 640}]
+)
 def test_a_turned_portrait_has_a_tall_bucket_whatever_its_table_states(stated):
     items = [{"image": turned(photo(0, 128, 64)), "caption": "", **stated}]
     assert each(items, small(), "target_sizes")[0].tolist() == [40, 24]
@@ -214,8 +216,11 @@ def test_a_fixed_prompt_needs_no_captions_and_a_caption_of_two_lines_is_one(tmp_
     assert each(put(tmp_path, {"0.txt": "a\nb"}), small(), "caption") == ["a\nb"]
 
 
-def test_kohyas_repeats_are_refused_unless_the_folders_are_only_numbered(tmp_path):
-    put(tmp_path, {"10_sks dog/0.jpg": None, "10_sks dog/0.txt": "a", "1_dog/0.jpg": None, "1_dog/0.txt": "b"})
+@pytest.mark.parametrize("name", ["10_sks dog", "05_dog", "project/img/10_1234"])
+def test_kohyas_repeats_are_refused_unless_the_folders_are_only_numbered(tmp_path, name):
+    put(tmp_path, {"1_dog/0.jpg": None, "1_dog/0.txt": "b"})
+    assert each(tmp_path, small(), "caption") == ["b"]
+    put(tmp_path, {f"{name}/0.jpg": None, f"{name}/0.txt": "a"})
     with pytest.raises(daliload.DataError, match="numbered_folders"):
         each(tmp_path, small(), "caption")
     assert sorted(each(tmp_path, small(numbered_folders=True), "caption")) == ["a", "b"]

@@ -167,3 +167,10 @@ def test_mask2former_trains_on_the_masks_that_its_processor_makes():
     loss = transformers.Mask2FormerForUniversalSegmentation(config)(**batch).loss
     loss.backward()
     assert loss.isfinite() and loss > 0
+
+
+def test_in_an_evaluation_mask2formers_masks_lie_on_the_resized_pixels():
+    items = [{"image": photo(0, *size), "mask": np.ones(size[::-1], np.uint8)} for size in ((64, 32), (256, 256))]
+    (batch,) = load(items, small(masks=True), evaluation=True)
+    assert batch["pixel_mask"].sum((1, 2)).tolist() == [64 * 128, 64 * 64]
+    assert torch.equal(torch.cat(batch["mask_labels"]), batch["pixel_mask"].float())

@@ -103,6 +103,9 @@ def test_an_answer_that_is_marked_off_carries_no_loss(flag):
     [
         ({"messages": [ASKED, ANSWER | {"mood": "sad"}]}, "the key 'mood'"),
         ({"messages": [ASKED, ANSWER | {"weight": 0.5}]}, "only one of 0 and 1"),
+        ({"instruction": "Be brief.", "question": "What?", "answer": "A fox."}, "questions in both"),
+        ({"question": "What?", "choices": ["A fox.", "no"], "answer": 0}, "'choices' beside it"),
+        ({"prompt": "What?", "completion": "Assistant: A fox.<end_of_utterance>"}, "template already"),
         ({"messages": [ASKED, ANSWER], "audio": "a.wav"}, "column 'audio'"),
         ({"messages": [ASKED, ANSWER], "figure": "a.png"}, "column 'figure'"),
         ({"messages": [ASKED, ANSWER], "tools": TOOLS}, "template does not show"),
@@ -175,11 +178,12 @@ def test_prompts_are_the_processors_padded_on_the_left(family):
     assert model(family).generate(**inputs(batch), max_new_tokens=2).shape[0] == 3
 
 
-@pytest.mark.parametrize("mark", [{"label": False}, {"label": "false"}, {"label": 0}, {"kto_tag": False}])
-def test_an_answer_that_is_marked_as_undesirable_ends_the_run(mark):
-    good = {"prompt": "What?", "completion": "A fox."}
-    with pytest.raises(daliload.DataError, match="not to learn"):
-        tokens([good] * 200 + [good | mark], vlm())
+@pytest.mark.parametrize("name", ["vlm", "vlm_preference"])
+@pytest.mark.parametrize("mark", [{"label": False}, {"label": "false"}, {"label": 0}, {"label": -1}, {"kto_tag": -1}])
+def test_an_answer_that_is_marked_as_undesirable_ends_the_run(name, mark):
+    good = {"messages": [ASKED, ANSWER], "rejected_response": "no"}
+    with pytest.raises(daliload.DataError, match=f"its {next(iter(mark))!r} marks its answer as one not to learn"):
+        batches([good] * 200 + [good | mark], daliload.preset(name, processor=processor("llava")))
 
 
 def test_dropped_turns_count_as_lost():
@@ -199,6 +203,8 @@ EARLIER, OTHER = [turn("user", "Before"), turn("assistant", "Yes")], turn("assis
         {"prompt": "What?", "chosen": [*EARLIER, ASKED, ANSWER], "rejected": [*EARLIER, ASKED, OTHER]},
         {"question": "What?", "history": [["Before", "Yes"]], "chosen": "A fox.", "rejected": "no"},
         {"messages": [*EARLIER, ASKED, ANSWER], "rejected_response": "no"},
+        {"messages": [*EARLIER, ASKED], "answer": "A fox.", "rejected_response": ["no"]},
+        {"messages": [*EARLIER, ASKED, OTHER], "prompt": "What?", "chosen": "A fox.", "rejected": "no"},
         {"messages": [*EARLIER, ASKED, ANSWER], "rejected_messages": [*EARLIER, ASKED, OTHER]},
     ],
 )
@@ -209,9 +215,20 @@ def test_each_layout_of_a_pair_keeps_its_earlier_turns(record):
         assert ids[is_real].tolist() == expected(own, [*EARLIER, ASKED, answer])
 
 
-def test_a_pair_that_has_been_through_its_template_is_bad():
-    record = {"prompt": "USER: What? ", "chosen": "ASSISTANT: A fox. </s>", "rejected": "ASSISTANT: no </s>"}
-    with pytest.raises(daliload.DataError, match="chat template already"):
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        (
+            {"prompt": "USER: What? ", "chosen": "ASSISTANT: a </s>", "rejected": "ASSISTANT: b </s>"},
+            "template already",
+        ),
+        ({"prompt": [*EARLIER, ASKED], "chosen": [ASKED, ANSWER], "rejected": [ASKED, OTHER]}, "has turns that"),
+        ({"messages": EARLIER, "chosen": "A fox.", "rejected": "no"}, "neither `chosen` nor"),
+        ({"messages": [ASKED, ANSWER], "rejected_messages": [*EARLIER, OTHER]}, "more than the last answer"),
+    ],
+)
+def test_a_pair_that_would_lose_or_gain_a_turn_is_bad(record, cause):
+    with pytest.raises(daliload.DataError, match=cause):
         batches([record], daliload.preset("vlm_preference", processor=processor("llava")), on_error="raise")
 
 

@@ -227,3 +227,7 @@ def test_a_phone_photo_is_seen_upright_and_new_crops_of_it_need_a_choice(tmp_pat
     assert [array.item() for array in arrays(tmp_path / "whole/train_top").values()] == [pytest.approx(1, abs=0.02)]
     with pytest.raises(daliload.DataError, match="exif_transpose"):
         precompute(photos, top_row, "top", out=tmp_path / "cropped", crops=2, **SMALL)
+    for name, choice in (("first", {"exif_transpose": True}), ("second", {})):
+        precompute(photos, top_row, name, out=tmp_path / "upright", crops=1, **choice, **SMALL)
+    first, second = (arrays(tmp_path / f"upright/train_{name}").popitem()[1].item() for name in ("first", "second"))
+    assert first == second > 0.9

@@ -29,7 +29,8 @@ from daliload.recipes.samples import Samples
 from daliload.sources.labels import UNUSED, Labels
 from daliload.sources.wanted import Labelling
 
-_BEFORE_CROP, _CROP_SIDES = (400, 500, 600), (384, 600)  # DETR's shorter sides before its crop, and that crop's sides
+_BEFORE_CROP = 400, 500, 600  # DETR's shorter sides before its crop
+_CROP_SIDES = 384, 600
 _LEAST_SIDE = 1e-3
 _NO_PATCH = (0, 0), np.zeros((0, 0), np.uint8)
 
@@ -74,25 +75,20 @@ class Detection(ImagePreset, Labelled):
         self.views = {"pixel_values": self._view("image", size=self._canvas(), padded=True, **look)}
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
-        found, sizes = self._read(samples), samples.sizes("image")
+        of_rows = self._read(samples)
+        sizes = samples.sizes("image")
         crops = self._crops(sizes, random)
         crops.flip = random.chance("flip", self.flip * self.augment)
         if canvas := self.views["pixel_values"].size:
-            samples.reject(
-                "image", (crops.size > np.array(canvas)).max(axis=1), "once it is resized, it is larger than pad_to"
-            )
-        transform, ids = Transform(crops), samples.numbers
-        for row, value in enumerate(samples.optional("image_id") if samples.is_stored("image_id") else ()):
-            ids[row] = int(value) if str(value).isdecimal() and len(str(value)) < 19 else ids[row]
-        rows = [
-            self._moved(own, transform, row)
-            | {
-                "image_id": np.array([ids[row] if own.image_id is None else own.image_id]),
-                "orig_size": sizes[row],
-                "size": transform.sizes[row],
-            }
-            for row, own in enumerate(found)
-        ]
+            are_too_large = (crops.size > np.array(canvas)).max(axis=1)
+            samples.reject("image", are_too_large, "once it is resized, it is larger than pad_to")
+        transform = Transform(crops)
+        ids = _image_ids(samples)
+        rows = []
+        for row, objects in enumerate(of_rows):
+            image_id = ids[row] if objects.image_id is None else objects.image_id
+            of_image = {"image_id": np.array([image_id]), "orig_size": sizes[row], "size": transform.sizes[row]}
+            rows.append(self._moved(objects, transform, row) | of_image)
         return {"pixel_values": crops, "labels": rows}
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -116,8 +112,9 @@ class Detection(ImagePreset, Labelled):
 
     def check_samples(self, samples: Samples) -> dict[str, Any]:
         names = dict(enumerate(samples.classes))
-        found = read_objects(samples, box_format=self.box_format)
-        return {"class of object": [names.get(number, str(number)) for own in found for number in own.classes.tolist()]}
+        of_rows = read_objects(samples, box_format=self.box_format)
+        numbers = [number for objects in of_rows for number in objects.classes.tolist()]
+        return {"class of object": [names.get(number, str(number)) for number in numbers]}
 
     def preview_card(self, row: Row) -> Card:
         return cards.objects_card(row, self.views["pixel_values"], self.class_names)
@@ -137,17 +134,19 @@ class Detection(ImagePreset, Labelled):
     def _crops(self, sizes: Array, random: Random) -> Crops: ...
 
     def _read(self, samples: Samples) -> list[Objects]:
-        found = read_objects(samples, box_format=self.box_format, masks=self.masks is not False)
-        lacking = np.array([bool(self.masks) and own.masks is None for own in found])
-        samples.reject("objects", lacking, f"its objects have no segmentation; give {spelt('masks', False)}")
+        of_rows = read_objects(samples, box_format=self.box_format, masks=self.masks is not False)
+        lack_masks = np.array([bool(self.masks) and objects.masks is None for objects in of_rows])
+        samples.reject("objects", lack_masks, f"its objects have no segmentation; give {spelt('masks', False)}")
         if samples.classes:
-            found = [own._replace(classes=_numbers(samples.classes, self._numbering)[own.classes]) for own in found]
+            numbers = _numbers(samples.classes, self._numbering)
+            of_rows = [objects._replace(classes=numbers[objects.classes]) for objects in of_rows]
         else:
-            self._check_numbering(samples, found)
-            found = [own._replace(classes=own.classes + (self._numbering == "from_1")) for own in found]
-        beyond = np.array([(own.classes >= (self.num_classes or np.inf)).any() for own in found])
-        samples.reject("objects", beyond, f"an object's class is beyond {spelt('num_classes', self.num_classes)}")
-        return found
+            self._check_numbering(samples, of_rows)
+            first = 1 if self._numbering == "from_1" else 0
+            of_rows = [objects._replace(classes=objects.classes + first) for objects in of_rows]
+        are_beyond = np.array([(objects.classes >= (self.num_classes or np.inf)).any() for objects in of_rows])
+        samples.reject("objects", are_beyond, f"an object's class is beyond {spelt('num_classes', self.num_classes)}")
+        return of_rows
 
     def _check_numbering(self, samples: Samples, found: list[Objects]) -> None:
         """Without a list of classes, only YOLO's ids are known to count from 0 and to leave no gap."""
@@ -159,40 +158,38 @@ class Detection(ImagePreset, Labelled):
             )
             samples.refuse("objects", unknown, cause)
 
-    def _moved(self, found: Objects, transform: Transform, row: int) -> dict[str, Any]:
+    def _moved(self, objects: Objects, transform: Transform, row: int) -> dict[str, Any]:
         """Without crowds, and without what the crop leaves nothing of."""
-        boxes, patches = transform.boxes(found.boxes, row), None
-        # The stored area is scaled as its box's is.
-        areas = (
-            found.areas
-            * (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-            / (found.boxes[:, 2:] - found.boxes[:, :2]).prod(axis=1)
-        )
-        if found.masks is not None:
+        boxes = transform.boxes(objects.boxes, row)
+        areas = objects.areas * _sides(boxes).prod(axis=1) / _sides(objects.boxes).prod(axis=1)
+        patches = None
+        if objects.masks is not None:
             patches = [
-                transform.mask_patch(runs, row) if not crowd else _NO_PATCH
-                for runs, crowd in zip(found.masks, found.crowd, strict=True)
+                _NO_PATCH if is_crowd else transform.mask_patch(runs, row)
+                for runs, is_crowd in zip(objects.masks, objects.crowd, strict=True)
             ]
             if self._boxes_from_masks and self.augment:
-                boxes = np.array(
-                    [(left, top, left + own.shape[1], top + len(own)) for (top, left), own in patches]
-                ).reshape(-1, 4)
-        extents = boxes[:, 2:] - boxes[:, :2]
-        kept = ~found.crowd & (extents.min(axis=1) > _LEAST_SIDE)
-        own = {
+                corners = [(left, top, left + patch.shape[1], top + len(patch)) for (top, left), patch in patches]
+                boxes = np.array(corners).reshape(-1, 4)
+        kept = ~objects.crowd & (_sides(boxes).min(axis=1) > _LEAST_SIDE)
+        moved: dict[str, Any] = {
             "boxes": boxes[kept].astype(np.float32),
-            "labels": found.classes[kept],
+            "labels": objects.classes[kept],
             "area": areas[kept].astype(np.float32),
             "iscrowd": np.zeros(kept.sum(), np.int64),
         }
-        return own if patches is None else own | {"masks": list(compress(patches, kept))}
+        if patches is not None:
+            moved["masks"] = list(compress(patches, kept))
+        return moved
 
 
 @dataclass(kw_only=True, eq=False)
 class Detr(Detection):
     """Resized to one of several sizes, and half of the time cropped first."""
 
-    defaults, _small, _boxes_from_masks = "detr", {"size": 96, "sizes": [64, 80, 96], "max_size": 160}, False
+    defaults = "detr"
+    _small: ClassVar = {"size": 96, "sizes": [64, 80, 96], "max_size": 160}
+    _boxes_from_masks = False
     size: int = PRESET
     sizes: Sequence[int] | None = PRESET
     max_size: int = PRESET
@@ -200,12 +197,10 @@ class Detr(Detection):
     pad_to: int | Sequence[int] | None = PRESET
 
     def _canvas(self) -> Any:
-        for name, side in (
-            ("size", self.size),
-            ("max_size", self.max_size),
-            *(("sizes", own) for own in self.sizes or ()),
-        ):
-            check_count(name, side)
+        check_count("size", self.size)
+        check_count("max_size", self.max_size)
+        for side in self.sizes or ():
+            check_count("sizes", side)
         check_fraction("crop_probability", self.crop_probability)
         return self.pad_to
 
@@ -216,10 +211,8 @@ class Detr(Detection):
         first = _resized(sizes, np.take(_BEFORE_CROP, random.integers("first size", len(_BEFORE_CROP))), np.inf)
         least, most = _CROP_SIDES
         extents = least + random.integers("crop sides", np.minimum(first, most) - least + 1, (2,))
-        boxes, cropped = (
-            placed(first, extents, random, "crop"),
-            random.chance("cropped", self.crop_probability)[:, None],
-        )
+        boxes = placed(first, extents, random, "crop")
+        cropped = random.chance("cropped", self.crop_probability)[:, None]
         choices = self.sizes or np.rint(np.linspace(0.6, 1, 11) * self.size).astype(int).tolist()
         shorter = np.take(choices, random.integers("size", len(choices)))
         box = np.where(cropped, box_of_resized(sizes, first, boxes[:, :2], extents), whole)
@@ -230,7 +223,9 @@ class Detr(Detection):
 class VitDet(Detection):
     """Large-scale jitter: what is visible is resized into the corner of a square."""
 
-    defaults, _small, _boxes_from_masks = "vitdet", {"size": 96}, True
+    defaults = "vitdet"
+    _small: ClassVar = {"size": 96}
+    _boxes_from_masks = True
     size: int = PRESET
     scale: Sequence[float] = PRESET
 
@@ -242,11 +237,23 @@ class VitDet(Detection):
     def _crops(self, sizes: Array, random: Random) -> Crops:
         scales = random.uniform("scale", self.scale[0], self.scale[1], (1,)) if self.augment else 1
         resized = np.rint(sizes * (self.size * scales / sizes.max(axis=1, keepdims=True))).clip(1).astype(np.int64)
-        corners, kept = (
-            np.rint(random.uniform("place", shape=(1,)) * (resized - self.size).clip(0)),
-            resized.clip(max=self.size),
-        )
+        corners = np.rint(random.uniform("place", shape=(1,)) * (resized - self.size).clip(0))
+        kept = resized.clip(max=self.size)
         return Crops(box_of_resized(sizes, resized, corners, kept), size=kept)
+
+
+def _image_ids(samples: Samples) -> Array:
+    """Those of a column or member `image_id`. A sample without a whole number there has its own number."""
+    ids = samples.numbers
+    if samples.is_stored("image_id"):
+        for row, value in enumerate(samples.optional("image_id")):
+            if str(value).isdecimal() and len(str(value)) < 19:
+                ids[row] = int(value)
+    return ids
+
+
+def _sides(boxes: Array) -> Array:
+    return boxes[:, 2:] - boxes[:, :2]
 
 
 def _resized(sizes: Array, shorter: Array, longest: float, *, rounded: bool = True) -> Array:
@@ -254,12 +261,10 @@ def _resized(sizes: Array, shorter: Array, longest: float, *, rounded: bool = Tr
     short, long = sizes.min(axis=1), sizes.max(axis=1)
     exact = np.where(long / short * shorter > longest, longest * short / long, shorter)
     shorter = np.rint(exact).clip(1)
-    longer = np.where(shorter == short, long, np.floor((shorter if rounded else exact) * long / short)).clip(
-        shorter, longest
-    )
-    return np.where(
-        sizes[:, :1] <= sizes[:, 1:], np.column_stack([shorter, longer]), np.column_stack([longer, shorter])
-    ).astype(np.int64)
+    scaled = np.floor((shorter if rounded else exact) * long / short)
+    longer = np.where(shorter == short, long, scaled).clip(shorter, longest)
+    are_wide = sizes[:, :1] <= sizes[:, 1:]
+    return np.where(are_wide, np.column_stack([shorter, longer]), np.column_stack([longer, shorter])).astype(np.int64)
 
 
 @lru_cache(maxsize=16)

@@ -26,7 +26,7 @@ from daliload.recipes.preset import PRESET
 from daliload.recipes.samples import Samples
 
 _TRIES = 10
-_OF_MASKS = "classes and sizes"
+_OF_MASKS = "classes and maps"
 _CITYSCAPES = np.full(256, IGNORE, np.uint8)  # from its labelIds to the classes that are trained
 _CITYSCAPES[[7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33]] = range(19)
 _REDUCED = np.array([IGNORE, *range(254), IGNORE], np.uint8)
@@ -87,8 +87,7 @@ class Segmentation(ImagePreset):
         sizes = samples.sizes("image")
         batch = self._cropped(maps, sizes, random) if self.augment else self._whole(maps, sizes)
         if self.masks:
-            shown_sizes = batch["pixel_values"].size
-            batch[_OF_MASKS] = list(zip(map(_classes_in, batch["labels"]), shown_sizes, strict=True))
+            batch[_OF_MASKS] = [(_classes_in(shown), shown) for shown in self._as_shown(maps, batch)]
         return batch
 
     def absent(self, key: str) -> Any:
@@ -96,9 +95,10 @@ class Segmentation(ImagePreset):
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         if self.masks:
-            no_labels = np.empty(0, np.int64), np.array(batch["pixel_values"].shape[2:])  # for a mixture's other rows
-            classes, sizes = zip(*(row or no_labels for row in batch.pop(_OF_MASKS)), strict=True)
-            batch |= targets.for_mask2former(batch["pixel_values"], batch["labels"], classes, sizes)
+            pixels = batch["pixel_values"]
+            no_labels = np.empty(0, np.int64), np.full(pixels.shape[2:], IGNORE, np.uint8)  # for a mixture's other rows
+            classes, maps = zip(*(row or no_labels for row in batch.pop(_OF_MASKS)), strict=True)
+            batch |= targets.for_mask2former(pixels, maps, classes)
         return batch | {"labels": batch["labels"].long()}
 
     def for_evaluation(self) -> Recipe:
@@ -141,6 +141,15 @@ class Segmentation(ImagePreset):
         transform = Transform(crops)
         cropped_maps = [transform.label_map(label_map, row) for row, label_map in enumerate(maps)]
         return {"pixel_values": crops, "labels": _padded(cropped_maps, self._crop)}
+
+    def _as_shown(self, maps: list[Array], batch: dict[str, Any]) -> list[Array]:
+        """Each map on its view's pixels, without the padding."""
+        transform = Transform(batch["pixel_values"])
+        if not self.augment:
+            return [transform.label_map(label_map, row) for row, label_map in enumerate(maps)]
+        return [
+            labels[:height, :width] for labels, (height, width) in zip(batch["labels"], transform.sizes, strict=True)
+        ]
 
     def _read(self, samples: Samples) -> list[Array]:
         class_count = self.num_classes or len(samples.classes)

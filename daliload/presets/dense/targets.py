@@ -26,10 +26,16 @@ def for_torchvision(pixels: Any, rows: _Rows) -> dict[str, Any]:
     return {"images": images, "targets": _tensors(rows, sizes, pixels.device)}
 
 
-def for_mask2former(pixels: Any, maps: Any, classes: Sequence[Array], sizes: Sequence[Array]) -> dict[str, Any]:
+def for_mask2former(pixels: Any, maps: Sequence[Array], classes: Sequence[Array]) -> dict[str, Any]:
     """A mask for each of the `classes` that a label map has. The workers have listed those, so no GPU is waited for."""
     class_labels = list(_split(classes, pixels.device))
-    masks = [(labels == present[:, None, None]).float() for labels, present in zip(maps, class_labels, strict=True)]
+    flat_maps = _split([labels.ravel() for labels in maps], pixels.device)
+    sizes = [labels.shape for labels in maps]
+    masks = []
+    for flat, (height, width), present in zip(flat_maps, sizes, class_labels, strict=True):
+        of_row = _zeros((len(present), *pixels.shape[2:]), "float32", pixels.device)
+        of_row[:, :height, :width] = flat.view(height, width) == present[:, None, None]
+        masks.append(of_row)
     return {"pixel_mask": _pixel_mask(pixels, sizes), "mask_labels": masks, "class_labels": class_labels}
 
 
@@ -46,7 +52,7 @@ def _entry(row: dict[str, Any], canvas: Array | None) -> dict[str, Any]:
     return entry
 
 
-def _pixel_mask(pixels: Any, sizes: Sequence[Array]) -> Any:
+def _pixel_mask(pixels: Any, sizes: Sequence[Any]) -> Any:
     """int64 [batch, height, width]: 0 on the padding."""
     masks = _zeros((len(sizes), *pixels.shape[2:]), "int64", pixels.device)
     for mask, (height, width) in zip(masks, sizes, strict=True):

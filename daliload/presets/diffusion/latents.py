@@ -47,7 +47,7 @@ class Facts(msgspec.Struct):
 
 def vae_of(model: Any) -> Vae:
     config = getattr(model, "config", {})
-    if hasattr(model, "bn"):
+    if hasattr(model, "encode") and hasattr(model, "bn"):
         raise ValueError("This VAE normalises its latents by a batch norm, which cannot be stored. " + _NO_VAE)
     return Vae(
         config.get("_name_or_path") or _name_by_weights(model),
@@ -61,8 +61,7 @@ def vae_of(model: Any) -> Vae:
 def _name_by_weights(model: Any) -> str:
     """For one that was built in code. The signs of its weights are the same in every precision."""
     first = next(iter(model.parameters()), None) if hasattr(model, "parameters") else None
-    name = type(model).__name__
-    return name if first is None else f"{name} #{identity(first.signbit())[:8]}"
+    return f"{type(model).__name__} #{identity(model if first is None else first.signbit())[:8]}"
 
 
 def first_vae(records: list[Any]) -> Vae | None:

@@ -31,7 +31,8 @@ from daliload.recipes.text.tokenizer import declared_length
 
 _SIZE = "height", "width"
 _ORIGINAL = "original_height", "original_width"
-_REPEATED = re.compile(r"([^/]+/)?[1-9]\d{0,2}_[^/]*[^\W\d_][^/]*/")  # as in img/10_ohwx dog/1
+_NUMBERED = re.compile(r"(?:^|/)(\d+)_[^/]+/[^/]+$")  # as in img/10_ohwx dog/1
+_MOST_REPEATS = 1000  # A larger number is a year or a date.
 _USUAL_LENGTH = 77
 
 
@@ -224,8 +225,10 @@ class Diffusion(ImagePreset, Arranging, Precomputable):
         if are_stated.all() and (self.stated_sizes or not self.exif_transpose):
             return stated
         shown = samples.sizes("image")
-        are_sideways = (stated == shown[:, ::-1]).all(axis=1)
-        return np.where((are_stated & ~are_sideways)[:, None], stated, shown)
+        # A resized copy may have its original's stated size, which then still counts for `min_size`.
+        ratios = stated[:, 0] * shown[:, 1] / np.maximum(stated[:, 1] * shown[:, 0], 1)
+        have_its_shape = are_stated & np.isclose(ratios, 1, atol=0.02)
+        return np.where(have_its_shape[:, None], stated, shown)
 
     def _with_tags_changed(self, captions: list[str], random: Random) -> list[str]:
         if not self.shuffle_tags and not self.tag_dropout:
@@ -324,4 +327,6 @@ def _refuse_repeats(samples: Samples) -> None:
         "its folder's name asks kohya's scripts to repeat it; make each such folder a Part with that weight, or if the "
         f"number means nothing give {spelt('numbered_folders', True)}"
     )
-    samples.refuse("image", np.array([bool(_REPEATED.match(key)) for key in samples.keys]), cause)
+    matches = map(_NUMBERED.search, samples.keys)
+    are_repeated = np.array([bool(match and 1 < int(match[1]) <= _MOST_REPEATS) for match in matches])
+    samples.refuse("image", are_repeated, cause)

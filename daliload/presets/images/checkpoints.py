@@ -18,9 +18,10 @@ class Declared(NamedTuple):
     is_of_transformers: bool = False
 
 
-def declared_by(checkpoint: str) -> Declared:
+def declared_by(checkpoint: str, *, for_transformers: bool) -> Declared:
+    """Of one for both libraries, transformers' files hold, but for the cleaning of open_clip's captions."""
     processor = _read(checkpoint, "preprocessor_config.json") or _read(checkpoint, "processor_config.json")
-    open_clip = {} if processor else _read(checkpoint, "open_clip_config.json")
+    open_clip = {} if processor and for_transformers else _read(checkpoint, "open_clip_config.json")
     if not processor and not open_clip:
         raise ValueError(
             f"{spelt('checkpoint', checkpoint)} has no preprocessor_config.json or open_clip_config.json that can be "
@@ -30,6 +31,9 @@ def declared_by(checkpoint: str) -> Declared:
         if processor:
             settings = _images_of_transformers(checkpoint, processor.get("image_processor", processor))
             settings |= _texts_of_transformers(checkpoint)
+            if open_clip:
+                texts = _texts_of_open_clip(checkpoint, open_clip)
+                settings |= {name: texts[name] for name in ("clean", "strip_sep_token")}
         else:
             settings = _images_of_open_clip(checkpoint, open_clip) | _texts_of_open_clip(checkpoint, open_clip)
     except (LookupError, TypeError) as error:

@@ -35,7 +35,9 @@ class Clip(ImageText):
     usual: dict[str, Any] = PRESET
 
     def _build(self) -> None:
-        declared = declared_by(os.fspath(self.checkpoint)) if self.checkpoint else Declared({})
+        declared = Declared({})
+        if self.checkpoint:
+            declared = declared_by(os.fspath(self.checkpoint), for_transformers=self.transformers_format)
         self._rounds_down = declared.is_of_transformers
         settings = self.usual | declared.settings
         if self.tokenizer is not None:  # How the checkpoint's own pads says nothing of another.

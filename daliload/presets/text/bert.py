@@ -65,20 +65,21 @@ class _Bert(Preset):
 
     def _build(self) -> None:
         self._may_cut = self.max_length is not None
+        self.length: int = self.max_length  # of every row
         if self.max_length is None:
             declared = declared_length(self.tokenizer)
             self._may_cut = declared is not None and declared <= _USUAL_LENGTH
-            self._settle(max_length=min(declared or _USUAL_LENGTH, _USUAL_LENGTH))
-        check_count("max_length", self.max_length, 5)
+            self.length = min(declared or _USUAL_LENGTH, _USUAL_LENGTH)
+        check_count("max_length", self.length, 5)
         self.text_tokenizer = load_tokenizer(self.tokenizer)
         self.vocab_size = self.text_tokenizer.get_vocab_size()
 
     def in_force(self) -> dict[str, Any]:
-        return super().in_force() | {"max_length": None if self.max_length == _USUAL_LENGTH else self.max_length}
+        return super().in_force() | {"max_length": None if self.length == _USUAL_LENGTH else self.length}
 
     def _note_cut(self, samples: Samples, field: str, are_longer: Array) -> None:
         """Only a length that the user or the tokenizer has set cuts anything."""
-        cause = f"it has more than {self.max_length} tokens"
+        cause = f"it has more than {self.length} tokens"
         if not self._may_cut:
             fix = f"give {spelt('max_length', ...)}, to which every sample is then cut and padded"
             samples.refuse(field, are_longer, f"{cause}; {fix}")
@@ -113,10 +114,10 @@ class BertPretraining(_Bert):
         outside = stored.rows_with((stored.values < 0) | (stored.values >= self.vocab_size))
         samples.reject("input_ids", outside, f"it has ids outside the tokenizer's {self.vocab_size}")
         cls, sep, pad = self._special.tolist()
-        ids, types, segments = order_segments(stored, swap, self.max_length, cls, sep, pad)
+        ids, types, segments = order_segments(stored, swap, self.length, cls, sep, pad)
         samples.reject("input_ids", segments == 0, "it does not start with this tokenizer's [CLS] and end with [SEP]")
         unpadded_lengths = np.bincount(stored.owners[stored.values != pad], minlength=len(samples))
-        self._note_cut(samples, "input_ids", unpadded_lengths > self.max_length)
+        self._note_cut(samples, "input_ids", unpadded_lengths > self.length)
         batch = {
             "input_ids": ids,
             "token_type_ids": types,
@@ -187,7 +188,7 @@ class BertClassification(_Bert, Adaptive, Labelled):
             self.text_fields = [self.text_fields]
         if self.text_fields is not None and len(self.text_fields) not in (1, 2):
             raise ValueError(f"text_fields must name one or two columns, not {self.text_fields!r}.")
-        self.text_tokenizer.enable_truncation(self.max_length)
+        self.text_tokenizer.enable_truncation(self.length)
         self._pad = special_id(self.text_tokenizer, *pad_tokens(self.tokenizer) or ("[PAD]", "<pad>"))
 
     def adapted(self, survey: Survey) -> Recipe:
@@ -233,9 +234,9 @@ class BertClassification(_Bert, Adaptive, Labelled):
         ids = Ragged.of([encoding.ids for encoding in encoded])
         self._note_cut(samples, "text", np.array([bool(encoding.overflowing) for encoding in encoded]))
         batch = {
-            "input_ids": ids.padded(self.max_length, self._pad),
-            "token_type_ids": Ragged.of([encoding.type_ids for encoding in encoded]).padded(self.max_length, 0),
-            "attention_mask": ids.filled(self.max_length).astype(np.int64),
+            "input_ids": ids.padded(self.length, self._pad),
+            "token_type_ids": Ragged.of([encoding.type_ids for encoding in encoded]).padded(self.length, 0),
+            "attention_mask": ids.filled(self.length).astype(np.int64),
         }
         if not self.transformers_format:
             return batch | {"label": labels, "idx": numbers}
@@ -251,7 +252,7 @@ class BertClassification(_Bert, Adaptive, Labelled):
         return Demo(demo.labelled_pair, {"tokenizer": demo_tokenizer(folder), "max_length": 32})
 
     def _texts(self, samples: Samples, field: str) -> list[str]:
-        return clipped(self.text_tokenizer, samples.texts(field), self.max_length)
+        return clipped(self.text_tokenizer, samples.texts(field), self.length)
 
     def _labels(self, samples: Samples) -> Array:
         if "label" not in self.fields:

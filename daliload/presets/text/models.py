@@ -23,7 +23,7 @@ def _sizes(recipe: Any, width: int, depth: int, heads: int) -> dict[str, int]:
         "intermediate_size": 2 * width,
         "num_hidden_layers": depth,
         "num_attention_heads": heads,
-        "max_position_embeddings": recipe.max_length + 2,
+        "max_position_embeddings": getattr(recipe, "length", recipe.max_length) + 2,
     }
 
 

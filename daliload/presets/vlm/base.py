@@ -127,19 +127,19 @@ class ChatPreset(Preset, Reshaping, ModelChecking):
     def lengths(self, samples: Samples) -> Array:
         found = self._read(samples, samples.all_sizes("images"))
         cause = "it is too long for a row, so its last turns are dropped"
-        samples.note_cut("conversation", np.array([own.shortened for own in found]), cause)
-        return np.array([(own.length, len(own.pictures), 1) for own in found])
+        samples.note_cut("conversation", np.array([fitted.shortened for fitted in found]), cause)
+        return np.array([(fitted.length, len(fitted.pictures), 1) for fitted in found])
 
     def plan(self, samples: Samples, random: Random) -> dict[str, Any]:
         sizes = samples.all_sizes("images")
         found = self._read(samples, sizes)
-        too_long = np.array([not self._fits(own) for own in found])
+        too_long = np.array([not self._fits(fitted) for fitted in found])
         samples.reject("conversation", too_long, "it has grown too long for a row since it was measured")
         batch = self._text_keys(samples, found)
         if isinstance(self.family, Qwen):
             grids: list[list[Any]] = [[] for _ in batch["input_ids"]]
-            for row, own in zip(samples.rows.tolist(), found, strict=True):
-                grids[row] += [Grid.of(picture, self.family) for picture in own.pictures]
+            for row, fitted in zip(samples.rows.tolist(), found, strict=True):
+                grids[row] += [Grid.of(picture, self.family) for picture in fitted.pictures]
             kinds = (batch["input_ids"] == self.image_id) + 2 * (batch["input_ids"] == self.video_id)
             batch |= {"mm_token_type_ids": kinds, _GRIDS: grids}
         return batch | {"pixel_values": self._crops(found, sizes)}
@@ -185,20 +185,25 @@ class ChatPreset(Preset, Reshaping, ModelChecking):
         else:
             samples.reject("images", sizes.lengths == 0, "the sample has a caption, and no image")
             found = [
-                Conversation([Turn(USER, (self.prompt,)), *answer]).with_places(*own)
-                for answer, *own in zip(self._captions(samples), *counts, strict=True)
+                Conversation([Turn(USER, (self.prompt,)), *answer]).with_places(image_count, video_count)
+                for answer, image_count, video_count in zip(self._captions(samples), *counts, strict=True)
             ]
         return samples.map("conversation", self._fitted, found, samples.map("images", self._shown, found, rows))
 
     def _shown(self, conversation: Conversation, media: list[tuple[int, float, Size]]) -> Shown:
-        images = (number for number, own in enumerate(media) if not own[0])
-        videos = (number for number, own in enumerate(media) if own[0])
+        """`media` has each file's count of frames, which is 0 for an image; its rate; and its size."""
         shown = Shown([], [])
-        for piece in (piece for turn in conversation.turns for piece in turn.pieces) if media else ():
+        if not media:
+            return shown
+        images = (number for number, (frames, _, _) in enumerate(media) if not frames)
+        videos = (number for number, (frames, _, _) in enumerate(media) if frames)
+        for piece in (piece for turn in conversation.turns for piece in turn.pieces):
             if piece is None:
-                shown.pictures.append(Picture(number := next(images), self.family.outputs(*media[number][2])))
+                number = next(images)
+                shown.pictures.append(Picture(number, self.family.outputs(*media[number][2])))
             elif piece == VIDEO:
-                text, pictures = self._filming.film(number := next(videos), *media[number])
+                number = next(videos)
+                text, pictures = self._filming.film(number, *media[number])
                 shown.videos.append(text)
                 shown.pictures.extend(pictures)
         return shown
@@ -209,9 +214,10 @@ class ChatPreset(Preset, Reshaping, ModelChecking):
         return [[Turn(ASSISTANT, (caption,))] for caption in captions]
 
     def _measured(self, texts: list[Text], pictures: list[Picture]) -> Fitted:
-        shown, least = pictures[: texts[0].images], max(len(text.content) for text in texts) // _LONGEST_TOKEN
+        shown = pictures[: texts[0].images]
+        least = max(len(text.content) for text in texts) // _LONGEST_TOKEN
         length = least if least > self.max_length else max(map(self._chat.count, texts))
-        return Fitted(texts, shown, length + sum(len(self._ids_of(own)) - 1 for own in shown))
+        return Fitted(texts, shown, length + sum(len(self._ids_of(picture)) - 1 for picture in shown))
 
     def _fits(self, fitted: Fitted) -> bool:
         return fitted.length <= self.max_length and len(fitted.pictures) <= self._most_images
@@ -228,10 +234,14 @@ class ChatPreset(Preset, Reshaping, ModelChecking):
     def _tokens(self, text: Text, pictures: list[Picture]) -> tuple[Array, Array, list[int]]:
         """The ids, the labels, and where each image's tokens start."""
         short, answered = self._chat.tokens(text)
-        places, images = (short == self.image_id).nonzero()[0], list(map(self._ids_of, pictures))
+        places = np.flatnonzero(short == self.image_id)
+        images = list(map(self._ids_of, pictures))
         uses = np.ones_like(short)
-        uses[places], answered[places], answered[0] = list(map(len, images)), False, False
-        ids, starts = short.repeat(uses), (uses.cumsum() - uses)[places].tolist()
+        uses[places] = list(map(len, images))
+        answered[places] = False
+        answered[0] = False
+        ids = short.repeat(uses)
+        starts = (uses.cumsum() - uses)[places].tolist()
         for start, image in zip(starts, images, strict=True):
             ids[start : start + len(image)] = image
         return ids, np.where(answered.repeat(uses), ids, IGNORED), starts
@@ -239,8 +249,8 @@ class ChatPreset(Preset, Reshaping, ModelChecking):
     def _crops(self, conversations: Sequence[Fitted], sizes: Ragged) -> Crops:
         entries = [
             (first + picture.number, frame, *size)
-            for first, own in zip(sizes.bounds.tolist(), conversations, strict=False)
-            for picture in own.pictures
+            for first, fitted in zip(sizes.bounds.tolist(), conversations, strict=False)
+            for picture in fitted.pictures
             for frame in picture.frames or (0,)
             for size in picture.sizes
         ]

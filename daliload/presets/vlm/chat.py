@@ -47,6 +47,14 @@ class Text(NamedTuple):
     images: int
 
 
+class _Marks(NamedTuple):
+    """By which a text shows that it has been through the template."""
+
+    before_question: tuple[str, ...]
+    before_answer: tuple[str, ...]
+    closings: tuple[str, ...]  # of either
+
+
 class Chat:
     def __init__(self, processor: Any, family: Family) -> None:
         self._processor, self._image_token = processor, family.image_token
@@ -69,7 +77,7 @@ class Chat:
             processor.chat_template,
             self._added_end,
         )
-        self._openings, self._closings = self._marks()
+        self._marks = self._template_marks()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -79,15 +87,17 @@ class Chat:
         added = {token.content: token for token in self._guarded.get_added_tokens_decoder().values()}
         if family.image_token not in added:
             raise ValueError(f"The processor's tokenizer lacks the added token {family.image_token!r}.")
-        own = [token for name, token in added.items() if token.special or name in (family.image_token, family.boundary)]
+        specials = [
+            token for name, token in added.items() if token.special or name in (family.image_token, family.boundary)
+        ]
         nonce, aliases = secrets.token_hex(4), []
-        self._aliases = {token.content: f"\ufdd2{nonce}{number}\ufdd3" for number, token in enumerate(own)}
-        for token in own:
+        self._aliases = {token.content: f"\ufdd2{nonce}{number}\ufdd3" for number, token in enumerate(specials)}
+        for token in specials:
             # An image's place meets the text around it as the token at its ends does.
             like = added.get(family.boundary, token) if token.content == family.image_token else token
             rules = {"lstrip": like.lstrip, "rstrip": like.rstrip, "normalized": like.normalized}
             aliases.append(AddedToken(self._aliases[token.content], special=False, **rules))
-        self._guarded.add_special_tokens([token.content for token in own if not token.special])
+        self._guarded.add_special_tokens([token.content for token in specials if not token.special])
         self._guarded.add_tokens(aliases)
         self._guarded.encode_special_tokens = True
         self._specials = re.compile("|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))))
@@ -117,23 +127,23 @@ class Chat:
             self._end = end
         return self.tokens(self.text(turns))[0].tolist()
 
-    def _marks(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """How a question that has been through the template begins, and how it or its answer ends."""
+    def _template_marks(self) -> _Marks:
         before, _, after = self.render([Turn(USER, (_PROBE,))], generating=True).partition(_PROBE.strip())
         start_token = str(self._processor.tokenizer.bos_token or "")
         lines = before.strip().splitlines() or [""]
         openings = {form for line in (lines[0], lines[-1]) for form in (line, line.removeprefix(start_token))}
         end_token = next(token for token, alias in self._aliases.items() if alias == self._end)
-        closings = {end_token, *after.strip().splitlines()[-1:]}
-        return tuple(filter(None, openings)), tuple(filter(None, closings))
+        generation_prompt = after.strip().splitlines()[-1:]
+        return _Marks(tuple(filter(None, openings)), tuple(generation_prompt), (end_token, *generation_prompt))
 
     def check_untemplated(self, conversation: Conversation) -> None:
         """Raises ValueError for one that would get its template twice."""
-        question = next((turn.text for turn in conversation.turns if turn.role == USER), "")
-        if not question.lstrip().startswith(self._openings):
-            return
         turns = *conversation.turns, *conversation.chosen
-        if any(turn.text.rstrip().endswith(self._closings) for turn in turns):
+        question = next((turn.text for turn in turns if turn.role == USER), "")
+        answer = turns[-1].text if turns[-1].role == ASSISTANT else ""
+        is_opened = question.lstrip().startswith(self._marks.before_question)
+        is_opened |= answer.lstrip().startswith(self._marks.before_answer)
+        if is_opened and any(turn.text.rstrip().endswith(self._marks.closings) for turn in turns):
             raise ValueError("its texts have been through the chat template already; give them without it")
 
     def text(
@@ -163,7 +173,7 @@ class Chat:
             first, *rest = self.render(turns, tools, generating).split(self._video_token)
             if len(rest) != (videos := sum(turn.pieces.count(VIDEO) for turn in turns)):
                 raise ValueError(f"the chat template gives a place to {len(rest)} of its {videos} videos")
-            return first + "".join(f"\ufdd0{texts + number}\ufdd1{own}" for number, own in enumerate(rest))
+            return first + "".join(f"\ufdd0{texts + number}\ufdd1{part}" for number, part in enumerate(rest))
 
         if self._specials.search(tools + "".join(turn.extras for turn in turns)):
             raise ValueError("its tools or tool calls spell a special token")
@@ -192,8 +202,8 @@ class Chat:
     def _check_shown(self, turns: Sequence[Turn], tools: str, holes: list[int]) -> None:
         """A template may drop earlier answers' reasoning, as its model expects. It may drop nothing else."""
         for turn in turns:
-            own = _HOLE.findall(turn.text)
-            if turn.role != ASSISTANT and not set(map(int, own)) <= set(holes):
+            of_turn = _HOLE.findall(turn.text)
+            if turn.role != ASSISTANT and not set(map(int, of_turn)) <= set(holes):
                 raise ValueError(f"the chat template drops a text of the {turn.role}")
         if tools and not self._shows("tools", PROBE, '[{"type": "function", "function": {"name": "a"}}]'):
             raise ValueError("it has tools, which the chat template does not show")
@@ -223,8 +233,8 @@ class Chat:
     def _answer(self, turn: Turn, literals: list[str], holes: list[int]) -> tuple[int, int, int, int] | None:
         """From what it has before its first hole, such as <think>, to its end token. None if the template drops it."""
         parts = _HOLE.split(self._aliased(turn.text))
-        own = set(map(int, parts[1::2]))
-        if not (places := [place for place, hole in enumerate(holes) if hole in own]):
+        of_answer = set(map(int, parts[1::2]))
+        if not (places := [place for place, hole in enumerate(holes) if hole in of_answer]):
             return None
         before, after = literals[places[0]], literals[places[-1] + 1]
         lead = next(lead for lead in (parts[0], parts[0].lstrip(), "") if before.endswith(lead))
@@ -233,7 +243,7 @@ class Chat:
 
     def render(self, turns: Sequence[Turn], tools: str = "", generating: bool = False) -> str:
         def message(turn: Turn) -> dict[str, Any]:
-            content = [_MEDIA.get(own) or {"type": "text", "text": own} for own in turn.pieces]
+            content = [_MEDIA.get(piece) or {"type": "text", "text": piece} for piece in turn.pieces]
             if self._added_end and turn.role == ASSISTANT and content and "text" in content[-1]:
                 content[-1]["text"] += self._added_end
             reasoning = {"reasoning_content": turn.reasoning} if turn.reasoning else {}

@@ -3,14 +3,14 @@
 import base64
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from daliload.base.errors import listed
+from daliload.base.errors import DoubtError, listed, spelt
 from daliload.sources.content.python_values import is_empty, plain
 
 USER, ASSISTANT, SYSTEM, TOOL = "user", "assistant", "system", "tool"
@@ -19,6 +19,7 @@ OTHER_COLUMNS = (
     *(SYSTEM, "system_prompt", "tools", "prompt", "completion", "instruction", "input", "output", "history"),
     *("chosen", "rejected", "rejected_response", "rejected_messages", "question", "answer"),
 )
+_PARTS_OF_A_QUESTION = ("choices", "options", "A", "context", "contexts", "passage", "hint")
 _ROLES = {"human": USER, USER: USER, "gpt": ASSISTANT, ASSISTANT: ASSISTANT, SYSTEM: SYSTEM}
 _ROLES |= dict.fromkeys((TOOL, "observation", "tool_response"), TOOL)
 _CALLS = ("function_call", "tool_call")  # roles whose text is a call, as JSON
@@ -45,6 +46,20 @@ class Turn(msgspec.Struct, frozen=True, array_like=True):
         return "".join(piece for piece in self.pieces if isinstance(piece, str))
 
 
+class Disapproval(msgspec.Struct, array_like=True):
+    """A cell by which data for KTO marks an answer as one not to learn."""
+
+    column: str
+    may_be_a_class: bool
+
+    def doubt(self) -> DoubtError:
+        keeping = spelt("storage.where", [(self.column, "==", 1 if self.may_be_a_class else True)])
+        return DoubtError(
+            f"its {self.column!r} marks its answer as one not to learn; keep the others, as with {keeping}, or if "
+            "that column means something else, rename it to 'unused'"
+        )
+
+
 class Conversation(msgspec.Struct, array_like=True):
     turns: list[Turn]
     tools: str = ""  # as JSON
@@ -54,16 +69,20 @@ class Conversation(msgspec.Struct, array_like=True):
     videos: int | None = None  # how many of its row's files are said to be videos
     answer: Any = None  # a column beside a question that no turn answers
     rejected_last: list[Turn] = []  # what stands against the last answer of `turns`
-    is_undesirable: bool = False  # as KTO's data marks an answer
+    rejected_fault: str = ""  # why that cannot be read, which matters only for a pair
+    disapproval: Disapproval | None = None
 
     def as_pair(self) -> "Conversation":
+        if self.rejected_fault:
+            raise ValueError(f"its rejected answer cannot be read: {self.rejected_fault}")
         if not self.rejected_last:
             return self
-        start = 1 + max((number for number, turn in enumerate(self.turns) if turn.role == USER), default=-1)
-        if not 0 < start < len(self.turns):
+        turns = self.answered().turns
+        start = 1 + max((number for number, turn in enumerate(turns) if turn.role == USER), default=-1)
+        if not 0 < start < len(turns):
             raise ValueError("it has a rejected answer, and no other at the end of its turns")
-        shared = list(map(_unlearnt, self.turns[:start]))
-        return replace(self, turns=shared, chosen=self.turns[start:], rejected=self.rejected_last, rejected_last=[])
+        shared = list(map(_unlearnt, turns[:start]))
+        return replace(self, turns=shared, chosen=turns[start:], rejected=self.rejected_last, rejected_last=[])
 
     def answered(self) -> "Conversation":
         """With its column `answer` as its last turn."""
@@ -111,20 +130,23 @@ class Parser:
         given = {name: cell for name, cell in cells.items() if not is_empty(cell)}
         conversation = Conversation([])
         if given.keys() & {"chosen", "rejected"}:
-            conversation.turns, conversation.chosen, conversation.rejected = self._pair(given)
+            conversation.turns, conversation.chosen, conversation.rejected = self._pair(given, record)
         else:
             conversation.turns = self._exchange(given, record)
-            conversation.rejected_last = self._rejected_last(given, conversation.turns)
+            try:
+                conversation.rejected_last = self._rejected_last(given, conversation.turns)
+            except ValueError as error:
+                conversation.rejected_fault = str(error)
             if conversation.turns[-1].role != ASSISTANT:
                 conversation.answer = _as_plain(given.get("answer"))
         conversation.turns = _with_system_prompt(conversation.turns, given)
         if tools := self._objects(given.get("tools", []), "tools"):
             conversation.tools = json.dumps(tools)
         conversation.marked = self._marked
-        conversation.is_undesirable = _is_undesirable(record, has_completion="completion" in given)
+        conversation.disapproval = _disapproval(record)
         return conversation
 
-    def _exchange(self, given: Mapping[str, Any], record: Collection[str]) -> list[Turn]:
+    def _exchange(self, given: Mapping[str, Any], record: Mapping[str, Any]) -> list[Turn]:
         answers = [name for name in ("completion", "output") if name in given]
         if given.keys() & COLUMNS and not answers:
             return self._column(given)
@@ -138,7 +160,9 @@ class Parser:
     def _rejected_last(self, given: Mapping[str, Any], turns: list[Turn]) -> list[Turn]:
         """As ms-swift stores it: by itself, or at the end of a second conversation."""
         if "rejected_response" in given:
-            return self._apart()._turns(given["rejected_response"], ASSISTANT)
+            response = given["rejected_response"]
+            is_listed_text = isinstance(response, list) and len(response) == 1 and isinstance(response[0], str)
+            return self._apart()._turns(response[0] if is_listed_text else response, ASSISTANT)
         if "rejected_messages" not in given:
             return []
         *start, last = self._apart()._turns(_parsed(given["rejected_messages"], "rejected_messages"), None)
@@ -156,10 +180,11 @@ class Parser:
             raise ValueError(f"it has conversations in both {name!r} and {others[0]!r}; rename one of them to 'unused'")
         return self._turns(_parsed(given[name], name), None)
 
-    def _question(self, given: Mapping[str, Any], record: Collection[str]) -> list[Turn]:
+    def _question(self, given: Mapping[str, Any], record: Mapping[str, Any]) -> list[Turn]:
         """All that comes before an answer which has a column of its own."""
         asked = [name for name in (*COLUMNS, "instruction", "prompt") if name in given]
-        if not asked and "question" in given:  # Beside any of those, it only repeats a part of them.
+        if not asked and "question" in given:
+            _check_self_contained(record)
             asked = ["question"]
         if not asked:
             raise ValueError(
@@ -173,41 +198,57 @@ class Parser:
             raise ValueError("its history is no list of pairs")
         turns = [turn for pair in earlier for turn in self._turn(dict(zip((USER, ASSISTANT), pair, strict=True)))]
         if asked[0] in COLUMNS:
-            return turns + self._column(given)
-        question = given[asked[0]]
-        if "input" in given:
-            question = f"{_text(question)}\n{_text(given['input'])}"
-        return turns + self._turns(question, USER)
+            turns += self._column(given)
+        elif "input" in given:
+            turns += self._turns(f"{_text(given[asked[0]])}\n{_text(given['input'])}", USER)
+        else:
+            turns += self._turns(given[asked[0]], USER)
+        question = _MARK_OR_VIDEO.sub("", given["question"]).strip() if isinstance(given.get("question"), str) else ""
+        if not any(question in text for text in _asked_in(turns) or [""]):
+            raise ValueError(f"it has questions in both {asked[0]!r} and 'question'; rename one of them to 'unused'")
+        return turns
 
     def _repeats_a_question(self, given: Mapping[str, Any], asked: list[str]) -> bool:
         """Whether the other columns of a pair only repeat what the user says in the first."""
+        first = self._asked_in_column(given, asked[0])
+        return all(self._asked_in_column(given, other) <= first for other in asked[1:])
 
-        def questions(name: str) -> set[str]:
-            value = _parsed(given[name], name) if name in COLUMNS else given[name]
-            return {turn.text.strip() for turn in self._apart()._turns(value, USER) if turn.role == USER}
+    def _asked_in_column(self, given: Mapping[str, Any], name: str) -> set[str]:
+        value = _parsed(given[name], name) if name in COLUMNS else given[name]
+        return _asked_in(self._apart()._turns(value, USER))
 
-        return all(questions(other) <= questions(asked[0]) for other in asked[1:])
-
-    def _pair(self, given: Mapping[str, Any]) -> tuple[list[Turn], list[Turn], list[Turn]]:
+    def _pair(self, given: Mapping[str, Any], record: Mapping[str, Any]) -> tuple[list[Turn], list[Turn], list[Turn]]:
         if not given.keys() >= {"chosen", "rejected"}:
             raise ValueError("it has only one of `chosen` and `rejected`")
         chosen = self._apart()._turns(given["chosen"], ASSISTANT)
         rejected = self._apart()._turns(given["rejected"], ASSISTANT)
         if chosen[0].role == ASSISTANT:
-            shared = self._question(given, given)
-            if shared[-1].role == ASSISTANT and shared[-1].text == chosen[-1].text:  # The turns end with `chosen`.
-                shared.pop()
+            shared = self._question(given, record)
+            if shared[-1].role == ASSISTANT and shared.pop().text not in (chosen[-1].text, rejected[-1].text):
+                raise ValueError("its turns end with an answer that is neither `chosen` nor `rejected`")
         else:  # Each is a whole conversation.
             both = zip(chosen[:-1], rejected[:-1], strict=False)
             count = len(list(takewhile(lambda turns: turns[0] == turns[1], both)))
             shared = self._turns(given["chosen"], ASSISTANT)[:count]
             chosen = chosen[count:]
             rejected = rejected[count:]
+            self._check_no_turn_is_lost(given, shared)
         if not shared or {chosen[0].role, rejected[0].role} != {ASSISTANT}:
             raise ValueError("`chosen` and `rejected` are not two answers to one prompt")
         if any(None in turn.pieces or VIDEO in turn.pieces for turn in (*chosen, *rejected)):
             raise ValueError("it has an image after its prompt")
         return list(map(_unlearnt, shared)), chosen, rejected
+
+    def _check_no_turn_is_lost(self, given: Mapping[str, Any], shared: list[Turn]) -> None:
+        """Beside two whole conversations, a bare text is only a copy of a question, as TRL takes it."""
+        for name in (*COLUMNS, "prompt"):
+            has_turns = name in given and (name in COLUMNS or not isinstance(given[name], str))
+            if has_turns and not self._asked_in_column(given, name) <= _asked_in(shared):
+                raise ValueError(
+                    f"its {name!r} has turns that `chosen` and `rejected` lack; leave only answers in those"
+                )
+        if "history" in given:
+            raise ValueError("it has a history beside two whole conversations; rename it to 'unused' if they repeat it")
 
     def _turns(self, value: Any, role: str | None) -> list[Turn]:
         """A bare text is one turn of `role`."""
@@ -216,7 +257,11 @@ class Parser:
         if isinstance(value, dict) and all(isinstance(plain(column), list) for column in value.values()):
             value = [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=False)]
         entries = [value] if role and isinstance(value, dict) else value
-        if not isinstance(entries, list | tuple) or not entries or not all(isinstance(own, dict) for own in entries):
+        if (
+            not isinstance(entries, list | tuple)
+            or not entries
+            or not all(isinstance(entry, dict) for entry in entries)
+        ):
             raise ValueError("it is no list of turns; for captions, give the recipe a `prompt`")
         return [turn for entry in entries for turn in self._turn(entry)]
 
@@ -292,11 +337,19 @@ class Parser:
             self.pictures.append(picture)
 
     def _objects(self, value: Any, name: str) -> list[Any]:
-        found = _parsed(plain(value), name)
-        found = [_parsed(own, name) for own in ([found] if isinstance(found, dict) else found)]
-        if not all(isinstance(own, dict) for own in found):
+        parsed = _parsed(plain(value), name)
+        entries = [_parsed(entry, name) for entry in ([parsed] if isinstance(parsed, dict) else parsed)]
+        if not all(isinstance(entry, dict) for entry in entries):
             raise ValueError(f"its {name} are no JSON objects")
-        return list(map(_without_nulls, found)) if self._padded else found
+        return list(map(_without_nulls, entries)) if self._padded else entries
+
+
+def _check_self_contained(record: Mapping[str, Any]) -> None:
+    for name in _PARTS_OF_A_QUESTION:
+        if not is_empty(plain(record.get(name))):
+            raise ValueError(
+                f"its question has {name!r} beside it; join them in a column `prompt`, or rename that to 'unused'"
+            )
 
 
 def _with_system_prompt(turns: list[Turn], given: Mapping[str, Any]) -> list[Turn]:
@@ -315,11 +368,18 @@ def _with_videos_for_images(turn: Turn) -> Turn:
     return replace(turn, pieces=tuple(VIDEO if piece is None else piece for piece in turn.pieces))
 
 
-def _is_undesirable(record: Mapping[str, Any], *, has_completion: bool) -> bool:
-    """Beside a list of turns, a `label` of 0 is more likely a class."""
-    label = str(plain(record.get("label"))).strip().lower()
-    tag = str(plain(record.get("kto_tag"))).strip().lower()
-    return "false" in (label, tag) or tag in ("0", "0.0") or (has_completion and label in ("0", "0.0"))
+def _disapproval(record: Mapping[str, Any]) -> Disapproval | None:
+    tag = plain(record.get("kto_tag"))
+    if not is_empty(tag) and str(tag).strip().lower() not in ("true", "1", "1.0"):
+        return Disapproval("kto_tag", may_be_a_class=False)
+    label = str(plain(record.get("label"))).strip().lower().removesuffix(".0")
+    if label in ("false", "0", "-1"):
+        return Disapproval("label", may_be_a_class=label != "false")
+    return None
+
+
+def _asked_in(turns: list[Turn]) -> set[str]:
+    return {turn.text.strip() for turn in turns if turn.role == USER}
 
 
 def _as_plain(value: Any) -> Any:
@@ -328,11 +388,11 @@ def _as_plain(value: Any) -> Any:
 
 def _known(entry: dict[str, Any], keys: set[str], what: str) -> dict[str, Any]:
     """Without its nulls. A key that is not known could change what the sample means."""
-    own = {name: value for name, value in entry.items() if value is not None}
-    for name in own.keys() - keys:
-        if not is_empty(plain(own.pop(name))):
+    filled = {name: value for name, value in entry.items() if value is not None}
+    for name in filled.keys() - keys:
+        if not is_empty(plain(filled.pop(name))):
             raise ValueError(f"a {what} has the key {name!r:.40}, which is not known; remove it, if it means nothing")
-    return own
+    return filled
 
 
 def _either(entry: Mapping[str, Any], *names: str) -> Any:
@@ -373,7 +433,7 @@ def _parsed(value: Any, name: str) -> Any:
 
 def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _without_nulls(own) for name, own in value.items() if own is not None}
+        return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 

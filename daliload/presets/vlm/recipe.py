@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.base.errors import DoubtError, spelt
 from daliload.presets.vlm.base import ChatPreset, Fitted, Shown
 from daliload.presets.vlm.conversations import ASSISTANT, Conversation
 from daliload.presets.vlm.families import Qwen
@@ -43,11 +42,8 @@ class Vlm(ChatPreset):
             text = self._chat.text(turns[:count], conversation.tools, videos=shown.videos)
             return self._measured([text], shown.pictures)
 
-        if conversation.is_undesirable:
-            raise DoubtError(
-                "its `label` or `kto_tag` marks its answer as one not to learn; keep the others, as with "
-                f"{spelt('storage.where', [('label', '==', True)])}, or rename that column to 'unused'"
-            )
+        if conversation.disapproval:
+            raise conversation.disapproval.doubt()
         turns = conversation.answered().turns
         if conversation.chosen:
             raise ValueError("it has a chosen and a rejected answer, which the preset vlm_preference reads")

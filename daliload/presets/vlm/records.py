@@ -76,10 +76,11 @@ def _agreed(first: list[Any], second: list[Any]) -> list[Any]:
 
 
 def _check_whole(columns: Mapping[str, Any], videos: int) -> None:
-    for name in (name for name in CONVENTIONS.segments if videos and not is_empty(plain(columns.get(name)))):
-        raise ValueError(
-            f"it has the column {name!r}, and videos are shown whole; if they are cut, rename it to 'unused'"
-        )
+    for name in CONVENTIONS.segments:
+        if videos and not is_empty(plain(columns.get(name))):
+            raise ValueError(
+                f"it has the column {name!r}, and videos are shown whole; if they are cut, rename it to 'unused'"
+            )
 
 
 def _check_rest(columns: Mapping[str, Any], images: list[Any]) -> None:

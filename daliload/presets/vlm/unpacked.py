@@ -45,15 +45,19 @@ class _Unpacked(ChatPreset):
 
     def _padded(self, samples: Samples, found: list[Fitted], *, left: bool) -> dict[str, Array]:
         """Each is [batch, texts, max_length]."""
-        tokens = samples.map(
-            "conversation", lambda own: [self._tokens(text, own.pictures) for text in own.texts], found
-        )
+
+        def tokens_of(fitted: Fitted) -> list[tuple[Array, Array, list[int]]]:
+            return [self._tokens(text, fitted.pictures) for text in fitted.texts]
+
         ids = np.full((len(found), len(found[0].texts), self.max_length), self.pad_id)
-        labels, mask = np.full_like(ids, IGNORED), np.zeros_like(ids)
-        for row, texts in enumerate(tokens):
-            for number, (own, learnt, _) in enumerate(texts):
-                place = row, number, slice(-len(own), None) if left else slice(len(own))
-                ids[place], labels[place], mask[place] = own, learnt, 1
+        labels = np.full_like(ids, IGNORED)
+        mask = np.zeros_like(ids)
+        for row, texts in enumerate(samples.map("conversation", tokens_of, found)):
+            for number, (text_ids, text_labels, _) in enumerate(texts):
+                columns = slice(-len(text_ids), None) if left else slice(len(text_ids))
+                ids[row, number, columns] = text_ids
+                labels[row, number, columns] = text_labels
+                mask[row, number, columns] = 1
         return {"input_ids": ids, "attention_mask": mask, "labels": labels}
 
 
@@ -91,6 +95,8 @@ class VlmPreference(_Unpacked):
 
     def _fitted(self, conversation: Conversation, shown: Shown) -> Fitted:
         """As in TRL, all that follows the generation prompt carries loss, to the text's end."""
+        if conversation.disapproval:
+            raise conversation.disapproval.doubt()
         conversation = conversation.as_pair()
         if not conversation.chosen:
             raise ValueError("it has no `chosen` and `rejected`, and no `rejected_response`")
@@ -131,6 +137,8 @@ class VlmPrompts(_Unpacked):
         return super()._captions(samples) if samples.is_stored("conversation") else [[]] * len(samples)
 
     def _fitted(self, conversation: Conversation, shown: Shown) -> Fitted:
+        if conversation.disapproval and not conversation.disapproval.may_be_a_class:  # Its answer is no reference.
+            raise conversation.disapproval.doubt()
         turns = [*conversation.turns, *conversation.chosen]
         answer = conversation.answer
         if turns[-1].role == ASSISTANT:

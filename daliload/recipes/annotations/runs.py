@@ -54,28 +54,40 @@ def _drawn(polygons: list[Any], height: int, width: int, scale: Any) -> dict[str
 @kernel
 def _unpacked(text: Array) -> Array:
     """A number has five bits in each character. From the fourth on, it is the difference from the last but one."""
-    lengths, count, value, shift = np.empty(len(text), np.int64), 0, 0, 0
+    lengths = np.empty(len(text), np.int64)
+    count = value = shift = 0
     for letter in text:
         bits = int(np.int64(letter)) - 48
-        value, shift = value | (bits & 31) << shift, min(shift + 5, 55)
-        if not bits & 32:
-            value -= (1 << shift) if bits & 16 else 0
-            lengths[count] = value + lengths[count - 2] if count > 2 else value
-            count, value, shift = count + 1, 0, 0
+        value |= (bits & 31) << shift
+        shift = min(shift + 5, 55)
+        if bits & 32:  # More characters follow.
+            continue
+        if bits & 16:  # the sign
+            value -= 1 << shift
+        lengths[count] = value + lengths[count - 2] if count > 2 else value
+        count += 1
+        value = shift = 0
     return lengths[:count]
 
 
 @kernel
 def _painted(lengths: Array, height: int, width: int) -> tuple[Array, tuple[int, int, int, int]]:
-    flat, start = np.zeros(height * width, np.uint8), 0
+    flat = np.zeros(height * width, np.uint8)
     top, left, bottom, right = height, width, 0, 0
+    start = 0
     for number in range(len(lengths)):
         end = start + lengths[number]
         if number % 2 and end > start:
             flat[start:end] = 1
-            first, last = start // height, (end - 1) // height
-            left, right = min(left, first), last + 1
-            top = min(top, start % height) if first == last else 0
-            bottom = max(bottom, (end - 1) % height + 1) if first == last else height
+            first_column = start // height
+            last_column = (end - 1) // height
+            left = min(left, first_column)
+            right = last_column + 1
+            if first_column == last_column:
+                top = min(top, start % height)
+                bottom = max(bottom, (end - 1) % height + 1)
+            else:
+                top = 0
+                bottom = height
         start = end
     return flat, (top, left, bottom, right)

@@ -26,17 +26,20 @@ class Transform:
 
     def points(self, points: Array, rows: Any) -> Array:
         """float64 [n, 2], from x and y in the images of these `rows`: one number, or one for each point."""
-        boxes, sizes = self._boxes[rows], self.sizes[rows]
+        boxes = self._boxes[rows]
+        sizes = self.sizes[rows]
         moved = (points - boxes[..., [1, 0]]) / boxes[..., [3, 2]] * sizes[..., ::-1]
         moved[:, 0] = np.where(self._flips[rows], sizes[..., 1] - moved[:, 0], moved[:, 0])
         return moved
 
     def boxes(self, corners: Array, rows: Any, *, clip: bool = True) -> Array:
         """float64 [n, 4], from x0, y0, x1, y1. One that is clipped may be left without area."""
-        first, second = self.points(corners[:, :2], rows), self.points(corners[:, 2:], rows)
+        one = self.points(corners[:, :2], rows)
+        other = self.points(corners[:, 2:], rows)
         flipped = self._flips[rows]
-        first[:, 0], second[:, 0] = np.where(flipped, [second[:, 0], first[:, 0]], [first[:, 0], second[:, 0]])
-        moved = np.concatenate([first, second], axis=1)
+        lefts = np.where(flipped, other[:, 0], one[:, 0])
+        rights = np.where(flipped, one[:, 0], other[:, 0])
+        moved = np.column_stack([lefts, one[:, 1], rights, other[:, 1]])
         return moved.clip(0, self.sizes[rows][..., [1, 0, 1, 0]]) if clip else moved
 
     def label_map(self, labels: Array, row: int, outside: int = 255) -> Array:
@@ -52,18 +55,23 @@ class Transform:
 
     def mask_patch(self, runs: Runs, row: int) -> tuple[tuple[int, int], Array]:
         """The least box of the view that holds a mask: its top and left, and its pixels. It may be empty."""
-        (stored, bounds), (down, across) = runs.decoded(), self.sources(row)
-        lines = ((down >= bounds[0]) & (down < bounds[2])).nonzero()[0]
-        columns = ((across >= bounds[1]) & (across < bounds[3])).nonzero()[0]
+        stored, (top, left, bottom, right) = runs.decoded()
+        down, across = self.sources(row)
+        lines = np.flatnonzero((down >= top) & (down < bottom))
+        columns = np.flatnonzero((across >= left) & (across < right))
         patch = _sampled(stored, down[lines], across[columns], 0)
-        if not len(filled := np.flatnonzero(patch.any(axis=1))):
+        filled_lines = np.flatnonzero(patch.any(axis=1))
+        if not len(filled_lines):
             return (0, 0), patch[:0, :0]
-        first, last = np.flatnonzero(patch.any(axis=0))[[0, -1]]
-        return (int(lines[filled[0]]), int(columns[first])), patch[filled[0] : filled[-1] + 1, first : last + 1]
+        first_line, last_line = filled_lines[[0, -1]]
+        first_column, last_column = np.flatnonzero(patch.any(axis=0))[[0, -1]]
+        corner = int(lines[first_line]), int(columns[first_column])
+        return corner, patch[first_line : last_line + 1, first_column : last_column + 1]
 
     def sources(self, row: int) -> tuple[Array, Array]:
         """The image's line under each of the view's lines, and its column under each column."""
-        (top, left, height, width), (lines, columns) = self._boxes[row].tolist(), self.sizes[row].tolist()
+        top, left, height, width = self._boxes[row].tolist()
+        lines, columns = self.sizes[row].tolist()
         down = np.floor(top + (np.arange(lines) + 0.5) * height / lines).astype(np.int64)
         across = np.floor(left + (np.arange(columns) + 0.5) * width / columns).astype(np.int64)
         return down, across[::-1].copy() if self._flips[row] else across
