@@ -3,14 +3,28 @@ BIN := .venv/bin
 
 QUICK := tests/order tests/masking tests/loader/test_drop_in.py tests/loader/test_placement.py tests/test_released_batches.py \
 	tests/sources/test_videos.py
+LOWEST := tests/sources/storage/test_deadlines.py tests/sources/storage/test_outages.py tests/sources/content \
+	tests/sources/formats/test_mutations.py tests/sources/formats/test_parsers.py tests/cli/test_spelling.py
 
-.PHONY: demo test test-pythons lint docs bench clean
+.PHONY: demo test test-lowest test-pythons lint docs bench clean
 
 demo: .venv/.installed
 	$(BIN)/daliload demo
 
 test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# And with the lowest version of each dependency that pyproject.toml allows. `hf` comes last, since it raises some of them.
+test-lowest:
+	@set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	$(PYTHON) -m venv "$$folder"; \
+	"$$folder/bin/python" -m pip install -q uv hypothesis pytest pytest-timeout 'moto[server]'; \
+	lowest="$$folder/bin/uv pip install -q --python $$folder/bin/python --cache-dir $$folder/uv --resolution lowest-direct -r pyproject.toml"; \
+	export NUMBA_CACHE_DIR="$$folder/kernels"; \
+	$$lowest $(addprefix --extra ,video masks s3 gcs jax ray); \
+	"$$folder/bin/pytest" -q $(QUICK) $(LOWEST); \
+	$$lowest --extra hf; \
+	"$$folder/bin/pytest" -q tests/sources/formats/test_tables.py
 
 # A quick part of the tests on each newer Python that is installed. Its environment takes several GB, and is not kept.
 test-pythons:

@@ -61,6 +61,7 @@ storage:
   max_pixels: null
   max_member_bytes: null
   allow_pickle: null
+  allow_commands: null # true: a data_config's pipe: commands may run
   classes: null
   label_offset: null
   companions: null

@@ -8,5 +8,8 @@ hydra:
   output_subdir: null
   run:
     dir: .
+  callbacks:
+    secrets:
+      _target_: daliload.cli.hiding.Sweep
   job:
     chdir: false

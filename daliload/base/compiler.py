@@ -13,7 +13,7 @@ from typing import Any
 
 from daliload.base.files import locked
 from daliload.base.identity import digest
-from daliload.base.processes import uncollected
+from daliload.base.parallel.processes import uncollected
 
 
 def _imported() -> Any:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import yaml
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries conf/ inside the package; a checkout has it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_MOST_REPEATED = 1_000_000
 
 
 def _refuse_repeats(node: yaml.MappingNode) -> None:
@@ -23,21 +25,47 @@ def _refuse_repeats(node: yaml.MappingNode) -> None:
             seen.add(key.value)
 
 
-class _Loader(yaml.SafeLoader):
+def _refuse_growth(document: yaml.Node) -> None:
+    """Aliases of aliases can make a few lines stand for gigabytes."""
+    sizes: dict[yaml.Node, int] = {}
+
+    def size_of(node: yaml.Node) -> int:
+        if node not in sizes:
+            if isinstance(node, yaml.ScalarNode):
+                sizes[node] = 1 + len(node.value)
+            else:
+                children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+                sizes[node] = 1 + sum(map(size_of, children))
+        return sizes[node]
+
+    if size_of(document) > document.end_mark.index + _MOST_REPEATED:
+        raise yaml.YAMLError(f"its aliases repeat more than {_MOST_REPEATED:,} characters")
+
+
+class _Strict(yaml.constructor.BaseConstructor):
+    def construct_document(self, node: yaml.Node) -> Any:
+        _refuse_growth(node)
+        return super().construct_document(node)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _refuse_repeats(node)
+        return super().construct_mapping(node, deep)
+
+
+class _Loader(_Strict, yaml.SafeLoader):
     """Reads 1e-9 as a number."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _refuse_repeats(node)
-        return super().construct_mapping(node, deep)
 
-
-class _TextLoader(yaml.BaseLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _refuse_repeats(node)
-        return super().construct_mapping(node, deep)
+class _TextLoader(_Strict, yaml.BaseLoader):
+    pass
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), None)
+
+
+def parse_yaml(content: bytes) -> Any:
+    """Raises `yaml.YAMLError`, or RecursionError for an alias within itself."""
+    return yaml.load(content, _Loader)
 
 
 def read_yaml(path: str | os.PathLike[str], *, as_text: bool = False) -> dict[str, Any]:
@@ -49,7 +77,7 @@ def read_yaml(path: str | os.PathLike[str], *, as_text: bool = False) -> dict[st
         raise ValueError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).split())
-        raise ValueError(f"{path} is not valid YAML: {cause}. Save it as UTF-8, indented with spaces.") from None
+        raise ValueError(f"{path} is not valid YAML: {cause}. Save it as plain UTF-8, indented with spaces.") from None
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold a YAML mapping, with lines such as `name: value`.")
     return content

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from daliload.base.secrecy import scrubbed
+
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
@@ -17,7 +19,7 @@ class DataError(Exception):
     """Something is wrong with files or their content. The message names shard, key, field and cause."""
 
     def __str__(self) -> str:
-        return "\n".join(map(printable, super().__str__().split("\n")))
+        return "\n".join(map(printable, scrubbed(super().__str__()).split("\n")))
 
 
 class DamageError(DataError):
@@ -42,7 +44,7 @@ class BadSample:
     lost_with_it: int = 0  # if its shard has lost samples: how many
 
     def __str__(self) -> str:
-        return printable(f"{self.shard}, sample {self.key!r}, field {self.field!r}: {self.cause}")
+        return printable(scrubbed(f"{self.shard}, sample {self.key!r}, field {self.field!r}: {self.cause}"))
 
     @staticmethod
     def summary(samples: Iterable["BadSample"]) -> str:

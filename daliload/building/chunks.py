@@ -18,7 +18,8 @@ import numpy as np
 import xxhash
 
 from daliload.base.errors import DataError, spelt
-from daliload.base.files import atomic
+from daliload.base.files import atomic, is_full_disk
+from daliload.base.secrecy import scrubbed
 from daliload.building.examples import MODULUS, Schema, as_stored, encode_example, hash_of, modality_of
 from daliload.building.freshness import Opened, are_unchanged, watching
 from daliload.building.scaling import InPixelsError
@@ -125,15 +126,17 @@ class ChunkWriter:
             return key, self.shrink(members) if self.shrink else members
         except InPixelsError as error:
             raise DataError(
-                f"The input {given!r:.200} has places in pixels, in its member {error.args[0]!r}, that are no "
+                f"The input {_shown(given)} has places in pixels, in its member {error.args[0]!r}, that are no "
                 "objects' boxes or masks. They would not fit its shrunk image. Pack without max_side, or store them as "
                 "fractions from 0 to 1."
             ) from None
         except ImportError:  # No input is at fault, and so none is skipped.
             raise
         except Exception as error:  # the user's own code
-            name = f"{given!r:.200}"
-            cause = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+            if is_full_disk(error):
+                raise
+            name = _shown(given)
+            cause = scrubbed(f"{type(error).__name__}: {error}").encode(errors="replace").decode()
             if self.skip:
                 summary.skipped.append({"input": name, "cause": cause})
                 return None
@@ -142,8 +145,12 @@ class ChunkWriter:
                 "Fix it and make the same call, which keeps what the fix leaves valid, or pass "
                 f"{spelt('on_error', 'skip')}."
             )
-            failure.add_note("".join(traceback.format_exception(error)))
+            failure.add_note(scrubbed("".join(traceback.format_exception(error))))
             raise failure from None
+
+
+def _shown(given: Any) -> str:
+    return scrubbed(f"{given!r:.10000}")[:200]
 
 
 def _read_summary(path: str) -> Summary | None:

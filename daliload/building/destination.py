@@ -4,12 +4,13 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from daliload.base.files import atomic, locked
+from daliload.base.errors import DataError
+from daliload.base.files import atomic, is_full_disk, locked
 from daliload.building.examples import MODULUS, hash_of
-from daliload.building.shards import shard_name, write_manifest
+from daliload.building.shards import write_manifest
 from daliload.sources.content.tar import NotTarError, list_tar
 from daliload.sources.locating.declared import MANIFEST, Manifest, ShardEntry, manifest_in
 
@@ -20,17 +21,30 @@ _OURS = re.compile(rf"shard-\d+\.tar|{re.escape(MANIFEST)}")
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = locked(folder / ".pack.lock", wait=False)
-    try:
-        lock.__enter__()
-    except BlockingIOError:
-        raise ValueError(f"Another process is packing into {folder}. Wait for it, or choose another folder.") from None
+    """For writing into a folder."""
+    with blaming_a_full_disk(folder), ExitStack() as stack:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            stack.enter_context(locked(folder / ".pack.lock", wait=False))
+        except BlockingIOError:
+            raise ValueError(
+                f"Another process is packing into {folder}. Wait for it, or choose another folder."
+            ) from None
+        stack.callback((folder / ".pack.lock").unlink, missing_ok=True)
+        yield
+
+
+@contextmanager
+def blaming_a_full_disk(folder: Path) -> Iterator[None]:
     try:
         yield
-    finally:
-        (folder / ".pack.lock").unlink(missing_ok=True)
-        lock.__exit__(None, None, None)
+    except OSError as error:
+        if not is_full_disk(error):
+            raise
+        raise DataError(
+            f"There is no room left for {folder} ({error.strerror}). Packing needs twice the set's size for a while. "
+            "Free some space, and make the same call, which goes on from what is finished."
+        ) from None
 
 
 class Destination:
@@ -74,7 +88,9 @@ class Destination:
     def taken(self, why: str, fix: str = ", or pass overwrite=True") -> ValueError:
         return ValueError(f"{self.folder} {why}. Choose another folder{fix}.")
 
-    def publish(self, staging: Path, folders: Sequence[str], counts: list[int], manifest: Manifest) -> Manifest:
+    def publish(
+        self, staging: Path, folders: Sequence[str], entries: list[dict[str, ShardEntry]], manifest: Manifest
+    ) -> Manifest:
         """Move the shards in. The split's own manifest comes last, and marks it finished."""
         for path in sorted(self._files(), key=lambda path: path != self.folder / MANIFEST):
             path.unlink()
@@ -82,11 +98,9 @@ class Destination:
                 path.parent.rmdir()
         for folder in folders:
             (self.folder / folder).mkdir(exist_ok=True)
-            shards = []
-            for number, count in enumerate(counts):
-                target = self.folder / folder / shard_name(number)
-                os.replace(staging / folder / target.name, target)
-                shards.append(ShardEntry(target.name, count, target.stat().st_size))
+            shards = [of_shard[folder] for of_shard in entries]
+            for shard in shards:
+                os.replace(staging / folder / shard.name, self.folder / folder / shard.name)
             if folder:
                 own = Manifest(samples=manifest.samples, shards=shards, classes=manifest.classes, order=manifest.order)
                 own.found = manifest.found

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from daliload.base.errors import DataError, listed
-from daliload.base.processes import parallel_map
+from daliload.base.parallel.processes import parallel_map
 from daliload.building.copying.copies import stored_key
 from daliload.building.destination import ADDED, WORK, exclusive
 from daliload.building.scaling import InPixelsError
-from daliload.building.shards import write_manifest
+from daliload.building.shards import entry_of, write_manifest
 from daliload.building.shrinking import Shrinker
 from daliload.building.tars import member_blocks, tar_file
 from daliload.sources.content.tar import NotTarError, list_tar
@@ -90,7 +90,7 @@ def add_modality(files: str, shards: str, name: str, *, workers: int, skip: bool
             for key in filter(known.__contains__, keys):
                 stem = f"{key}.{name}" if packed.beside else key
                 tar.writelines(member_blocks(f"{stem}.{known[key].name.ending}", Path(known[key].path).read_bytes()))
-        entry = ShardEntry(shard.name, len(keys), (staging / shard.name).stat().st_size)
+        entry = entry_of(staging / shard.name, len(keys))
         return entry, [key for key in keys if key not in known]
 
     with exclusive(target.parent):

@@ -16,11 +16,11 @@ from typing import Any
 import msgspec
 from tqdm import tqdm
 
-from daliload.base.cluster import ENGINES, ray_map
 from daliload.base.errors import DataError, check_choice, check_count, check_flags, check_fraction, printable, spelt
 from daliload.base.files import atomic
 from daliload.base.identity import digest, identity
-from daliload.base.processes import parallel_map, usable_cores
+from daliload.base.parallel.cluster import ENGINES, ray_map
+from daliload.base.parallel.processes import parallel_map, usable_cores
 from daliload.building.chunks import ChunkWriter, Summary
 from daliload.building.destination import Destination, exclusive
 from daliload.building.examples import MODULUS, Schema, check_schema
@@ -232,8 +232,8 @@ class _Job:
             (staging / folder).mkdir(parents=True, exist_ok=True)
         written = self._map(ShardWriter(chunks, staging, folders), enumerate(self._shards(examples)))
         total = -(-manifest.samples // self._options.shard_size)
-        counts = list(tqdm(written, f"Writing {self._name}", total, leave=False, unit="shard", disable=None))
-        self.place.publish(staging, folders, counts, manifest)
+        entries = list(tqdm(written, f"Writing {self._name}", total, leave=False, unit="shard", disable=None))
+        self.place.publish(staging, folders, entries, manifest)
         with atomic(self._record_path) as file:
             file.write(msgspec.msgpack.encode(examples.record))
         self.place.drop_chunks()

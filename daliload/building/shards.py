@@ -7,14 +7,18 @@ from pathlib import Path
 import msgspec
 
 from daliload.base.arrays import Array
-from daliload.base.files import atomic
+from daliload.base.files import atomic, content_hash
 from daliload.building.chunks import read_example
 from daliload.building.tars import tar_file
-from daliload.sources.locating.declared import MANIFEST, Manifest
+from daliload.sources.locating.declared import MANIFEST, Manifest, ShardEntry
 
 
 def shard_name(number: int) -> str:
     return f"shard-{number:05d}.tar"
+
+
+def entry_of(shard: Path, samples: int) -> ShardEntry:
+    return ShardEntry(shard.name, samples, shard.stat().st_size, content_hash(shard))
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -28,7 +32,8 @@ class ShardWriter:
     staging: Path
     folders: tuple[str, ...]  # the modalities, or "" for one tar a shard
 
-    def __call__(self, job: tuple[int, Array]) -> int:
+    def __call__(self, job: tuple[int, Array]) -> dict[str, ShardEntry]:
+        """Returns the shard's entry for each folder."""
         number, entries = job
         paths = {folder: self.staging / folder / shard_name(number) for folder in self.folders}
         if not all(path.exists() for path in paths.values()):
@@ -37,4 +42,4 @@ class ShardWriter:
                 for _, _, chunk, offset, size in entries.tolist():
                     for folder, blocks in read_example(self.chunks, chunk, offset, size).blocks:
                         tars[folder].write(blocks)
-        return len(entries)
+        return {folder: entry_of(path, len(entries)) for folder, path in paths.items()}

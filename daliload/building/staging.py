@@ -9,9 +9,9 @@ import msgspec
 from daliload.base.errors import spelt
 from daliload.base.files import atomic, locked
 from daliload.building.destination import ADDED, WORK
-from daliload.building.shards import write_manifest
+from daliload.building.shards import entry_of, write_manifest
 from daliload.building.tars import member_blocks, tar_file
-from daliload.sources.locating.declared import MANIFEST, Manifest, ShardEntry, manifest_in
+from daliload.sources.locating.declared import MANIFEST, Manifest, manifest_in
 
 
 class Staging:
@@ -80,7 +80,7 @@ class Staging:
             manifest = Manifest(samples=0, shards=[], job=self._job)
             for shard in self._shards:
                 count, skipped = msgspec.json.decode((self._folder / f".{shard}.done").read_bytes())
-                manifest.shards.append(ShardEntry(shard, count, (self._folder / shard).stat().st_size))
+                manifest.shards.append(entry_of(self._folder / shard, count))
                 manifest.samples += count
                 manifest.skipped += [{"input": key, "cause": "its image is bad"} for key in skipped]
             write_manifest(self._folder, manifest)

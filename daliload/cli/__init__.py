@@ -4,10 +4,12 @@ import importlib
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from daliload import __version__
 from daliload.base.errors import DataError, printable, suggestion
+from daliload.base.secrecy import scrubbed
 from daliload.cli.usage import COMMANDS, command_help, overview
 
 
@@ -28,13 +30,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    except (DataError, ValueError, ImportError, OSError) as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1" or raised_by_users_code(error):
+    except Exception as error:
+        is_explained = isinstance(error, DataError | ValueError | ImportError | OSError)
+        if not is_explained or os.environ.get("HYDRA_FULL_ERROR") == "1" or raised_by_users_code(error):
+            sys.excepthook = _print_traceback
             raise
-        print("daliload:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        print("daliload:", "\n".join(map(printable, scrubbed(str(error)).split("\n"))), file=sys.stderr)
         return 2
     finally:
         logging.getLogger("daliload").setLevel(level)
+
+
+def _print_traceback(_: type, error: BaseException, __: object) -> None:
+    print(scrubbed("".join(traceback.format_exception(error))), end="", file=sys.stderr)
 
 
 class _AboveProgressBars(logging.Handler):

@@ -11,7 +11,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from daliload.base.processes import usable_cores
+from daliload.base.parallel.processes import usable_cores
 from daliload.cli.loaders import Data, read_data, use_demo_data, with_any_epoch, write_json
 from daliload.cli.overrides import launch
 from daliload.loader.placement import find_device

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from daliload.base.processes import usable_cores
+from daliload.base.parallel.processes import usable_cores
 from daliload.cli.loaders import read_data, write_json
 from daliload.cli.overrides import launch
 from daliload.planning.mixture import Mixture, Part

@@ -7,8 +7,9 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from daliload.base.errors import check_count
+from daliload.cli.hiding import on_record, uninterpolated
 from daliload.cli.loaders import use_demo_data
-from daliload.cli.overrides import launch, uninterpolated
+from daliload.cli.overrides import launch
 from daliload.cli.train import train
 from daliload.training.checkpoints import NAME
 
@@ -22,11 +23,12 @@ def _run(config: DictConfig) -> int:
     folder = Path(config.dir).expanduser()
     print(f"Drawing {config.samples} samples in {folder}. A first run also compiles kernels.", flush=True)
     name = use_demo_data(config, folder, config.samples)
+    record = on_record(config)
     preview = {
         "defaults": ["preview", {"override recipe": "custom"}, "_self_"],
         "out": uninterpolated(str(folder / f"{name}.png")),
-        "recipe": config.recipe,
-        "loader": {"source": uninterpolated(config.loader.source)},
+        "recipe": record["recipe"],
+        "loader": {"source": record["loader"]["source"]},
         "storage": {"allow_pickle": config.storage.allow_pickle},
     }
     OmegaConf.save(OmegaConf.create(preview), folder / f"{name}.yaml")

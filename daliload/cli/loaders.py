@@ -9,7 +9,9 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.utils import get_class, instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from daliload.cli.overrides import plain_config, uninterpolated
+from daliload.base.secrecy import scrubbed_values
+from daliload.cli.hiding import uninterpolated
+from daliload.cli.overrides import plain_config
 from daliload.loader import Loader
 from daliload.planning.mixture import Mixture, Part
 from daliload.recipes.abilities import DataConfigured
@@ -89,7 +91,7 @@ def with_any_epoch(data: Data) -> Data:
 
 
 def write_json(target: str, content: Any) -> None:
-    text = json.dumps(content, indent=2)
+    text = json.dumps(scrubbed_values(content), indent=2)
     if target == "-":
         print(text)
     else:

@@ -19,6 +19,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from daliload.base.config import CONF, names_in, read_config, read_yaml
 from daliload.base.errors import require, spelling, suggestion
+from daliload.cli.hiding import in_the_environment, scrubbed_output, uninterpolated
 from daliload.cli.own_config import primary_config
 from daliload.cli.usage import chosen_recipe
 
@@ -42,11 +43,6 @@ _WITH_VALUE = ("--cfg", "-c", "--package", "-p")
 _ALONE = ("--multirun", "-m", "--resolve")
 # An operator of a filter, which Hydra's grammar takes only in quotes. The first branch steps over quoted texts.
 _BARE_OPERATOR = re.compile(r"""'[^']*'|"[^"]*"|(?<=,)\s*([<>=!]=|[<>])\s*(?=,)""")
-
-
-def uninterpolated(text: str) -> str:
-    """As OmegaConf must be given it, in order to leave it as it is."""
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def as_override(value: Any) -> str:
@@ -116,7 +112,12 @@ def launch(command: str, arguments: Sequence[str], task: Callable[[DictConfig], 
     outcomes: list[int | Exception] = []
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # for a `_target_` of the user's own
-    with _hydra_errors(command, arguments), _process_arguments([*overrides, *flags]):
+    with (
+        scrubbed_output(),
+        _hydra_errors(command, arguments),
+        in_the_environment(overrides) as hidden,
+        _process_arguments([*hidden, *flags]),
+    ):
         sweep = bool({"--multirun", "-m"} & set(flags))
         primary = primary_config(command, folders[-1:] or ["."] * bool(config), config)
         hydra.main(str(CONF), primary, "1.3")(_recording(task, outcomes, catch=not sweep))()

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from daliload.base.config import names_in
 from daliload.base.errors import check_choice, listed, printable
-from daliload.base.processes import usable_cores
+from daliload.base.parallel.processes import usable_cores
 from daliload.building.copying.from_source import pack_source
 from daliload.building.extend import add_modality
 from daliload.building.job import Options

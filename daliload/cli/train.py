@@ -10,15 +10,15 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from daliload.cli import log_to_terminal
+from daliload.cli.hiding import on_record
 from daliload.cli.loaders import Data, read_data, storage_options, stored
-from daliload.cli.overrides import launch, plain_config, uninterpolated
+from daliload.cli.overrides import launch, plain_config
 from daliload.loader import Loader
 from daliload.planning.mixture import Part
 from daliload.recipes.base import Recipe
-from daliload.sources.storage.urls import shown
 from daliload.training.loop import Settings, Trainer
 from daliload.training.ranks import process_group
 
@@ -52,22 +52,7 @@ def train(config: DictConfig) -> list[float]:
         }
         make_optimizer = instantiate(config.optimizer, _partial_=True, _convert_="all")
         trainer = Trainer(settings, loader, partial(_model, config.model, loader.recipe), make_optimizer)
-        return trainer.run(validation, _on_record(config))
-
-
-def _on_record(config: DictConfig) -> Any:
-    """Resolved, and without credentials. As a user's config it gives the same run."""
-
-    def cleaned(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: "???" if key == "storage_options" and own else cleaned(own) for key, own in value.items()}
-        if isinstance(value, list):
-            return list(map(cleaned, value))
-        return uninterpolated(shown(value)) if isinstance(value, str) else value
-
-    resolved: Any = OmegaConf.to_container(config, resolve=True)
-    del resolved["loader"]["recipe"]
-    return cleaned(resolved)
+        return trainer.run(validation, on_record(config))
 
 
 def _model(node: DictConfig, recipe: Recipe) -> Any:

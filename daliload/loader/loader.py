@@ -86,7 +86,7 @@ class Loader:
         decoder: The settings of decoding and resizing.
         engine: "processes", or "ray" to plan in Ray actors.
         ray_options: What `ray.remote` takes for those actors, such as `{"resources": {"cpu_node": 1}}`.
-        timeout: The seconds for which a worker, a read or a `pipe:` command may stall before that is an error.
+        timeout: The seconds for which a worker, a read, a download or a command may stall before that is an error.
         exclude: Keys whose rows get stand-ins: a list, or a file such as `daliload check bad_keys=FILE` writes. Unlike
             a filter it may change during a run, since no other row moves.
         fixed_epoch: Every epoch repeats the first, with its crops and masks.

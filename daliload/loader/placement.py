@@ -13,7 +13,7 @@ import torch
 import torch.distributed as distributed
 
 from daliload.base.errors import check_count
-from daliload.base.processes import shared_cores, usable_cores
+from daliload.base.parallel.processes import shared_cores, usable_cores
 
 _log = logging.getLogger("daliload")
 

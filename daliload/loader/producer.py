@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from daliload.base.releasing import released_with
+from daliload.base.parallel.releasing import released_with
 from daliload.loader import placement
 from daliload.loader.caching import PartsCaching
 from daliload.loader.corpus import Corpus, Resuming

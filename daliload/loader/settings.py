@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from daliload.base.cluster import ENGINES
 from daliload.base.config import plain
 from daliload.base.errors import check_choice, check_count, check_flags, check_fraction, check_seconds, spelt
+from daliload.base.parallel.cluster import ENGINES
 from daliload.pipeline.decoder import Decoder
 
 _WINDOW = 32

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError
+from daliload.base.parallel.threads import Threads
 from daliload.loader.caching import Caching
 from daliload.order.schedule import Schedule, Step
 from daliload.pipeline.culprits import Culprits
@@ -25,6 +26,8 @@ from daliload.planning.plans import Plan
 from daliload.planning.stand_ins import Banned
 from daliload.planning.workers.base import Succession, Ticket
 from daliload.sources.content.soundness import is_jpeg
+
+_LAST_READ = 3.0  # seconds for which closing waits. A read that takes longer hangs, or waits for a download.
 
 
 @dataclass
@@ -53,7 +56,7 @@ class Supply(ABC):
         self.setup = setup
         self.caching = caching
         self._culprits = Culprits(setup)
-        self._thread = ThreadPoolExecutor(1, "daliload-reader")
+        self._thread = Threads(1, "daliload-reader")
         self._cache = caching.open() if setup.columns.views else None
         self._reader = ImageReader(setup, self._cache)
 
@@ -129,7 +132,7 @@ class Supply(ABC):
         return assemble(plan, outputs, self.setup.columns)
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._thread.close(_LAST_READ)
         self._reader.close()
 
     def _images(self, work: Work) -> dict[Input, list[Array]]:

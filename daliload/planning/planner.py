@@ -9,7 +9,7 @@ import numpy as np
 
 from daliload.base.arrays import Address, Array
 from daliload.base.errors import listed
-from daliload.base.processes import in_a_fork
+from daliload.base.parallel.processes import in_a_fork
 from daliload.order.blend import BLOCK
 from daliload.order.schedule import Schedule, Step
 from daliload.pixels.table import Columns

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.base.errors import RejectedError
+from daliload.base.errors import DataError, RejectedError, spelt
+from daliload.base.parallel.processes import usable_memory
 from daliload.pixels.cropping import window_of
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Crops, View
@@ -18,6 +19,8 @@ from daliload.sources.videos.decoding import rgb_frames
 from daliload.sources.videos.video import FrameFolder, Video, VideoFile
 
 MOST_BYTES = 2**31  # of one sample's decoded frames
+_ALWAYS_FITS = 2**27
+_BATCHES_HELD = 4  # at least
 
 
 class Frames(NamedTuple):
@@ -67,6 +70,7 @@ def _decode_frames(shown: list[tuple[Crops, View]], images: Images, videos: Mapp
     placed = [(lines[stills].ravel(), images.members.take(owners[stills].repeat(numbers.shape[1])))] * int(stills.any())
     files = list[tuple[int, VideoFile, Array]]()
     faults = dict[int, str]()
+    batch_bytes = 0
     for owner, video in videos.items():
         if not (own := needed & (owners == owner)).any():
             continue
@@ -75,15 +79,26 @@ def _decode_frames(shown: list[tuple[Crops, View]], images: Images, videos: Mapp
             if (size := 3 * int(cuts[owner, 2:].prod()) * len(np.unique(numbers[own]))) > MOST_BYTES:
                 faults[owner] = f"its frames would take {size:,} bytes, and {MOST_BYTES:,} are the limit"
             files.append((owner, video, own))
+            batch_bytes += size
         elif isinstance(video, FrameFolder):
             try:
                 placed.append((lines[own].ravel(), video.members(numbers[own].ravel())))
             except (ValueError, OSError) as error:
                 faults[owner] = str(error)
     if files and not faults:
+        _check_fits(batch_bytes)
         members = _decoded([(owner, video, numbers[own].ravel()) for owner, video, own in files], cuts, faults)
         placed.append((np.concatenate([lines[own].ravel() for _, _, own in files]), members))
     return Frames(Members.placed(placed, numbers.size, BLANK_IMAGE), cuts, faults)
+
+
+def _check_fits(batch_bytes: int) -> None:
+    """No sample is to blame, so none is replaced."""
+    if batch_bytes > _ALWAYS_FITS and batch_bytes > (limit := usable_memory() // _BATCHES_HELD):
+        raise DataError(
+            f"A batch's decoded frames would take {batch_bytes:,} bytes, and the limit is {limit:,}, a quarter of the "
+            f"memory. Lower {spelt('batch_size')} or the frames, or shrink the videos with `daliload pack max_side=`."
+        )
 
 
 def _chosen(shown: list[tuple[Crops, View]], videos: Mapping[int, Video]) -> tuple[Array, Array, Array]:

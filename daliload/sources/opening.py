@@ -7,7 +7,7 @@ from functools import partial
 from typing import cast
 
 from daliload.base.errors import DataError, listed, spelt
-from daliload.base.processes import uncollected
+from daliload.base.parallel.processes import uncollected
 from daliload.sources import kinds
 from daliload.sources.classes.finding import find_labels
 from daliload.sources.classes.sharing import follow_earlier

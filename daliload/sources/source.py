@@ -34,6 +34,7 @@ class Source:
         max_pixels: A larger image is a bad sample.
         max_member_bytes: A larger member is a bad sample, also if it is only larger after gunzip.
         allow_pickle: Read pickled `.npy` members. A pickle can run any code, so only for data that you trust.
+        allow_commands: Whether a `pipe:` command may run. None: only if `path` has one, and is not from a data YAML.
         classes: The name of each label, in order. None: the training split's names, sorted, and then the others'.
         label_offset: Added to every label. -1 suits labels that are counted from 1.
         companions: The endings, such as ".depth.png", of images that belong to another and are no samples.
@@ -43,7 +44,7 @@ class Source:
             if it is a list of lists. They name a table's columns, or the keys of `KEY.json`.
         keys: Keeps the samples that have these keys: a list, or a file with one on each line.
         retry_seconds: How long a failed request is tried again.
-        timeout: The seconds for which a `pipe:` command may print nothing. None: the loader's.
+        timeout: The seconds for which a request or a command may bring nothing, in all tries. None: the loader's.
         config: Which of a Hub data set's configs to read. None: its default or only one.
         image_bits: How many bits a 16-bit grey image uses, such as 12. None: 16, and one that looks black is bad.
         frame_rate: The frames a second of folders of frames, for a recipe that goes by time.
@@ -66,6 +67,7 @@ class Source:
     max_pixels: int = 178_956_970
     max_member_bytes: int = 2**30
     allow_pickle: bool = False
+    allow_commands: bool | None = None
     classes: Sequence[str] | None = None
     label_offset: int | None = None
     companions: Sequence[str] | None = None
@@ -81,6 +83,7 @@ class Source:
 
     def __post_init__(self) -> None:
         check_flags(skip_missing=self.skip_missing, allow_pickle=self.allow_pickle)
+        check_choice("allow_commands", self.allow_commands, (None, False, True))
         check_choice("subset", self.subset, (None, "daliload", "4m"))
         if self.subset == "4m" and self.max_samples is None:
             raise ValueError("subset cannot act without max_samples. Leave it out.")
@@ -116,6 +119,12 @@ class Source:
     def conditions(self) -> Where:
         """`where`, as groups of conditions."""
         return () if self.where is None else parse_where(self.where)
+
+    @property
+    def may_run_commands(self) -> bool:
+        if self.allow_commands is not None:
+            return self.allow_commands
+        return not self.is_object and any("pipe:" in pattern for pattern in self.patterns)
 
     @property
     def is_object(self) -> bool:

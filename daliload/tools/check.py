@@ -12,7 +12,7 @@ from tqdm import tqdm
 from daliload.base.arrays import Array, in_pieces
 from daliload.base.draws import Random
 from daliload.base.errors import BadSample
-from daliload.base.processes import parallel_map
+from daliload.base.parallel.processes import parallel_map
 from daliload.pixels.views import Input
 from daliload.planning.drafts import Draft, draft_rows
 from daliload.planning.measuring.measures import without_bad

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import psutil
 import torch
 
-from daliload.base.processes import usable_cores
+from daliload.base.parallel.processes import usable_cores
 
 
 class Measurement(NamedTuple):

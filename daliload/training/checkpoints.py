@@ -1,7 +1,7 @@
 """One file that holds all of a run's state, replaced whole."""
 
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from daliload.base.files import atomic
 
 VERSION = 1
 NAME = "checkpoint.pt"
+_ONLY_SPEED = ("foreach", "fused")
 _AFRESH = "To start afresh, choose another train.dir or remove that file."
 
 
@@ -34,6 +35,16 @@ def restore(folder: Path, parts: Mapping[str, Any]) -> int:
             cause = " ".join(str(error).split()).partition(" Restore those")[0]
             raise ValueError(f"{path} does not fit this run's {name}: {cause:.600} {_AFRESH}") from None
     return int(saved["step"])
+
+
+def apply_settings(folder: Path, optimizer: Any, asked: Sequence[Mapping[str, Any]]) -> None:
+    """Restoring brings back the optimiser's old settings. New numbers hold; another kind of state cannot."""
+    for restored, settings in zip(optimizer.param_groups, asked, strict=True):
+        for name, value in settings.items():
+            changes_the_state = isinstance(value, bool) and name not in _ONLY_SPEED and restored.get(name) != value
+            if name not in restored or changes_the_state:
+                raise ValueError(f"{folder / NAME} is of an optimizer without {name}={value!r:.40}. {_AFRESH}")
+        restored.update(settings)
 
 
 def _read(path: Path, names: Iterable[str]) -> dict[str, Any]:

@@ -90,7 +90,9 @@ class Trainer:
         self._preemption = Preemption()
         self._folder = Path(settings.dir)
         self._folder.mkdir(parents=True, exist_ok=True)
+        asked = [dict(group) for group in self._optimizer.param_groups]
         self._done = self._saved = checkpoints.restore(self._folder, self._parts)
+        checkpoints.apply_settings(self._folder, self._optimizer, asked)
         # The loader's state after the last whole step; its own is a batch ahead while a step runs.
         self._position = loader.state_dict()
         self._total = settings.steps or self._done + self._steps_left()
@@ -98,6 +100,9 @@ class Trainer:
     def run(self, validation: Mapping[str, Loader], config: Mapping[str, Any]) -> list[float]:
         """Returns the mean losses that it logged. `config` is kept on record."""
         path = self._folder / checkpoints.NAME
+        if self._done >= self._total and self._done:
+            self._say(f"{path} holds step {self._done}, so the run is finished. To go on, raise its steps or epochs.")
+            return []
         if self._done:
             self._say(f"Resuming after step {self._done} of {self._total}, from {path}.")
         if distributed.is_initialized():

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as distributed
 
-from daliload.base.processes import STOP_SIGNALS
+from daliload.base.parallel.processes import STOP_SIGNALS
 
 
 class PreemptedError(Exception):

@@ -30,11 +30,10 @@ class Records(ExitStack):
             library, name = require("wandb", "wandb", "train.log_to=[wandb]"), folder / "wandb-id.txt"
             if not step or not name.exists():
                 name.write_text(secrets.token_hex(8))
-            run = library.init(dir=folder, id=name.read_text(), resume="allow", config=config)
+            run = library.init(dir=folder, id=name.read_text(), resume="allow", config=config, allow_val_change=True)
             self._wandb = self.enter_context(run)
             run.define_metric("*", step_metric="step")
-        with atomic(folder / CONFIG) as file:
-            file.write(yaml.safe_dump(config, sort_keys=False).encode())
+        _write_config(folder, yaml.safe_dump(config, sort_keys=False).encode(), step)
         lines = (folder / METRICS).read_text().splitlines(keepends=True) if (folder / METRICS).exists() else []
         with atomic(folder / METRICS) as file:
             file.write(
@@ -51,3 +50,13 @@ class Records(ExitStack):
                 self._board.add_scalar(name, value, step)
         if self._wandb:
             self._wandb.log(named | {"step": step})
+
+
+def _write_config(folder: Path, content: bytes, step: int) -> None:
+    """Another one, with which the steps so far have run, is kept beside it."""
+    current = folder / CONFIG
+    earlier = folder / f"config-until-step-{step}.yaml"
+    if step and current.exists() and current.read_bytes() != content and not earlier.exists():
+        current.rename(earlier)
+    with atomic(current) as file:
+        file.write(content)

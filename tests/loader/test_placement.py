@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from daliload.base import processes
+from daliload.base.parallel import processes
 from daliload.loader import placement
 from tests.builders import load, read, run_python
 

@@ -68,6 +68,7 @@ CHANGES = {
     "max_pixels": 100,
     "max_member_bytes": 1500,
     "allow_pickle": True,
+    "allow_commands": True,
     "classes": ["b", "a"],
     "label_offset": 1,
     "companions": [".depth.png"],

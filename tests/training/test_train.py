@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 from daliload.base.config import names_in
 from daliload.recipes.hooks.demo import train_tokenizer
@@ -268,3 +269,17 @@ def test_a_damaged_or_foreign_checkpoint_is_refused_and_kept(cli, shards, conten
         torch.save(content, path)
     before, (status, output) = path.read_bytes(), cli(*given, "train.steps=2")
     assert (status, "checkpoint.pt is not a" in output, path.read_bytes()) == (2, True, before)
+
+
+def test_a_resume_runs_with_the_settings_that_it_records_and_a_finished_run_stays_as_it_is(cli, shards, tmp_path):
+    def decay(name):
+        return yaml.safe_load((tmp_path / name).read_text())["optimizer"]["weight_decay"]
+
+    given = ["train", *TOY, f"loader.source={shards}", f"train.dir={tmp_path}"]
+    for steps, value in ((1, 0.05), (2, 0.5), (2, 0.9)):
+        assert cli(*given, f"train.steps={steps}", f"optimizer.weight_decay={value}")[0] == 0
+    assert saved(tmp_path)["optimizer"]["param_groups"][0]["weight_decay"] == 0.5
+    assert (decay("config-until-step-1.yaml"), decay("config.yaml")) == (0.05, 0.5)
+    for change in ("+optimizer.amsgrad=true", "optimizer._target_=torch.optim.SGD"):
+        status, output = cli(*given, "train.steps=3", change)
+        assert (status, "train.dir" in output) == (2, True)

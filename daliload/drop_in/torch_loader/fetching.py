@@ -14,7 +14,7 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from daliload.base.arrays import Array
 from daliload.base.draws import fold_pairs
 from daliload.base.errors import DataError
-from daliload.base.processes import uncollected
+from daliload.base.parallel.processes import uncollected
 from daliload.drop_in.compose.program import Program
 from daliload.drop_in.compose.splitting import Split, split
 from daliload.drop_in.torch_loader.images import CroppedImages

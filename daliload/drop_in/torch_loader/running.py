@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from daliload.base.releasing import released_with
+from daliload.base.parallel.releasing import released_with
 from daliload.drop_in.torch_loader.devices import Devices
 from daliload.drop_in.torch_loader.fetching import Fetcher
 from daliload.drop_in.torch_loader.moving.deferring import Line, replaced

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from daliload.base.waiting import TIMEOUT, wait_for
+from daliload.base.parallel.waiting import TIMEOUT, wait_for
 from daliload.drop_in.torch_loader.fetching import Fetcher
 from daliload.drop_in.torch_loader.ordering.loads import Loads
 from daliload.drop_in.torch_loader.ordering.order import Request

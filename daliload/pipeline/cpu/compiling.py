@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from daliload.base.arrays import address_of, is_loaded
 from daliload.base.compiler import has_compiled
-from daliload.base.processes import kill_tree, settle_worker
+from daliload.base.parallel.processes import kill_tree, settle_worker
 from daliload.pipeline.cpu.fused import functions_for
 from daliload.pipeline.setup import Setup
 

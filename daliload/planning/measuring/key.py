@@ -17,7 +17,7 @@ from daliload.base.identity import digest, identity, installed_code, is_ours, ou
 from daliload.recipes.base import Recipe
 from daliload.sources.indexing.dataset import Dataset
 
-_TRANSPORT = ("cache_dir", "cache_size", "storage_options", "retry_seconds", "timeout")
+_TRANSPORT = ("cache_dir", "cache_size", "storage_options", "retry_seconds", "timeout", "allow_commands")
 # These choose the shards and give their counts. A shard's own key has the outcome, however it was spelt.
 _OF_SHARDS = ("path", "format", "split", "config", "skip_missing", "samples_per_shard")
 # The keys of the measures have these, with a file of keys by its content.

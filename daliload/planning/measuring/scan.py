@@ -7,7 +7,7 @@ import msgspec
 from tqdm import tqdm
 
 from daliload.base.errors import DataError
-from daliload.base.processes import in_a_fork, parallel_map, usable_cores
+from daliload.base.parallel.processes import in_a_fork, parallel_map, usable_cores
 from daliload.planning.measuring import tables
 from daliload.planning.measuring.key import files_key, shard_key
 from daliload.planning.measuring.saved import SavedSelection, save_selection

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from daliload.base.arrays import Array, in_pieces
 from daliload.base.identity import digest
-from daliload.base.processes import parallel_map, uncollected
+from daliload.base.parallel.processes import parallel_map, uncollected
 from daliload.planning.arranging.rows import Measured, arranged
 from daliload.planning.arranging.weights import Weighing
 from daliload.planning.measuring import tables

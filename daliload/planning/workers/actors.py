@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any
 
-from daliload.base.cluster import connect
+from daliload.base.parallel.cluster import connect
 from daliload.order.schedule import Schedule
 from daliload.planning.planner import Planner
 from daliload.planning.workers.base import PlannerWorkers, Result, Ticket, serve

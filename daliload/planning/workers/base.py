@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError
-from daliload.base.waiting import wait_for
+from daliload.base.parallel.waiting import wait_for
+from daliload.base.secrecy import scrubbed
 from daliload.order.schedule import Schedule
 from daliload.planning.planner import Planner, for_another_process, for_this_process
 from daliload.planning.plans import Plan
@@ -86,7 +87,7 @@ def portable(error: Exception) -> Exception:
     except Exception:  # A user's error class need not survive pickling.
         copy = RuntimeError(f"{type(error).__name__}: {error}")
     if not isinstance(copy, DataError):
-        copy.add_note(f"In a planning worker:\n{text}")
+        copy.add_note(f"In a planning worker:\n{scrubbed(text)}")
     return copy
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError
-from daliload.base.processes import kill_tree, settle_worker
+from daliload.base.parallel.processes import kill_tree, settle_worker
 from daliload.order.schedule import Schedule
 from daliload.planning.planner import Planner
 from daliload.planning.plans import Plan

@@ -1,16 +1,14 @@
 """Download the shards of this rank's current and next shuffle window before a worker asks for them."""
 
 import logging
-import queue
-import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
+from daliload.base.parallel.threads import Threads
 from daliload.order.schedule import Schedule, Step
 from daliload.planning.parts import OpenPart
 from daliload.planning.planner import Planner
 from daliload.sources.indexing.dataset import Dataset
+from daliload.sources.storage.retrying import NetworkError
 
 _log = logging.getLogger("daliload")
 _THREADS = 4
@@ -22,11 +20,10 @@ class Prefetcher:
     def __init__(self, planner: Planner, schedule: Schedule) -> None:
         self._planner = planner
         self._schedule = schedule
-        self._jobs: queue.SimpleQueue[tuple[Dataset, int] | None] = queue.SimpleQueue()
         self._windows: dict[tuple[int, int], tuple[int, list[int]]] = {}  # (part, lane): its end, the wanted shards
         self._keep: frozenset[str] = frozenset()
-        self._threads: list[threading.Thread] = []
-        self._closed = self._warned = False
+        self._threads = Threads(_THREADS, "daliload-prefetch")
+        self._warned = False
 
     def advance(self, step: Step) -> None:
         """Note where the stream stands. Returns at once."""
@@ -42,13 +39,11 @@ class Prefetcher:
         size = sum(file.size or 0 for dataset, shard in jobs for file in dataset.shards[shard].files)
         if len(jobs) > 1 and size <= jobs[0][0].storage.downloads.limit:
             self._keep = frozenset(name for dataset, shard in jobs for name in dataset.cached_names(shard))
-            with ThreadPoolExecutor(_THREADS, "daliload-prefetch") as threads:
-                list(threads.map(self._fetch, jobs))
+            with Threads(_THREADS, "daliload-prefetch") as threads:
+                list(threads.map(self._fetch_now, jobs))
 
     def close(self) -> None:
-        self._closed = True
-        for _ in self._threads:
-            self._jobs.put(None)
+        self._threads.close()
 
     def _windows_at(self, step: Step) -> Iterator[tuple[int, int, int, list[int]]]:
         """For each remote part and lane of a step: both their numbers, and its window's end and shards."""
@@ -73,10 +68,7 @@ class Prefetcher:
             self._windows[number, lane] = (end, current)
         self._keep = frozenset(name for dataset, shard in self._wanted() for name in dataset.cached_names(shard))
         for shard in self._windows[number, lane][1]:
-            self._jobs.put((part.dataset, shard))
-        while len(self._threads) < _THREADS:
-            self._threads.append(threading.Thread(target=self._download, name="daliload-prefetch", daemon=True))
-            self._threads[-1].start()
+            self._threads.submit(self._fetch, (part.dataset, shard))
 
     def _wanted(self) -> set[tuple[Dataset, int]]:
         parts = self._planner.parts
@@ -96,14 +88,20 @@ class Prefetcher:
                 *(f"{self._size():,}", f"{part.dataset.storage.downloads.limit:,}"),
             )
 
-    def _download(self) -> None:
-        while (job := self._jobs.get()) and not self._closed:
+    def _fetch_now(self, job: tuple[Dataset, int]) -> None:
+        """A request that has met its deadline gets no second one in planning, which meets all other faults again."""
+        try:
             self._fetch(job)
+        except NetworkError:
+            raise
+        except Exception:
+            return
 
     def _fetch(self, job: tuple[Dataset, int]) -> None:
-        """A shard that another rank is fetching is passed over, so the ranks of a node share the work."""
+        """A shard that another rank is fetching is passed over, so the ranks of a node share the work.
+
+        Whatever fails in the background fails again in the worker that needs the shard, and is raised at that step.
+        """
         dataset, shard = job
-        # Whatever fails here fails again in the worker that needs the shard, and is raised at that step.
-        with suppress(Exception):
-            if self._keep.issuperset(dataset.cached_names(shard)):
-                dataset.fetch_ahead(shard, self._keep)
+        if self._keep.issuperset(dataset.cached_names(shard)):
+            dataset.fetch_ahead(shard, self._keep)

@@ -1,5 +1,6 @@
 """DETR and ViTDet: an image with the boxes and masks of its objects."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ from daliload.sources.wanted import Labelling
 _BEFORE_CROP = 400, 500, 600  # DETR's shorter sides before its crop
 _CROP_SIDES = 384, 600
 _LEAST_SIDE = 1e-3
+_MOST_MASK_BYTES = 2**31  # of one image
 _NO_PATCH = (0, 0), np.zeros((0, 0), np.uint8)
 
 
@@ -130,11 +132,16 @@ class Detection(ImagePreset, Labelled):
     @abstractmethod
     def _canvas(self) -> Any: ...
 
+    def _most_pixels(self) -> int:
+        """That a row of a batch can have."""
+        return math.prod(self.views["pixel_values"].shape)
+
     @abstractmethod
     def _crops(self, sizes: Array, random: Random) -> Crops: ...
 
     def _read(self, samples: Samples) -> list[Objects]:
-        of_rows = read_objects(samples, box_format=self.box_format, masks=self.masks is not False)
+        most = max(_MOST_MASK_BYTES // self._most_pixels(), 1)
+        of_rows = read_objects(samples, box_format=self.box_format, masks=self.masks is not False, most_masks=most)
         lack_masks = np.array([bool(self.masks) and objects.masks is None for objects in of_rows])
         samples.reject("objects", lack_masks, f"its objects have no segmentation; give {spelt('masks', False)}")
         if samples.classes:
@@ -203,6 +210,9 @@ class Detr(Detection):
             check_count("sizes", side)
         check_fraction("crop_probability", self.crop_probability)
         return self.pad_to
+
+    def _most_pixels(self) -> int:
+        return super()._most_pixels() if self.pad_to else self.max_size**2
 
     def _crops(self, sizes: Array, random: Random) -> Crops:
         whole = np.column_stack([0 * sizes, sizes]).astype(np.float64)

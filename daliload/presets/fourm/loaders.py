@@ -1,6 +1,5 @@
 """4M's own data YAML, as loaders."""
 
-import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -9,15 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from daliload.base.config import read_yaml
-from daliload.base.errors import check_choice, check_flags, listed, printable, suggestion
+from daliload.base.errors import check_choice, check_flags, listed, suggestion
 from daliload.loader import Loader
 from daliload.planning.mixture import Mixture, Part
 from daliload.presets.fourm.alphas import read_alphas
 from daliload.presets.fourm.pretraining import FourM
 from daliload.sources.source import Source
-from daliload.sources.storage.urls import shown
 
-_log = logging.getLogger("daliload")
 _READ = (
     *("type", "in_domains", "out_domains", "alphas_config", "input_alphas", "target_alphas", "data_path"),
     *("min_input_tokens", "num_input_tokens", "min_target_tokens", "num_target_tokens"),
@@ -52,7 +49,7 @@ def fourm_loaders(
         recipe: A `fourm7` or `fourm21` preset. It gives the tokenizer, and the token totals where the YAML has none.
         batch_size: Samples a batch, on each rank.
         epoch_size: Training samples an epoch, over all ranks.
-        storage: Options of `Source` for all data sets.
+        storage: Options of `Source` for all data sets. A `pipe:` command in the file needs `allow_commands`.
         fixed_eval: The input and target tokens of every validation sample, whatever the YAML says; True takes the
             recipe's. Each pass then has the same masks.
         eval_batch_size: That of the validation loaders. None: `batch_size`.
@@ -127,13 +124,6 @@ def _part(
     check_choice("type", kind := entry.get("type", "multimodal"), ("multimodal", "huggingface"))
     if not (location := entry.get("data_path")):
         raise ValueError("it has no data_path.")
-    for command in (
-        one for one in (location if isinstance(location, list) else [location]) if str(one).startswith("pipe:")
-    ):
-        program = printable(os.path.basename((command[5:].split() or [""])[0]).partition("=")[0])
-        _log.warning(
-            "%s runs a shell command, `%s ...`, for each shard of %s.", path, program, printable(shown(command))
-        )
     alphas, weights = _alphas(entry, path)
     recipe = replace(
         base,
@@ -148,6 +138,7 @@ def _part(
     if not training or (pretokenized and not entry.get("tok_train_aug", True)):
         recipe = replace(recipe, augment=False)
     options = {**storage, **{key: entry[key] for key in ("modality_name_map", "max_samples") if entry.get(key)}}
+    options["allow_commands"] = bool(options.get("allow_commands"))  # The file may be someone else's.
     if entry.get("max_samples"):
         options["subset"] = options.get("subset") or "4m"
     if kind == "huggingface":

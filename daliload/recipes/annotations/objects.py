@@ -10,9 +10,9 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.errors import check_choice, spelt
 from daliload.recipes.annotations.box_formats import BOX_FORMATS, BoxFormats, corners_of, stored_areas, stored_boxes
-from daliload.recipes.annotations.runs import Runs
+from daliload.recipes.annotations.runs import Runs, runs_of
 from daliload.recipes.samples import Samples
-from daliload.sources.content.annotations import CLASS_KEYS, LISTS, as_record, entries_of, one_of
+from daliload.sources.content.annotations import CLASS_KEYS, LISTS, MOST_OBJECTS, as_record, entries_of, one_of
 from daliload.sources.content.values import as_whole
 
 __all__ = ["BOX_FORMATS", "Objects", "read_objects"]
@@ -37,11 +37,12 @@ def read_objects(
     *,
     box_format: str | None = None,
     masks: bool = False,
+    most_masks: int = MOST_OBJECTS,
 ) -> list[Objects]:
     """Reads a `Field.objects()`. Call it before `samples.sizes(image)`, since a stated size can settle a photo's turn.
 
     `box_format` is "xywh" or "xyxy" in pixels, or "yolo" for a centre and a size in fractions. It is needed where
-    the data neither declares that nor leaves only one reading.
+    the data neither declares that nor leaves only one reading. An image with more than `most_masks` is bad.
     """
     check_choice("box_format", box_format, BOX_FORMATS)
     records = samples.map(field, as_record, samples.json(field))
@@ -50,7 +51,7 @@ def read_objects(
 
     def read(row: int, record: Any, size: list[int]) -> Objects:
         try:
-            return _objects(record, size, formats, partial(samples.class_number, row=row), masks=masks)
+            return _objects(record, size, formats, partial(samples.class_number, row=row), most_masks if masks else 0)
         except (TypeError, OverflowError) as error:
             raise ValueError(f"an object has a value of the wrong kind ({error})") from None
 
@@ -58,7 +59,7 @@ def read_objects(
 
 
 def _objects(
-    record: Any, size: list[int], formats: BoxFormats, number: Callable[[Any], int], *, masks: bool
+    record: Any, size: list[int], formats: BoxFormats, number: Callable[[Any], int], most_masks: int
 ) -> Objects:
     entries = entries_of(record)
     facts = record if isinstance(record, dict) else {}
@@ -70,8 +71,10 @@ def _objects(
     areas = stored_areas(entries)
     areas = np.where(np.isnan(areas), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), areas)
     runs = None
-    if masks:
+    if most_masks:
         shapes = [entry.get("segmentation") for entry in compress(entries, kept)]
+        if len(shapes) > most_masks and any(shapes):
+            raise ValueError(f"it has {len(shapes):,} masks, and at this size {most_masks:,} are the limit")
         runs = _masks(shapes, size, size[::-1] if box_format == "yolo" else 1)
     return Objects(boxes[kept], classes[kept], crowd[kept], areas[kept], runs, _image_id(facts, entries), box_format)
 
@@ -114,4 +117,4 @@ def _masks(shapes: list[Any], size: list[int], scale: Any) -> list[Runs] | None:
         return None
     if not all(shapes):
         raise ValueError(f"only some of its objects have a segmentation; for boxes alone, give {spelt('masks', False)}")
-    return [Runs.of(shape, size[0], size[1], scale) for shape in shapes]
+    return runs_of(shapes, size[0], size[1], scale)

@@ -1,5 +1,6 @@
 """An object's mask as COCO's run-length code: runs go down the columns, and the first is of zeros."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from daliload.base.arrays import Array, kernel
 from daliload.base.errors import require
 
-_LONGEST_OUTLINE = 10**7  # pixels; drawing takes memory for each
+_LONGEST_OUTLINE = 5_000_000  # pixels, of all polygons of an image. Drawing takes time and memory for each.
+_LEAST_OUTLINE = 50  # as which a smaller polygon counts
+_MERGED_AT_ONCE = 32  # Merging one polygon after another would take quadratic time.
 
 
 class Runs(NamedTuple):
@@ -16,9 +19,8 @@ class Runs(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, segmentation: Any, height: int, width: int, scale: Any = 1) -> "Runs":
-        """From polygons, whose x and y are multiplied by `scale`, or a code. Raises ValueError for a bad one."""
-        code = _drawn(segmentation, height, width, scale) if isinstance(segmentation, list) else segmentation
+    def of(cls, code: Any, height: int, width: int) -> "Runs":
+        """Raises ValueError for a bad one."""
         if not isinstance(code, dict) or not isinstance(counts := code.get("counts"), str | bytes | list):
             raise ValueError("a segmentation is neither a list of polygons nor a run-length code")
         if code.get("size") != [height, width]:
@@ -35,20 +37,45 @@ class Runs(NamedTuple):
         return flat.reshape(self.width, self.height).T, bounds
 
 
-def _drawn(polygons: list[Any], height: int, width: int, scale: Any) -> dict[str, Any]:
-    """A polygon of fewer than three points has no area."""
-    arrays = [
-        np.array(own, np.float64)
-        for own in ([polygons] if polygons and not isinstance(polygons[0], list) else polygons)
-    ]
-    if any(own.size % 2 or not np.isfinite(own).all() for own in arrays):
-        raise ValueError("a polygon is no list of x and y")
-    if not (kept := [own.reshape(-1, 2) * scale for own in arrays if own.size >= 6]):
+def runs_of(segmentations: list[Any], height: int, width: int, scale: Any = 1) -> list[Runs]:
+    """Of one image. Each is a code, or polygons whose x and y are multiplied by `scale`. Raises ValueError."""
+    outline = 0.0
+    drawn: dict[int, list[Array]] = {}
+    for number, segmentation in enumerate(segmentations):
+        if not isinstance(segmentation, list):
+            continue
+        drawn[number] = []
+        for points in _polygons(segmentation, scale):
+            drawn[number].append(points)
+            outline += max(np.abs(np.diff(points, axis=0, append=points[:1])).sum(), _LEAST_OUTLINE)
+            if outline > _LONGEST_OUTLINE or np.abs(points[0]).max() > _LONGEST_OUTLINE:
+                raise ValueError(f"its polygons reach far beyond it, or over {_LONGEST_OUTLINE:,} pixels in all")
+    codes = (
+        _code(drawn[number], height, width) if number in drawn else code for number, code in enumerate(segmentations)
+    )
+    return [Runs.of(code, height, width) for code in codes]
+
+
+def _polygons(segmentation: list[Any], scale: Any) -> Iterator[Array]:
+    """Each is [points, 2]. One of fewer than three points has no area, and is left out."""
+    is_bare = bool(segmentation) and not isinstance(segmentation[0], list)
+    for polygon in [segmentation] if is_bare else segmentation:
+        numbers = np.array(polygon, np.float64)
+        if numbers.size % 2 or not np.isfinite(numbers).all():
+            raise ValueError("a polygon is no list of x and y")
+        if numbers.size >= 6:
+            yield numbers.reshape(-1, 2) * scale
+
+
+def _code(polygons: list[Array], height: int, width: int) -> dict[str, Any]:
+    if not polygons:
         return {"size": [height, width], "counts": [height * width]}
-    if max(np.abs(np.diff(own, axis=0, prepend=0)).sum() for own in kept) > _LONGEST_OUTLINE:
-        raise ValueError("a polygon reaches far beyond the image")
-    codes = require("pycocotools.mask", "masks", "Drawing polygons")
-    return dict(codes.merge(codes.frPyObjects([own.ravel().tolist() for own in kept], height, width)))
+    library = require("pycocotools.mask", "masks", "Drawing polygons")
+    codes = library.frPyObjects([points.ravel().tolist() for points in polygons], height, width)
+    while len(codes) > 1:
+        starts = range(0, len(codes), _MERGED_AT_ONCE)
+        codes = [library.merge(codes[start : start + _MERGED_AT_ONCE]) for start in starts]
+    return dict(codes[0])
 
 
 @kernel

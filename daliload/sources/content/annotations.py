@@ -12,6 +12,7 @@ CLASS_KEYS = ("category_id", "category", "categories", "category_ids", "label", 
 BOX_KEYS = ("bbox", "boxes", "bboxes", "box")
 LISTS = ("objects", "annotations")
 VOC_SIDES = ("xmin", "ymin", "xmax", "ymax")
+MOST_OBJECTS = 100_000  # of one image
 _FIRST_RECORDS = 256
 _KNOWN = (*BOX_KEYS, *CLASS_KEYS, "area", "iscrowd", "is_crowd", "ignore", "segmentation", "bbox_mode")
 
@@ -24,10 +25,17 @@ def entries_of(record: Any) -> list[dict[str, Any]]:
         columns = {name: column for name, column in record.items() if name in _KNOWN and column is not None}
         if len({len(column) for column in columns.values()}) > 1:
             raise ValueError(f"its lists {listed(columns)} differ in length")
+        _check_count(max(map(len, columns.values())))
         record = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if not isinstance(record, list) or not all(isinstance(entry, dict) for entry in record):
         raise ValueError("it is no list of objects, and has none as `objects` or `annotations`")
+    _check_count(len(record))
     return [{name: value for name, value in entry.items() if value is not None} for entry in record]
+
+
+def _check_count(count: int) -> None:
+    if count > MOST_OBJECTS:
+        raise ValueError(f"it has {count:,} objects, and {MOST_OBJECTS:,} are the limit")
 
 
 def one_of(entry: Mapping[str, Any], keys: tuple[str, ...]) -> Any:

@@ -28,12 +28,21 @@ def gunzip(content: bytes, limit: int) -> bytes:
     try:
         with gzip.open(io.BytesIO(content)) as file:
             # Measured first, so that one which is too large never takes the memory.
-            if len(content) * _MOST_GAIN > limit and file.seek(limit + 1) > limit:
+            if len(content) * _MOST_GAIN > limit and _unpacks_to_more(content, file, limit):
                 raise ValueError(f"it unpacks to more than max_member_bytes={limit:,}")
             file.seek(0)
             return file.read()
     except (OSError, EOFError, zlib.error) as error:
         raise ValueError(f"it is not a sound gzip file ({error})") from None
+
+
+def _unpacks_to_more(content: bytes, file: gzip.GzipFile, limit: int) -> bool:
+    """The file ends with the size of its last stream, modulo 4 GiB."""
+    if int.from_bytes(content[-4:], "little") > limit:
+        return True
+    while file.tell() <= limit and file.read(1 << 18):
+        pass
+    return file.tell() > limit
 
 
 def open_text(file: io.BufferedIOBase | BinaryIO) -> TextIO:

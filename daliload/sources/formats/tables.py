@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from daliload.base.errors import BadSample, DataError, spelt
+from daliload.base.parallel.threads import Threads
 from daliload.sources import kinds
 from daliload.sources.content.extensions import is_description
 from daliload.sources.indexing.copying import copy_table
@@ -76,7 +76,7 @@ class Tables(Dataset):
         return len(self.fields) + 1  # The last one says why a row is unreadable.
 
     def count(self, *, scan_all: bool = False) -> None:
-        with ThreadPoolExecutor(16 if self.remote else 1) as pool:
+        with Threads(16 if self.remote else 1, "daliload-footer") as pool:
             footers = list(pool.map(self._footer, self.shards))
         shards = list(self.shards)
         for number, footer in enumerate(footers):

@@ -50,7 +50,10 @@ class Yolo(Annotated):
     @classmethod
     def _recognise_at(cls, tree: Tree, path: str) -> Layout | None:
         if declaration := _declaration(tree, path):
-            content = read_yaml(declaration, as_text=True)
+            try:
+                content = read_yaml(declaration, as_text=True)
+            except ValueError as error:  # It is part of the data.
+                raise DataError(str(error)) from None
             places = _declared_places(content, declaration)
             classes = _declared_classes(content, declaration)
             return cls._layout(tree, os.path.dirname(declaration), _IN_LABELS, places, classes, "kpt_shape" in content)

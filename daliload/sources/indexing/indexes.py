@@ -6,7 +6,6 @@ import os
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
@@ -23,7 +22,8 @@ from daliload.base.arrays import Array
 from daliload.base.errors import DamageError, DataError, printable, spelt
 from daliload.base.files import locked
 from daliload.base.identity import digest, identity
-from daliload.base.processes import parallel_map, uncollected, usable_cores
+from daliload.base.parallel.processes import parallel_map, uncollected, usable_cores
+from daliload.base.parallel.threads import Threads
 from daliload.sources.content.members import UNSTAMPED, Location, Stamp
 from daliload.sources.indexing.index import MAGIC, Index, Notes, read_notes
 from daliload.sources.inventory import Entry
@@ -229,7 +229,8 @@ class Indexes(Described, ABC):
 
     def _build(self, number: int) -> Notes:
         path = Path(self._index_path(number))
-        with locked(self.storage.lock_for(path.name)), self.storage.writing():
+        hold = self.storage.downloads.turn if self.remote else locked
+        with hold(self.storage.lock_for(path.name)), self.storage.writing():
             if notes := read_notes(str(path), verify=True):
                 return notes  # Another rank was faster.
             if not self.bounded:
@@ -278,7 +279,7 @@ class Indexes(Described, ABC):
         numbers = numbers[start:] + numbers[:start]
         size = sum(file.size or 0 for number in numbers for file in self.shards[number].files)
         workers = min(usable_cores(), len(numbers), 16) if size > _WORTH_A_POOL or len(numbers) > 256 else 1
-        with ThreadPoolExecutor(4) as downloaders:
+        with Threads(4, "daliload-index") as downloaders:
             built = (
                 downloaders.map(self._build, numbers) if self.remote else parallel_map(self._build, numbers, workers)
             )

@@ -14,7 +14,6 @@ from daliload.sources.locating.patterns import as_glob
 from daliload.sources.locating.shard_sets import add_folder_of_shards, add_shards
 from daliload.sources.locating.tree import Folder
 from daliload.sources.locating.walk import files_under
-from daliload.sources.storage.storage import DESCRIBED, File
 from daliload.sources.storage.urls import base_name, is_remote, is_web, parent, shown
 
 _TOO_MANY_TO_ASK = 1000  # a web server for each one's size
@@ -92,8 +91,10 @@ class Descent:
         """A web server has no listing, but a manifest names the shards."""
         files = [[f"{folder.rstrip('/')}/{name}" for name in listing.shards] for folder in place.paths]
         if listing.manifest and len(listing.shards) > _TOO_MANY_TO_ASK:
-            for url, (_, size) in zip(files[0], listing.shards.values(), strict=True):
-                self._request.storage.expect(File(url, size, DESCRIBED + listing.manifest.job))
+            for shard in listing.manifest.shards:
+                if shard.hash:  # Without one, only the server can tell whether it is replaced.
+                    url = f"{place.paths[0].rstrip('/')}/{shard.name}"
+                    self._request.storage.expect(url, shard.bytes, shard.hash)
         add_shards(self._findings, place, files, settled)
 
     def _add_folder(self, place: Root, settled: bool) -> None:

@@ -3,14 +3,14 @@
 import glob
 import os
 import re
-from itertools import islice
 
 from braceexpand import braceexpand
 
 from daliload.sources.storage.urls import is_remote, is_web, shown
 
 _BRACKETS = re.compile(r"\[([^\[\]/:]+)\]")
-_RANGE = re.compile(r"\{(-?\d{1,4000})\.\.(-?\d{1,4000})(?:\.\.-?(\d{1,4000}))?\}")
+_END = r"-?\d{1,4000}|[a-zA-Z]"
+_BRACE = re.compile(rf"\{{(?P<first>{_END})\.\.(?P<last>{_END})(?:\.\.-?(?P<step>\d{{1,4000}}))?\}}|[{{}},]")
 _MOST_NAMES = 1_000_000
 _CHARACTER_CLASS = re.compile(r"!?(\w-\w)+")
 
@@ -42,15 +42,29 @@ def split_brackets(pattern: str) -> tuple[list[str], list[str]]:
 def expand_braces(pattern: str) -> list[str]:
     if not is_remote(pattern) and os.path.exists(pattern):
         return [pattern]
-    # braceexpand holds each range whole, so those are measured first.
-    spans = [abs(int(a) - int(b)) // (int(step or 1) or 1) + 1 for a, b, step in _RANGE.findall(pattern)]
+    if _count_of_names(pattern) > _MOST_NAMES:
+        raise ValueError(f"source {shown(pattern)!r} stands for more than {_MOST_NAMES:,} names. Check its digits.")
     try:
-        found = list(islice(braceexpand(pattern, escape=False), _MOST_NAMES + 1)) if sum(spans) <= _MOST_NAMES else []
+        return list(braceexpand(pattern, escape=False))
     except ValueError:
         raise ValueError(f"source {shown(pattern)!r} has unbalanced braces. A range is {{000..099}}.") from None
-    if not 0 < len(found) <= _MOST_NAMES:
-        raise ValueError(f"source {shown(pattern)!r} stands for more than {_MOST_NAMES:,} names. Check its digits.")
-    return found
+
+
+def _count_of_names(pattern: str) -> int:
+    """Without spelling them. The choices within braces add up, and the braces of one choice multiply."""
+    levels = [[1]]  # for each open brace, the count of each of its choices so far
+    for match in _BRACE.finditer(pattern):
+        if match[0] == "{":
+            levels.append([1])
+        elif match[0] == "," and len(levels) > 1:
+            levels[-1].append(1)
+        elif match[0] == "}" and len(levels) > 1:
+            count = sum(levels.pop())
+            levels[-1][-1] *= count
+        elif match["first"]:
+            first, last = (ord(end) if end.isalpha() else int(end) for end in match.group("first", "last"))
+            levels[-1][-1] *= abs(first - last) // (int(match["step"] or 1) or 1) + 1
+    return max(map(sum, levels))
 
 
 def as_glob(pattern: str) -> str | None:

@@ -17,6 +17,7 @@ import msgspec
 from daliload.base.errors import parse_bytes
 from daliload.base.files import atomic, locked
 from daliload.base.identity import digest
+from daliload.base.parallel.waiting import TIMEOUT
 from daliload.sources.source import Source
 from daliload.sources.storage.downloads import Downloads, cache_error
 
@@ -32,7 +33,8 @@ class Cache:
     def __init__(self, source: Source) -> None:
         self.cache = cache_folder(source.cache_dir)
         self._opened = time.time()
-        self.downloads = Downloads(self.cache / "downloads", parse_bytes("cache_size", source.cache_size))
+        size = parse_bytes("cache_size", source.cache_size)
+        self.downloads = Downloads(self.cache / "downloads", size, source.timeout or TIMEOUT)
 
     @contextmanager
     def publishing(self, path: Path, slot: object = None) -> Iterator[BinaryIO]:

@@ -6,16 +6,20 @@ nobody holds was left by a killed job, and is removed.
 """
 
 import errno
+import math
 import os
 import time
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from daliload.base.errors import DataError, spelt
-from daliload.base.files import locked
+from daliload.base.files import is_full_disk, locked
+from daliload.base.parallel.threads import check_wanted
+from daliload.base.parallel.waiting import wait_for
 
 _PARTIAL = ".partial"
+_POLL = 0.005  # seconds
 
 
 class NoRoomError(Exception):
@@ -32,7 +36,7 @@ class CacheError(DataError):
 
 def cache_error(folder: Path, error: OSError) -> CacheError | None:
     """If this is the error of a full disk, or of a folder that belongs to someone else."""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if is_full_disk(error):
         fix = "Free some space there, lower cache_size,"
     elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and str(error.filename).startswith(str(folder)):
         fix = "It may belong to another user: have it made writable,"
@@ -45,8 +49,9 @@ def cache_error(folder: Path, error: OSError) -> CacheError | None:
 
 
 class Downloads:
-    def __init__(self, folder: Path, limit: int) -> None:
+    def __init__(self, folder: Path, limit: int, timeout: float) -> None:
         self.limit = limit
+        self._timeout = timeout
         self._files = folder / "files"
         self._locks = folder / "locks"
 
@@ -69,6 +74,23 @@ class Downloads:
             return max((entry.stat().st_mtime_ns for entry in os.scandir(self._files)), default=0)
         return 0
 
+    @contextmanager
+    def turn(self, lock: Path) -> Iterator[None]:
+        """Hold a lock whose holder may be downloading. That is waited for as long as bytes arrive."""
+
+        def is_taken(seconds: float) -> bool:
+            for _ in range(math.ceil(seconds / _POLL)):
+                with suppress(BlockingIOError):
+                    held.enter_context(locked(lock, wait=False))
+                    return True
+                check_wanted()
+                time.sleep(_POLL)
+            return False
+
+        with ExitStack() as held:
+            wait_for(is_taken, self._timeout, lambda: f"Another download into {self._files}", self.progress)
+            yield
+
     def store(
         self,
         name: str,
@@ -84,7 +106,7 @@ class Downloads:
         """
         for folder in (self._files, self._locks):
             folder.mkdir(parents=True, exist_ok=True)
-        with locked(self._locks / name, wait=not keep):
+        with locked(self._locks / name, wait=False) if keep else self.turn(self._locks / name):
             if self.use(name):
                 return
             partial = self.path(name + _PARTIAL)

@@ -7,15 +7,15 @@ import tempfile
 from collections.abc import Iterator
 
 from daliload.base.errors import DataError
-from daliload.base.processes import kill_tree
-from daliload.base.waiting import wait_for
+from daliload.base.parallel.processes import kill_tree
+from daliload.base.parallel.waiting import wait_for
 from daliload.sources.storage.urls import shown
 
 _NOT_RUN = (126, 127)  # the shell's statuses for a command that it cannot start
 
 
 def read_pipe(url: str, timeout: float) -> Iterator[bytes]:
-    # A shell command is what `pipe:` means. It only ever comes from the user's own `source` or data YAML.
+    # A shell command is what `pipe:` means. `Remote` runs only those that the user has given or allowed.
     with (
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(url[5:], shell=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as run,

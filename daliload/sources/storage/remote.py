@@ -1,20 +1,26 @@
 """Object stores, web servers and `pipe:` commands."""
 
+import math
+import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from daliload.base.arrays import leaves
-from daliload.base.errors import require
+from daliload.base.errors import require, spelt
+from daliload.base.parallel.threads import Threads
+from daliload.base.parallel.waiting import TIMEOUT
+from daliload.sources.source import Source
 from daliload.sources.storage.pipes import read_pipe
-from daliload.sources.storage.retrying import Attempts
-from daliload.sources.storage.urls import is_web, shown
+from daliload.sources.storage.retrying import Attempts, Limits
+from daliload.sources.storage.urls import base_name, is_web, shown
 from daliload.sources.storage.web import WebFile, changed
+from daliload.sources.storage.wholeness import is_web_page
 
 _Result = TypeVar("_Result")
-_Read = Callable[[int, int | None], Iterator[bytes]]
+_Read = Callable[[int, int | None, Attempts], Iterator[bytes]]
 _EXTRAS = {
     "s3": ("s3fs", "s3"),
     "gs": ("gcsfs", "gcs"),
@@ -24,6 +30,8 @@ _EXTRAS = {
 _VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "Last-Modified", "mtime")
 _HUB = re.compile(r"hf://(((?!buckets/)(?:datasets/|spaces/)?[^/@]+/[^/@*]+)(@refs/(convert|pr)/\w+|@[^/]+)?)(?=/|$)")
 _STALL = 60
+_LARGEST_ERROR = 1 << 16  # bytes
+_LARGEST_BARE_ERROR = 1 << 12  # that does not call itself a page
 _RANGES = 4  # of one file at a time
 _LEAST_RANGE, _LARGEST_RANGE = 1 << 19, 1 << 23
 
@@ -35,25 +43,47 @@ def version_of(info: Mapping[str, Any]) -> str:
 class Remote:
     """Makes each request, and makes it again if it fails."""
 
-    def __init__(self, options: Mapping[str, Any] | None, patience: float, timeout: float) -> None:
-        self._options = dict(options or {})
-        self._patience = patience
-        self._timeout = timeout
+    def __init__(self, source: Source) -> None:
+        self._options = dict(source.storage_options or {})
+        self._limits = Limits(source.retry_seconds or 0, source.timeout or TIMEOUT)
+        self._may_run_commands = source.may_run_commands
         self._commits: dict[str, str] = {}  # for a revision on the Hub, where it stood at the first look
+        self._systems: dict[tuple[int, str, bool], Any] = {}  # fsspec would make one for each thread.
 
-    def retry(self, url: str, action: Callable[[], _Result]) -> _Result:
-        if not url.startswith("pipe:"):
-            self._system(url)  # An unknown scheme or option is no network fault.
-        return self._attempts(url).run(action)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_systems": {}}
+
+    def retry(self, url: str, request: Callable[[], _Result]) -> _Result:
+        return self._attempts(url).run(request)
+
+    def retry_transfer(self, url: str, transfer: Callable[[], _Result]) -> _Result:
+        """For what reads a `stream`, and may find that it is not the file."""
+        return self._attempts(url).run_transfer(transfer)
 
     def info(self, url: str) -> dict[str, Any] | None:
         """fsspec's description of a file or folder, or None if there is none."""
         if url.startswith("pipe:"):
+            self._check_command(url)
             return {"type": "file"}
         try:
-            return self.retry(url, lambda: self._info(url))
+            return self.retry(url, lambda: self._web_info(url) if is_web(url) else self._info(url))
         except FileNotFoundError:
             return None
+
+    def read_whole(self, url: str) -> bytes:
+        """A file that describes the data. A web server may send an error in its place, and call that a success."""
+
+        def read() -> bytes:
+            content = b"".join(self.stream(url, None))
+            if not is_web(url) or len(content) > _LARGEST_ERROR:
+                return content
+            if is_web_page(content) and not base_name(url).lower().endswith(".md"):
+                raise OSError("the reply is a web page")
+            if b"".join(self.stream(url, None)) != content:
+                raise OSError("two replies differ")
+            return content
+
+        return self.retry_transfer(url, read)
 
     def entries(self, folder: str) -> dict[str, dict[str, Any]]:
         """The URL and description of everything directly in a folder."""
@@ -89,7 +119,8 @@ class Remote:
     def stream(self, url: str, size: int | None, version: str = "") -> Iterator[bytes]:
         """The file's bytes. A transfer that breaks goes on where it broke, but a command is run only once."""
         if url.startswith("pipe:"):
-            yield from read_pipe(url, self._timeout)
+            self._check_command(url)
+            yield from read_pipe(url, self._limits.timeout)
             return
         large = size is not None and size > 2 * _LEAST_RANGE
         if is_web(url) or url.startswith("hf://"):
@@ -98,9 +129,9 @@ class Remote:
             yield from self._in_ranges(url, file.read, size or 0) if large else self._resumed(url, file.read, 0, size)
             return
 
-        def read(start: int, end: int | None) -> Iterator[bytes]:
+        def read(start: int, end: int | None, attempts: Attempts) -> Iterator[bytes]:
             span = {"start": start, "end": end} if start or end != size else {}
-            yield self._system(url).cat_file(url, **span)
+            yield attempts.in_time(lambda: self._system(url).cat_file(url, **span))
 
         yield from self._in_ranges(url, read, size or 0) if large else self._resumed(url, read, 0, size)
         if version and version_of(self.info(url) or {}) != version:
@@ -110,7 +141,7 @@ class Remote:
         attempts = self._attempts(url)
         while start != end:
             try:
-                for piece in read(start, end):
+                for piece in read(start, end, attempts):
                     if end is not None and start + len(piece) > end:
                         raise changed(url)
                     start += len(piece)
@@ -127,17 +158,14 @@ class Remote:
     def _in_ranges(self, url: str, read: _Read, size: int) -> Iterator[bytes]:
         """A store limits each connection far below what a node can take."""
         step = min(max(-(-size // _RANGES), _LEAST_RANGE), _LARGEST_RANGE)
-        pool = ThreadPoolExecutor(_RANGES, "daliload-range")
         pending: deque[Future[bytes]] = deque()
-        try:
+        with Threads(_RANGES, "daliload-range") as threads:
             for start in range(0, size, step):
-                pending.append(pool.submit(b"".join, self._resumed(url, read, start, min(start + step, size))))
+                pending.append(threads.submit(b"".join, self._resumed(url, read, start, min(start + step, size))))
                 if len(pending) == _RANGES:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
     def _web_file(self, url: str, size: int | None, version: str) -> WebFile:
         if is_web(url):
@@ -163,7 +191,21 @@ class Remote:
         return f"hf://{self._commits[revision]}{url[parts.end() :]}"
 
     def _attempts(self, url: str) -> Attempts:
-        return Attempts(url, self._patience, self._secrets(url), lambda: type(self._system(url)).clear_instance_cache())
+        if not url.startswith("pipe:"):
+            self._system(url)  # An unknown scheme or option is no network fault.
+
+        def log_in() -> None:
+            type(self._system(url)).clear_instance_cache()
+            self._systems.clear()
+
+        return Attempts(url, self._limits, self._secrets(url), log_in)
+
+    def _check_command(self, url: str) -> None:
+        if not self._may_run_commands:
+            raise ValueError(
+                f"A file that describes the data would run a shell command for {shown(url)}. Read that file, and if "
+                f"you trust it, give {spelt('storage.allow_commands', True)}."
+            )
 
     def _listing(self, url: str, action: Callable[[Any], _Result]) -> _Result:
         """fsspec would keep it, give it to later loaders, and search all of it for each file's size."""
@@ -187,7 +229,27 @@ class Remote:
                 raise error.__cause__ from None
             raise
 
+    def _web_info(self, url: str) -> dict[str, Any]:
+        """What could be the description of an error page is believed only if it holds."""
+        info = self._info(url)
+        is_called_a_page = "html" in (info.get("mimetype") or "")
+        if not is_called_a_page and (info.get("size") or math.inf) > _LARGEST_BARE_ERROR:
+            return info
+        is_named_as_a_file = "." in base_name(url)
+        if is_called_a_page and is_named_as_a_file and is_web_page(self._web_file(url, None, "").beginning()):
+            raise OSError("the reply is a web page")
+        again = self._info(url)
+        if (again.get("size"), again.get("mimetype")) != (info.get("size"), info.get("mimetype")):
+            raise OSError("two replies differ")
+        return again
+
     def _system(self, url: str) -> Any:
+        key = os.getpid(), url.partition("://")[0].lower(), "?" in url
+        if (system := self._systems.get(key)) is None:
+            system = self._systems[key] = self._new_system(url)
+        return system
+
+    def _new_system(self, url: str) -> Any:
         import fsspec
 
         scheme = url.partition("://")[0].lower()

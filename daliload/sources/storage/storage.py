@@ -8,7 +8,6 @@ import stat
 import uuid
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,9 +17,9 @@ import numpy as np
 import psutil
 
 from daliload.base.errors import DamageError, DataError
-from daliload.base.files import atomic
+from daliload.base.files import atomic, content_hash
 from daliload.base.identity import digest
-from daliload.base.waiting import TIMEOUT
+from daliload.base.parallel.threads import Threads
 from daliload.sources.content.gzip_streams import GZIP_HEAD, gunzipped, is_gzip
 from daliload.sources.content.members import UNSTAMPED, Location, Stamp, same_file
 from daliload.sources.source import Source
@@ -31,8 +30,9 @@ from daliload.sources.storage.urls import base_name, is_remote, is_web, parent, 
 from daliload.sources.storage.web import changed
 from daliload.sources.storage.wholeness import flaw_of
 
-DESCRIBED = "described:"  # begins a version that is not the server's own
-_OF_RUN = f"{DESCRIBED}run "
+_DESCRIBED = "described:"  # begins a version that is not the server's own
+_OF_RUN = f"{_DESCRIBED}run "
+_OF_CONTENT = f"{_DESCRIBED}hash "
 _LAUNCHERS = ("slurmstepd", "mpirun", "orted", "prted", "prterun", "hydra_pmi_proxy")
 _LFS_POINTER = b"version https://git-lfs"
 _WORTH_A_LISTING = 16  # files of one remote folder
@@ -54,7 +54,8 @@ class Storage(Cache):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self.remote = Remote(source.storage_options, source.retry_seconds or 0, source.timeout or TIMEOUT)
+        self.remote = Remote(source)
+        self._most_unpacked = source.max_member_bytes
         self._listed: dict[str, File | None] = {}  # what listings have said of remote files
         self._stamps: dict[str, Stamp] = {}  # of local files, as this machine first saw them
         self._gzipped: dict[str, bool] = {}
@@ -95,14 +96,14 @@ class Storage(Cache):
                 except NetworkError as error:
                     if not error.denied:  # A bucket may give files that it does not list.
                         raise
-        with ThreadPoolExecutor(16) as pool:
+        with Threads(16, "daliload-stat") as pool:
             rest = [url for url in urls if url not in self._listed]
             found = dict(zip(rest, pool.map(self.stat, rest), strict=True))
         return [found[url] if url in found else self._listed[url] for url in urls]
 
-    def expect(self, file: File) -> None:
-        """Take a remote file as someone has described it, without asking its server."""
-        self._listed[file.url] = file
+    def expect(self, url: str, size: int, hashed: str) -> None:
+        """Take a remote file as a manifest describes it, without asking its server. Its download must fit that."""
+        self._listed[url] = File(url, size, _OF_CONTENT + hashed)
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         """The files and the folders in a folder, sorted. Both are empty if it is no folder."""
@@ -127,7 +128,7 @@ class Storage(Cache):
         """A manifest's content, or None if there is none."""
         try:
             if is_remote(url):
-                return b"".join(self.remote.stream(url, None))
+                return self.remote.read_whole(url)
             return Path(url).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -238,7 +239,7 @@ class Storage(Cache):
     def _unpacked(self, pieces: Iterable[bytes], file: File) -> Iterator[bytes]:
         """A gzip stream that is cut off is kept as far as it goes, unless the download itself may have been cut."""
         try:
-            yield from gunzipped(pieces, shown(file.url))
+            yield from gunzipped(pieces, shown(file.url), self._most_unpacked)
         except DamageError as error:
             if file.size is None:  # Only a download of the right length is known to be the file itself.
                 raise OSError(str(error)) from None
@@ -255,6 +256,8 @@ class Storage(Cache):
             may_be_cut = is_web(file.url) and file.size is None
             if unsure and (flaw := flaw_of(path, base_name(file.url), may_be_cut=may_be_cut)):
                 raise OSError(flaw)
+            if file.version.startswith(_OF_CONTENT) and file.version != _OF_CONTENT + content_hash(path):
+                raise changed(file.url)
             if file.version.startswith(_OF_RUN):  # A second download must fit the first one's index.
                 with open(path, "rb") as copy:
                     content = hashlib.file_digest(copy, "sha1").hexdigest()
@@ -262,14 +265,14 @@ class Storage(Cache):
                     raise changed(file.url)
 
         def attempt() -> None:
-            version = "" if file.version.startswith(DESCRIBED) else file.version
+            version = "" if file.version.startswith(_DESCRIBED) else file.version
             pieces = self._unpacked(self.remote.stream(file.url, file.size, version), file)
             with self.writing():
                 self.downloads.store(digest(file), file.size, pieces, keep, check)
 
         try:
             if not self.downloads.use(digest(file)):
-                self.remote.retry(file.url, attempt)
+                self.remote.retry_transfer(file.url, attempt)
         except FileNotFoundError:
             raise NetworkError(f"{shown(file.url)} has vanished. Restore it, then resume the run.") from None
 

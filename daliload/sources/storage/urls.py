@@ -3,6 +3,8 @@
 import re
 from urllib.parse import unquote
 
+from daliload.base.secrecy import shown_command, shown_url
+
 _SCHEME = re.compile(r"[a-z][a-z0-9+]*://", re.IGNORECASE)
 # The parameters of S3, Google Cloud, CloudFront and Azure
 _SIGNATURE = re.compile(
@@ -10,7 +12,6 @@ _SIGNATURE = re.compile(
     r"|sig|s[eptvr]|spr|sk\w+)=",
     re.IGNORECASE,
 )
-_PIPED_FILE = re.compile(r"([\w@+=-]+/)?[\w.@+-]+\.(tar(\.gz)?|tgz|parquet|tfrecords?[\w-]*)(?![\w.])")
 
 
 def is_remote(url: str) -> bool:
@@ -29,11 +30,8 @@ def has_no_folder(url: str) -> bool:
 def shown(url: str) -> str:
     """Without user, password and query. Of a command, only the name of the file that it reads."""
     if url.startswith("pipe:"):
-        match = _PIPED_FILE.search(url)
-        return f"pipe:.../{match[0] if match else 'shard'}"
-    if not is_remote(url):
-        return url
-    return re.sub(r"://[^/]*@", "://", url.partition("?")[0] if is_web(url) else url, count=1)
+        return shown_command(url)
+    return shown_url(url) if is_remote(url) else url
 
 
 def unsigned(url: str) -> str:
@@ -53,12 +51,3 @@ def base_name(url: str) -> str:
 
 def parent(url: str) -> str:
     return url.rstrip("/").rpartition("/")[0] or "."
-
-
-def scrubbed(text: str, secrets: list[str]) -> str:
-    """Someone else's message, without the given secrets or those of any URL in it."""
-    text = re.sub(r"[a-z][a-z0-9+]*://[^\s'\"]+", lambda match: shown(match[0]), text)
-    text = re.sub(r"\?[\w%.-]+=[^\s'\"]*", "", text)
-    for secret in secrets:
-        text = text.replace(secret, "***")
-    return text

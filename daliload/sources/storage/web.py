@@ -6,10 +6,11 @@ from typing import Any
 
 from fsspec.asyn import sync
 
-from daliload.sources.storage.retrying import NetworkError
+from daliload.sources.storage.retrying import Attempts, NetworkError
 from daliload.sources.storage.urls import shown
 
 _PIECE = 1 << 20
+_BEGINNING = 512
 _CREDENTIALS = ("auth", "headers", "params", "cookies")
 
 
@@ -25,14 +26,17 @@ class WebFile:
         self._target: Any = None
 
     def has_ranges(self) -> bool:
-        with self._get(0, 1) as reply:
+        with self._get(0, 1, None) as reply:
             return bool(reply.status == 206)
 
-    def read(self, start: int, end: int | None) -> Iterator[bytes]:
-        with self._get(start, end) as reply:
+    def read(self, start: int, end: int | None, attempts: Attempts) -> Iterator[bytes]:
+        with self._get(start, end, attempts.seconds_left()) as reply:
             skip = 0 if reply.status == 206 else start  # A server may ignore the range.
             left = None if end is None else end - start
-            while left != 0 and (piece := sync(self._system.loop, reply.content.read, _PIECE)):
+            while left != 0:
+                piece = sync(self._system.loop, reply.content.read, _PIECE, timeout=attempts.seconds_left())
+                if not piece:
+                    break
                 piece, skip = piece[skip:][:left], max(0, skip - len(piece))
                 left = left and left - len(piece)
                 if piece:
@@ -40,9 +44,13 @@ class WebFile:
             if skip:
                 raise OSError("the reply is shorter than an earlier one")
 
+    def beginning(self) -> bytes:
+        with self._get(0, _BEGINNING, None) as reply:
+            return bytes(sync(self._system.loop, reply.content.read, _BEGINNING))
+
     @contextmanager
-    def _get(self, start: int, end: int | None) -> Iterator[Any]:
-        reply = sync(self._system.loop, self._request, start, end)
+    def _get(self, start: int, end: int | None, timeout: float | None) -> Iterator[Any]:
+        reply = sync(self._system.loop, self._request, start, end, timeout=timeout)
         try:
             self._check(reply, start)
             yield reply

@@ -8,13 +8,17 @@ from daliload.sources.content.tar import NotTarError, list_tar
 _PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|error)", re.IGNORECASE)
 
 
+def is_web_page(beginning: bytes) -> bool:
+    return bool(_PAGE.match(beginning))
+
+
 def flaw_of(path: str, name: str, *, may_be_cut: bool) -> str | None:
     """`name` tells the format. A text table that is cut at a line's end cannot be told from a whole one."""
     name = name.lower().removesuffix(".gz")
     with open(path, "rb") as file:
         head = file.read(512)
         size = file.seek(0, os.SEEK_END)
-        if _PAGE.match(head):
+        if is_web_page(head):
             return "the reply is a web page"
         if not may_be_cut:
             return None

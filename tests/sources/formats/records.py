@@ -19,7 +19,10 @@ def example(features):
     return field(1, b"".join(field(1, field(1, name.encode()) + field(2, value)) for name, value in values.items()))
 
 
+def framed(record):
+    return b"".join(piece + masked_crc(piece) for piece in (len(record).to_bytes(8, "little"), record))
+
+
 def write_records(path, examples):
-    pieces = [piece for one in map(example, examples) for piece in (len(one).to_bytes(8, "little"), one)]
-    path.write_bytes(b"".join(p + masked_crc(p) for p in pieces))
+    path.write_bytes(b"".join(framed(example(features)) for features in examples))
     return path

@@ -174,7 +174,7 @@ def test_nothing_is_written_beside_the_data_and_a_damaged_cache_is_rebuilt(tmp_p
 
 
 def test_ranks_that_start_together_scan_each_shard_once(tmp_path, monkeypatch):
-    from daliload.base.processes import parallel_map
+    from daliload.base.parallel.processes import parallel_map
     from daliload.sources.formats.webdataset import WebDataset
 
     folder, scan = write_shards(tmp_path / "data", [5] * 8, numbered), WebDataset.scan

@@ -231,14 +231,19 @@ def test_a_command_that_stalls_is_named_and_ended(tmp_path, caplog):
     wait_until(lambda: set(psutil.Process().children(recursive=True)) <= before, 10)
 
 
-def test_a_command_in_a_data_yaml_is_logged(tmp_path, demo, tokenizer, caplog):
+@pytest.mark.parametrize("form", ["pipe:{}", "file://pipe:{}", "{{pipe,pipe}}:{}"])
+def test_a_command_in_a_data_yaml_runs_only_if_it_is_allowed(tmp_path, demo, tokenizer, form):
     entry = {"in_domains": "caption", "out_domains": "caption", "input_alphas": 1, "target_alphas": 1}
-    entry["data_path"] = f"pipe:cat {next((demo('fourm7').path / 'caption').glob('*.tar'))}"
-    (tmp_path / "a.yaml").write_text(json.dumps({"train": {"datasets": {"a": entry}}}))
-    daliload.fourm_loaders(
-        tmp_path / "a.yaml", daliload.preset("fourm7", tokenizer=tokenizer), batch_size=1, epoch_size=1
-    )
-    assert "runs a shell command, `cat ...`" in warnings(caplog)
+    shard = next((demo("fourm7").path / "caption").glob("*.tar"))
+    entry["data_path"] = form.format(f"touch {tmp_path}/ran; cat {shard}")
+    (path := tmp_path / "a.yaml").write_text(json.dumps({"train": {"datasets": {"a": entry}}}))
+    recipe, sizes = daliload.preset("fourm7", tokenizer=tokenizer), {"batch_size": 1, "epoch_size": 1}
+    with pytest.raises((ValueError, DataError), match="allow_commands" if form[0] != "{" else None):
+        daliload.fourm_loaders(path, recipe, **sizes)
+    assert not (tmp_path / "ran").exists()
+    if form.startswith("pipe:"):
+        daliload.fourm_loaders(path, recipe, storage={"allow_commands": True}, **sizes)
+        assert (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EACCES])

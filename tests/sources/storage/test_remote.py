@@ -12,7 +12,7 @@ import pytest
 
 import daliload
 from daliload import DataError, Source
-from daliload.base.processes import parallel_map
+from daliload.base.parallel.processes import parallel_map
 from daliload.sources.storage import retrying
 from tests.builders import Numbers, assert_same, joined, labelled, load, read, wait_until, write_tar
 from tests.servers import s3_server, web_server

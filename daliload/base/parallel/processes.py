@@ -4,6 +4,7 @@ import gc
 import math
 import multiprocessing
 import os
+import resource
 import signal
 import sys
 import threading
@@ -11,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,8 @@ CGROUP = Path("/sys/fs/cgroup")
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _task: Callable[[Any], Any]
+_GIVE_UP = signal.SIGRTMIN  # from a pool to its workers
+_worker = {"is busy": False, "has given up": False}
 
 
 def usable_cores() -> int:
@@ -41,6 +44,15 @@ def shared_cores() -> int:
             if allowed >= os.sched_getaffinity(0):
                 cores = len(allowed)
     return max(min(cores, _quota()), usable_cores())
+
+
+def usable_memory() -> int:
+    """The bytes that the machine, a container and this process's own limits allow."""
+    limits = [psutil.virtual_memory().total]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    with suppress(OSError, ValueError):
+        limits.append(int((CGROUP / "memory.max").read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def _quota() -> int:
@@ -82,10 +94,40 @@ def _start(task: Callable[[Any], Any], parent: int) -> None:
     global _task
     _task = task
     settle_worker(parent)
+    signal.signal(_GIVE_UP, _give_up)
+
+
+def _give_up(*_: object) -> None:
+    """Only a task is interrupted, since half a result would leave the pool waiting for the rest."""
+    _worker["has given up"] = True
+    if _worker["is busy"]:
+        raise KeyboardInterrupt
 
 
 def _run(item: Any) -> Any:
-    return _task(item)
+    try:
+        _worker["is busy"] = True
+        return None if _worker["has given up"] else _task(item)
+    finally:
+        _worker["is busy"] = False
+
+
+@contextmanager
+def _pool(task: Callable[[Any], Any], workers: int) -> Iterator[ProcessPoolExecutor]:
+    """After Ctrl-C, or if its results are no longer wanted, its tasks are interrupted. They may be in an outage."""
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (task, os.getpid()))
+    pool.submit(int)  # This forks them all.
+    processes = set(multiprocessing.active_children()) - others
+    try:
+        yield pool
+    except (KeyboardInterrupt, SystemExit, GeneratorExit):
+        for process in processes:
+            if process.pid and process.is_alive():
+                os.kill(process.pid, _GIVE_UP)
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item], workers: int) -> Iterator[_Result]:
@@ -93,24 +135,23 @@ def parallel_map(task: Callable[[_Item], _Result], items: Iterable[_Item], worke
     if workers <= 1 or multiprocessing.current_process().daemon:
         yield from (task(item) for item in items)  # `map` would take a StopIteration from it for the end.
         return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (task, os.getpid()))
     pending: deque[Future[_Result]] = deque()
-    try:
+    with ExitStack() as stack:
+        pool = None
         for item in items:
+            pool = pool or stack.enter_context(_pool(task, workers))
             pending.append(pool.submit(_run, item))
             if len(pending) > 3 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def in_a_fork(task: Callable[[], _Result]) -> _Result:
     """Whatever threads it starts stay out of this process, whose later forks would wait for them forever."""
     if multiprocessing.current_process().daemon:
         return task()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _start, (lambda _: task(), os.getpid())) as pool:
+    with _pool(lambda _: task(), 1) as pool:
         return pool.submit(_run, None).result()
 
 

@@ -39,6 +39,10 @@ def ray_map(
             yield ray.get(pending.popleft())
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None
+    except KeyboardInterrupt:
+        for promised in pending:
+            ray.cancel(promised)
+        raise
     finally:
         if pending:
             ray.wait(list(pending), num_returns=len(pending))  # They may be writing files.

@@ -1,0 +1,1 @@
+"""Processes, threads and Ray, and waiting for them."""
