@@ -109,6 +109,10 @@ INPUTS: dict[str, tuple[Callable[[Path], Input], str]] = {
     "aliases for 100 GB": (_aliases, "aliases repeat"),
     "200,000 objects": (lambda folder: _objects(folder, [{}] * 200_000), "100,000 are the limit"),
     "5,000 masks": (lambda folder: _objects(folder, [{"segmentation": [[4, 4, 9, 4, 9, 9]]}] * 5000), "2,048 are"),
+    "a batch of 2,000 masks": (
+        lambda folder: _objects(folder, [{"segmentation": [[4, 4, 9, 4, 9, 9]]}] * 2000),
+        "A batch's masks",
+    ),
     "outlines of 40,000,000 pixels": (
         lambda folder: _objects(folder, [{"segmentation": [[0, 0, 10**6, 0, 0, 9]]}] * 20),
         "5,000,000 pixels",

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageFilter
 
 import daliload
 from daliload.base.arrays import leaves
-from daliload.cli.overrides import as_override
+from daliload.cli.grammar import as_override
 from daliload.loader.gathering import map_tensors
 
 FIXTURES = Path(__file__).parent / "fixtures"

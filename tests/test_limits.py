@@ -15,7 +15,7 @@ from tests.builders import picture
 
 @pytest.mark.parametrize("name", [name for name in INPUTS if "96 frames" not in name])
 def test_the_refusal_names_the_limit(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("daliload.recipes.clips.usable_memory", lambda: CAP)
+    monkeypatch.setattr("daliload.base.parallel.processes.usable_memory", lambda: CAP)
     make, words = INPUTS[name]
     source, recipe = make(tmp_path)
     assert words in refusal(daliload.Source(source, max_member_bytes=2**26), recipe)

@@ -42,11 +42,17 @@ def _refuse_growth(document: yaml.Node) -> None:
         raise yaml.YAMLError(f"its aliases repeat more than {_MOST_REPEATED:,} characters")
 
 
-class _Strict(yaml.constructor.BaseConstructor):
+class _Bounded(yaml.constructor.BaseConstructor):
     def construct_document(self, node: yaml.Node) -> Any:
         _refuse_growth(node)
         return super().construct_document(node)
 
+
+class _CardLoader(_Bounded, yaml.SafeLoader):
+    pass
+
+
+class _Strict(_Bounded):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         _refuse_repeats(node)
         return super().construct_mapping(node, deep)
@@ -63,9 +69,9 @@ class _TextLoader(_Strict, yaml.BaseLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), None)
 
 
-def parse_yaml(content: bytes) -> Any:
-    """Raises `yaml.YAMLError`, or RecursionError for an alias within itself."""
-    return yaml.load(content, _Loader)
+def parse_card(content: bytes) -> Any:
+    """The Hub lets a key repeat. Raises `yaml.YAMLError`, or RecursionError for an alias within itself."""
+    return yaml.load(content, _CardLoader)
 
 
 def read_yaml(path: str | os.PathLike[str], *, as_text: bool = False) -> dict[str, Any]:

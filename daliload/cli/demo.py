@@ -7,7 +7,8 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from daliload.base.errors import check_count
-from daliload.cli.hiding import on_record, uninterpolated
+from daliload.cli.grammar import uninterpolated
+from daliload.cli.hiding import on_record
 from daliload.cli.loaders import use_demo_data
 from daliload.cli.overrides import launch
 from daliload.cli.train import train

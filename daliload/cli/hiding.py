@@ -3,58 +3,72 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from daliload.base.secrecy import is_secret, replaced_secrets, scrubbed, scrubbed_values
+from daliload.base.secrecy import map_texts, names_a_secret, replaced_secrets, scrubbed
+from daliload.cli.grammar import as_override, uninterpolated
 
-_HIDDEN = "DALILOAD_HIDDEN_"
+_HIDDEN = "DALILOAD_SECRET_"
+_INTERPOLATION = re.compile(r"(?<!\\)\$\{")
 _FROM_ENVIRONMENT = re.compile(r"(?<!\\)\$\{\s*oc\.env\b")
 
 
-def uninterpolated(text: str) -> str:
-    """As OmegaConf must be given it, in order to leave it as it is."""
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+class Hiding:
+    """Moves secrets into environment variables, which the settings then refer to. A sweep's jobs inherit those."""
 
+    def __init__(self) -> None:
+        self._variables: list[str] = []
 
-@contextmanager
-def in_the_environment(overrides: Sequence[str]) -> Iterator[list[str]]:
-    """The same overrides, which read their secrets from environment variables. Jobs inherit those."""
-    names: list[str] = []
+    def settings(self, settings: Any, *, is_secret: bool = False) -> Any:
+        return map_texts(self._hidden, settings, is_secret=is_secret)
 
-    def stand_in(secret: str) -> str:
-        if "${" in secret:
+    def override(self, override: str) -> str:
+        (parsed,) = OverridesParser.create().parse_overrides([override])
+        if parsed.is_sweep_override() and not parsed.is_choice_sweep():
+            return override
+        texts = parsed.sweep_string_iterator() if parsed.is_choice_sweep() else [override.partition("=")[2]]
+        values = [OverridesParser.create().parse_overrides([f"key={text}"])[0].value() for text in texts]
+        hidden = self.settings(values, is_secret=any(map(names_a_secret, parsed.key_or_group.split("."))))
+        if hidden == values:
+            return override
+        return override.partition("=")[0] + "=" + ",".join(as_override(value, str) for value in hidden)
+
+    def close(self) -> None:
+        for name in self._variables:
+            del os.environ[name]
+
+    def _hidden(self, text: str, is_secret: bool) -> str:
+        return self._reference_to(text) if is_secret and text != "???" else replaced_secrets(text, self._reference_to)
+
+    def _reference_to(self, secret: str) -> str:
+        if _INTERPOLATION.search(secret):
             return secret
         name = f"{_HIDDEN}{sum(name.startswith(_HIDDEN) for name in os.environ)}"
-        names.append(name)
-        os.environ[name] = re.sub(r"\\(['\"])", r"\1", secret)
+        self._variables.append(name)
+        os.environ[name] = secret.replace("\\${", "${")
         return f"${{oc.env:{name}}}"
 
-    def hidden(override: str) -> str:
-        key, equals, value = override.partition("=")
-        is_plain = value not in ("null", "true", "false") and "${" not in value
-        if is_plain and any(is_secret(name, value) for name in key.lstrip("+").split(".")):
-            return f"{key}='${{oc.decode:{stand_in(value)}}}'"
-        return key + equals + replaced_secrets(value, stand_in)
 
-    try:
-        yield list(map(hidden, overrides))
-    finally:
-        for name in names:
-            del os.environ[name]
+def _for_a_file(text: str, is_secret: bool) -> str:
+    """A secret is a missing value there, unless it comes from the user's own environment."""
+    is_a_reference = _FROM_ENVIRONMENT.match(text) and _HIDDEN not in text
+    return "???" if is_secret and not is_a_reference else scrubbed(text)
 
 
 class Sweep(Callback):
-    """Hydra saves a sweep's own config. Each job composes its config anew, so this one needs no secrets."""
+    """Hydra saves a sweep's own config, with the files of its groups. Each job composes its config anew."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         settings: Any = OmegaConf.to_container(config)
+        del settings["hydra"]
         with read_write(config), open_dict(config):
-            for key, value in scrubbed_values({key: settings[key] for key in settings.keys() - {"hydra"}}).items():
+            for key, value in map_texts(_for_a_file, settings).items():
                 del config[key]
                 config[key] = value
 
@@ -63,28 +77,22 @@ def on_record(config: DictConfig) -> Any:
     """Resolved, but for what comes from the environment, and without credentials. It gives the same run as a config."""
     references: set[str] = set()
 
-    def keeping_references(text: str) -> str:
+    def before_resolving(text: str, _: bool) -> str:
+        """A reference to the environment is escaped, so that resolving gives it back as it was written."""
         if not _FROM_ENVIRONMENT.search(text):
             return text
         references.add(text)
         return uninterpolated(text)
 
-    def as_text(text: str) -> str:
-        return text if any(reference in text for reference in references) else uninterpolated(text)
+    def after_resolving(text: str, is_secret: bool) -> str:
+        """Any other text is escaped, so that the next run does not resolve it a second time."""
+        has_a_reference = any(reference in text for reference in references)
+        return _for_a_file(text if has_a_reference else uninterpolated(text), is_secret)
 
-    unresolved = OmegaConf.create(_mapped(keeping_references, OmegaConf.to_container(config)))
-    resolved = scrubbed_values(_mapped(as_text, OmegaConf.to_container(unresolved, resolve=True)))
-    del resolved["loader"]["recipe"]
-    return resolved
-
-
-def _mapped(function: Any, value: Any) -> Any:
-    """With `function` applied to each text."""
-    if isinstance(value, dict):
-        return {key: _mapped(function, inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_mapped(function, inner) for inner in value]
-    return function(value) if isinstance(value, str) else value
+    escaped = OmegaConf.create(map_texts(before_resolving, OmegaConf.to_container(config)))
+    record = map_texts(after_resolving, OmegaConf.to_container(escaped, resolve=True))
+    del record["loader"]["recipe"]
+    return record
 
 
 class _Scrubbing:

@@ -9,8 +9,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.utils import get_class, instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from daliload.base.secrecy import scrubbed_values
-from daliload.cli.hiding import uninterpolated
+from daliload.base.secrecy import map_texts, scrubbed
+from daliload.cli.grammar import uninterpolated
 from daliload.cli.overrides import plain_config
 from daliload.loader import Loader
 from daliload.planning.mixture import Mixture, Part
@@ -91,7 +91,7 @@ def with_any_epoch(data: Data) -> Data:
 
 
 def write_json(target: str, content: Any) -> None:
-    text = json.dumps(scrubbed_values(content), indent=2)
+    text = json.dumps(map_texts(lambda text, _: scrubbed(text), content), indent=2)
     if target == "-":
         print(text)
     else:

@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,8 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from daliload.base.config import CONF, names_in, read_config, read_yaml
 from daliload.base.errors import require, spelling, suggestion
-from daliload.cli.hiding import in_the_environment, scrubbed_output, uninterpolated
+from daliload.cli.grammar import as_override
+from daliload.cli.hiding import Hiding, scrubbed_output
 from daliload.cli.own_config import primary_config
 from daliload.cli.usage import chosen_recipe
 
@@ -43,20 +44,6 @@ _WITH_VALUE = ("--cfg", "-c", "--package", "-p")
 _ALONE = ("--multirun", "-m", "--resolve")
 # An operator of a filter, which Hydra's grammar takes only in quotes. The first branch steps over quoted texts.
 _BARE_OPERATOR = re.compile(r"""'[^']*'|"[^"]*"|(?<=,)\s*([<>=!]=|[<>])\s*(?=,)""")
-
-
-def as_override(value: Any) -> str:
-    """Any plain value in Hydra's grammar. Text stays text: nothing in it is interpolated."""
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(as_override, value)) + "]"
-    if not isinstance(value, str | os.PathLike):
-        return "null" if value is None else "..." if value is ... else str(value).lower()
-    text = uninterpolated(os.fspath(value))
-    if re.fullmatch(r"(?i)(?!(true|false|null|inf|nan)$)\.?[a-z_][\w.]*", text, re.ASCII):
-        return text
-    return "'" + re.sub(r"(\\*)('|\Z)", lambda match: 2 * match[1] + "\\'" * len(match[2]), text) + "'"
 
 
 def _on_the_command_line(config: DictConfig, name: str, *value: Any) -> str:
@@ -115,11 +102,11 @@ def launch(command: str, arguments: Sequence[str], task: Callable[[DictConfig], 
     with (
         scrubbed_output(),
         _hydra_errors(command, arguments),
-        in_the_environment(overrides) as hidden,
-        _process_arguments([*hidden, *flags]),
+        closing(Hiding()) as hiding,
+        _process_arguments([*map(hiding.override, overrides), *flags]),
     ):
         sweep = bool({"--multirun", "-m"} & set(flags))
-        primary = primary_config(command, folders[-1:] or ["."] * bool(config), config)
+        primary = primary_config(command, folders[-1:] or ["."] * bool(config), config, hiding)
         hydra.main(str(CONF), primary, "1.3")(_recording(task, outcomes, catch=not sweep))()
         for outcome in outcomes:
             if isinstance(outcome, Exception):

@@ -9,11 +9,12 @@ from omegaconf import OmegaConf
 
 from daliload.base.config import CONF, names_in, read_yaml
 from daliload.base.errors import suggestion
+from daliload.cli.hiding import Hiding
 
 _STORED = "daliload_with_own_config"
 
 
-def primary_config(command: str, folders: Sequence[str], name: str | None) -> str:
+def primary_config(command: str, folders: Sequence[str], name: str | None, hiding: Hiding) -> str:
     """The config that Hydra is to compose: the command's, or that with the user's file in one of `folders` on top."""
     stems = [name.removesuffix(".yaml").removesuffix(".yml")] if name else [command, "config"]
     paths = [Path(folder, stem + ending) for stem in stems for folder in folders for ending in (".yaml", ".yml")]
@@ -34,7 +35,7 @@ def primary_config(command: str, folders: Sequence[str], name: str | None) -> st
     for group, choice in choices.items():
         if groups.get(group, group.startswith("hydra/")):
             defaults.append({f"override {group}": choice})
-    ConfigStore.instance().store(_STORED, {"defaults": [*defaults, "_self_"], **content})
+    ConfigStore.instance().store(_STORED, {"defaults": [*defaults, "_self_"], **hiding.settings(content)})
     return _STORED
 
 

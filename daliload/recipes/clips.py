@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.base.errors import DataError, RejectedError, spelt
-from daliload.base.parallel.processes import usable_memory
+from daliload.base.errors import RejectedError, spelt
+from daliload.base.parallel.processes import check_fits
 from daliload.pixels.cropping import window_of
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.pixels.views import Crops, View
@@ -19,8 +19,6 @@ from daliload.sources.videos.decoding import rgb_frames
 from daliload.sources.videos.video import FrameFolder, Video, VideoFile
 
 MOST_BYTES = 2**31  # of one sample's decoded frames
-_ALWAYS_FITS = 2**27
-_BATCHES_HELD = 4  # at least
 
 
 class Frames(NamedTuple):
@@ -86,19 +84,11 @@ def _decode_frames(shown: list[tuple[Crops, View]], images: Images, videos: Mapp
             except (ValueError, OSError) as error:
                 faults[owner] = str(error)
     if files and not faults:
-        _check_fits(batch_bytes)
+        advice = f"Lower {spelt('batch_size')} or the frames, or shrink the videos with `daliload pack max_side=`."
+        check_fits(batch_bytes, "A batch's decoded frames", advice, copies=4)
         members = _decoded([(owner, video, numbers[own].ravel()) for owner, video, own in files], cuts, faults)
         placed.append((np.concatenate([lines[own].ravel() for _, _, own in files]), members))
     return Frames(Members.placed(placed, numbers.size, BLANK_IMAGE), cuts, faults)
-
-
-def _check_fits(batch_bytes: int) -> None:
-    """No sample is to blame, so none is replaced."""
-    if batch_bytes > _ALWAYS_FITS and batch_bytes > (limit := usable_memory() // _BATCHES_HELD):
-        raise DataError(
-            f"A batch's decoded frames would take {batch_bytes:,} bytes, and the limit is {limit:,}, a quarter of the "
-            f"memory. Lower {spelt('batch_size')} or the frames, or shrink the videos with `daliload pack max_side=`."
-        )
 
 
 def _chosen(shown: list[tuple[Crops, View]], videos: Mapping[int, Video]) -> tuple[Array, Array, Array]:

@@ -30,7 +30,9 @@ class Records(ExitStack):
             library, name = require("wandb", "wandb", "train.log_to=[wandb]"), folder / "wandb-id.txt"
             if not step or not name.exists():
                 name.write_text(secrets.token_hex(8))
-            run = library.init(dir=folder, id=name.read_text(), resume="allow", config=config, allow_val_change=True)
+            run = library.init(
+                dir=folder.absolute(), id=name.read_text(), resume="allow", config=config, allow_val_change=True
+            )
             self._wandb = self.enter_context(run)
             run.define_metric("*", step_metric="step")
         _write_config(folder, yaml.safe_dump(config, sort_keys=False).encode(), step)

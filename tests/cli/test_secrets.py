@@ -1,14 +1,20 @@
 """A secret in a URL, in a setting or in the environment is in nothing that a command writes or prints."""
 
+import contextlib
 import os
 from pathlib import Path
 
+import hydra
 import pytest
 import torch
 import yaml
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 
 import daliload
 from daliload.base.secrecy import scrubbed
+from daliload.cli.hiding import Hiding
 from tests.builders import labelled, picture, put, python, write_tar
 from tests.servers import web_server
 
@@ -79,7 +85,7 @@ def test_a_sweep_saves_no_secret_of_a_config_file_and_a_record_can_run_again(cli
     own = {"loader": {"source": url}, "storage": {"storage_options": {"headers": {"Extra": MARK}}}}
     folder = put(tmp_path_factory.mktemp("conf"), {"config.yaml": own})
     status, output = cli("train", "-m", "-cd", folder, *QUICK, *MODEL, "train.dir=run", "train.steps=1")
-    assert (status, leaks(output)) == (0, [])
+    assert (status, leaks(output + cli("train", "--cfg", "job", "-cd", folder)[1])) == (0, [])
     assert yaml.safe_load(Path("run/0/config.yaml").read_text())["model"]["login"] == "${oc.env:MY_LOGIN}"
     again = [f"loader.source={url}", "storage.storage_options=null", f"model.token={MARK}3", "train.dir=again"]
     assert cli("train", "-cd", "run/0", *again)[0] == 0
@@ -118,8 +124,31 @@ def test_a_skipped_input_is_listed_without_its_signature(tmp_path, monkeypatch, 
         ("['az://c/a.tar?sig=1&b=2', 'b']", "['az://c/a.tar', 'b']"),
         ("('pipe:curl -H \"A: b\" x/a.tar', 1)", "('pipe:.../x/a.tar', 1)"),
         ("A `pipe:` command for pipe:.../a.tar has stalled.", "A `pipe:` command for pipe:.../a.tar has stalled."),
+        ("Max retries with url: /1.jpg?a=1&X-Amz-Signature=2 (Caused", "Max retries with url: /1.jpg (Caused"),
+        ('{"url":"http://host:80","by":"me@host"}', '{"url":"http://host:80","by":"me@host"}'),
         ("/data/what?a=b", "/data/what?a=b"),
     ],
 )
 def test_only_credentials_are_taken_out_of_a_text(text, shown):
     assert scrubbed(text) == shown
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        [f"+a='http://h/a?sig={MARK}','http://h/b?sig={MARK}'", "+b.secret_dim=64,128"],
+        [f"+storage_options={{anon:true,key:${{oc.env:HOME}},secret:{MARK}}}", "+storage_options.more=k"],
+        [f"+a={{hub:{{wandb_token:{MARK}}},pad_token:x}}", f"+b='pipe:curl -u me:{MARK} \\${{HOST}}/a.tar'"],
+    ],
+)
+def test_hidden_overrides_have_no_secret_and_give_the_same_configs(overrides):
+    def configs(texts):
+        parsed = OverridesParser.create().parse_overrides(texts)
+        with hydra.initialize(None, version_base="1.3"):
+            jobs = BasicSweeper.split_arguments(parsed, None)[0]
+            return [OmegaConf.to_container(hydra.compose(overrides=job), resolve=True) for job in jobs]
+
+    with contextlib.closing(Hiding()) as hiding:
+        hidden = list(map(hiding.override, overrides))
+        assert MARK not in "".join(hidden)
+        assert configs(hidden) == configs(overrides)

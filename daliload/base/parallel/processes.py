@@ -18,8 +18,11 @@ from typing import Any, TypeVar
 
 import psutil
 
+from daliload.base.errors import DataError
+
 # Slurm warns of a job's end with one of the last two, if it is asked to.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_ALWAYS_FITS = 2**27  # bytes
 CGROUP = Path("/sys/fs/cgroup")
 
 _Item = TypeVar("_Item")
@@ -44,6 +47,12 @@ def shared_cores() -> int:
             if allowed >= os.sched_getaffinity(0):
                 cores = len(allowed)
     return max(min(cores, _quota()), usable_cores())
+
+
+def check_fits(size: int, subject: str, advice: str, *, copies: int) -> None:
+    """For a batch's bytes, of which so many `copies` have to fit. No sample is to blame, so none is replaced."""
+    if size > _ALWAYS_FITS and size > (limit := usable_memory() // copies):
+        raise DataError(f"{subject} would take {size:,} bytes, and this memory allows {limit:,}. {advice}")
 
 
 def usable_memory() -> int:

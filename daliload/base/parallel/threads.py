@@ -24,6 +24,8 @@ class Threads:
         self._maker: Threads | None = getattr(_here, "threads", None)
 
     def submit(self, function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+        if self._is_closed:
+            raise RuntimeError(f"The threads {self._name} have been closed.")
         future: Future[_Result] = Future()
         self._tasks.put((future, partial(function, *arguments)))
         if len(self._threads) < self._count:

@@ -14,6 +14,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
 from daliload.base.errors import check_choice, check_count, check_flags, check_fraction, spelt
+from daliload.base.parallel.processes import check_fits
 from daliload.pixels.views import Crops
 from daliload.presets.dense import cards, demo, targets
 from daliload.presets.images.base import ImagePreset
@@ -81,9 +82,14 @@ class Detection(ImagePreset, Labelled):
         sizes = samples.sizes("image")
         crops = self._crops(sizes, random)
         crops.flip = random.chance("flip", self.flip * self.augment)
+        assert crops.size is not None
         if canvas := self.views["pixel_values"].size:
             are_too_large = (crops.size > np.array(canvas)).max(axis=1)
             samples.reject("image", are_too_large, "once it is resized, it is larger than pad_to")
+        mask_bytes = sum(len(objects.masks or ()) for objects in of_rows) * int(
+            np.prod(canvas or crops.size.max(axis=0))
+        )
+        check_fits(mask_bytes, "A batch's masks", f"Lower {spelt('batch_size')} or the size.", copies=2)
         transform = Transform(crops)
         ids = _image_ids(samples)
         rows = []

@@ -21,6 +21,7 @@ THOUSANDS_OR_NOT = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.])\d{3}(?=[,.])(\1\d{3})*((?!\1)[,.]\d+)?")
 _MOST_GAIN = 1032  # of the deflate format
 _DTYPES: dict[int, Any] = {Encoding.INT64: np.int64, Encoding.FLOAT64: np.float64, Encoding.FLOAT32: np.float32}
+_bombs: set[tuple[int, int]] = set()  # a hash of each member that has unpacked to more than a limit, with that
 
 
 def gunzip(content: bytes, limit: int) -> bytes:
@@ -37,11 +38,14 @@ def gunzip(content: bytes, limit: int) -> bytes:
 
 
 def _unpacks_to_more(content: bytes, file: gzip.GzipFile, limit: int) -> bool:
-    """The file ends with the size of its last stream, modulo 4 GiB."""
-    if int.from_bytes(content[-4:], "little") > limit:
+    """The file ends with the size of its last stream, modulo 4 GiB. A bad sample may be met many times."""
+    name = hash(content), limit
+    if name in _bombs or int.from_bytes(content[-4:], "little") > limit:
         return True
     while file.tell() <= limit and file.read(1 << 18):
         pass
+    if file.tell() > limit:
+        _bombs.add(name)
     return file.tell() > limit
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 
-from daliload.base.config import parse_yaml
+from daliload.base.config import parse_card
 from daliload.base.errors import DataError, listed, spelt, suggestion
 from daliload.sources.storage.storage import Storage
 from daliload.sources.storage.urls import base_name, parent, shown
@@ -186,7 +186,7 @@ def card_config(storage: Storage, folder: str, asked: str | None) -> Config | No
         return None
     try:
         # Older cards list bare names, which declare no files.
-        entries = [entry for entry in parse_yaml(head[1])["configs"] or () if not isinstance(entry, str)]
+        entries = [entry for entry in parse_card(head[1])["configs"] or () if not isinstance(entry, str)]
         configs = {str(entry["config_name"]): entry for entry in entries}
         return _as_config(folder, configs[_config_name(url, configs, asked)]) if configs else None
     except _FAULTS as error:

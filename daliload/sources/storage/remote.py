@@ -1,6 +1,5 @@
 """Object stores, web servers and `pipe:` commands."""
 
-import math
 import os
 import re
 from collections import deque
@@ -31,7 +30,6 @@ _VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "Last-Modified", "mtim
 _HUB = re.compile(r"hf://(((?!buckets/)(?:datasets/|spaces/)?[^/@]+/[^/@*]+)(@refs/(convert|pr)/\w+|@[^/]+)?)(?=/|$)")
 _STALL = 60
 _LARGEST_ERROR = 1 << 16  # bytes
-_LARGEST_BARE_ERROR = 1 << 12  # that does not call itself a page
 _RANGES = 4  # of one file at a time
 _LEAST_RANGE, _LARGEST_RANGE = 1 << 19, 1 << 23
 
@@ -233,7 +231,7 @@ class Remote:
         """What could be the description of an error page is believed only if it holds."""
         info = self._info(url)
         is_called_a_page = "html" in (info.get("mimetype") or "")
-        if not is_called_a_page and (info.get("size") or math.inf) > _LARGEST_BARE_ERROR:
+        if not is_called_a_page and (info.get("size") or 0) > _LARGEST_ERROR:
             return info
         is_named_as_a_file = "." in base_name(url)
         if is_called_a_page and is_named_as_a_file and is_web_page(self._web_file(url, None, "").beginning()):

@@ -19,6 +19,7 @@ _Result = TypeVar("_Result")
 _log = logging.getLogger("daliload")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _NO_TIME = 0.01
+_LAST_TRY = 3.0
 # S3's reply to HEAD has no body, and so says only Bad Request.
 _EXPIRED = re.compile(r"ExpiredToken|TokenRefresh|token has expired|^TokenRetrieval|invalid_grant|22\] Bad Request")
 _NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "DefaultCredentialsError", "GatedRepoError")
@@ -60,7 +61,10 @@ class Attempts:
 
     def seconds_left(self) -> float:
         """For one try, which always gets a moment."""
-        return max(self._limits.timeout - self._since(self._progressed_at), min(self._limits.timeout / 4, 1))
+        left = self._limits.timeout - self._since(self._progressed_at)
+        if self._failures:
+            left = min(left, self._limits.retry_seconds - self._since(self._first_failed_at))
+        return max(left, min(self._limits.timeout / 4, _LAST_TRY))
 
     def in_time(self, action: Callable[[], _Result]) -> _Result:
         """For a library's call, which may hang or retry for as long as it likes."""

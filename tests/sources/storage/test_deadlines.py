@@ -71,7 +71,7 @@ def test_retry_after_does_not_outlast_either_limit(server, limit, setting):
         load(Source(f"{server.url}/train", **limit), Numbers())
 
 
-@pytest.mark.parametrize("reply", [PAGE, BARE_ERROR], ids=["page", "json"])
+@pytest.mark.parametrize("reply", [PAGE, BARE_ERROR, (200, {"Content-Length": 0})], ids=["page", "json", "empty"])
 @pytest.mark.parametrize(("method", "ending"), [("GET", "manifest.json"), ("HEAD", "00001.tar")])
 def test_one_error_with_status_200_is_not_believed(server, method, ending, reply):
     replies = [reply]
