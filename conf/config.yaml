@@ -73,6 +73,8 @@ storage:
   config: null
   image_bits: null
   frame_rate: null
+  segment: null # the columns of a video's start and end, such as [start,end]
+  segment_unit: null # seconds or frames
   weights: null # balanced, or a column's name; not for val.source
 
 # A 4M data YAML, in place of loader.source. It needs recipe=fourm7 or fourm21.

@@ -10,6 +10,7 @@ classes: null # their names, in the order of their labels; null: the training sp
 companions: null # the endings of images that belong to another, such as [.depth.png]; null: those named like maps
 add: null # a modality's name: add the files of `source` to the shards in `out`, aligned by key
 shard_size: 1000
+shard_bytes: null # such as 500MB; null: no limit, but 1GB for episodes
 shuffle: true
 max_side: null # shrink larger images to this longer side
 quality: null # of JPEG and WebP, from 1 to 100; null: 95, and only for images that are shrunk

@@ -16,11 +16,12 @@ from daliload.sources.source import as_source
 
 def pack(
     splits: Any,
-    process: Callable[[Any], tuple[str | int, Mapping[str, Any]] | None] | None = None,
+    process: Callable[[Any], Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     *,
     num_workers: int | None = None,
     shard_size: int = 1000,
+    shard_bytes: int | str | None = None,
     shuffle: bool = True,
     per_modality: bool = False,
     schema: Schema | None = None,
@@ -48,13 +49,16 @@ def pack(
             every run.
         process: Turns an input into `(key, {member name: value})`, or into None to leave it out. A value is encoded
             by its name's extension: jpg, png, webp, npy, npz, json, txt, cls, any of them with .gz. Bytes are stored
-            as they are, as is the file at a `pathlib.Path`.
+            as they are, as is the file at a `pathlib.Path`. It may also yield any number of examples. One whose
+            `steps` is a list of nested dicts is an episode.
         out: A local folder; with Ray, one that all nodes share. While packing it holds a split's data twice.
         num_workers: None: every core. 0 or 1: this process.
         shard_size: Examples a shard.
+        shard_bytes: And about the most bytes, as in "500MB". None: no limit, but 1 GB for episodes.
         shuffle: Order by a hash of split and key. False keeps the order of the inputs.
         per_modality: One folder of tars for each member, as 4M has it: "depth.png" goes to depth/.
         schema: Each member's `(dtype, shape)` with None for any side, or its type, or None. Checks every example.
+            For episodes it is nested, and a feature may be "jpg", "png" or "npy", which says how it is stored.
         max_examples_per_split: Take only the first inputs.
         on_error: "raise" stops at a failing input. "skip" lists it in the manifest, under `skipped`.
         overwrite: Replace the shards that another call wrote there.
@@ -74,6 +78,7 @@ def pack(
     options = Options(
         num_workers=num_workers,
         shard_size=shard_size,
+        shard_bytes=shard_bytes,
         shuffle=shuffle,
         per_modality=per_modality,
         schema=schema,

@@ -7,11 +7,11 @@ not flushed to the disk, and is therefore used again only if its checksum is rig
 import hashlib
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import starmap
+from itertools import chain, starmap
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,7 +20,8 @@ import xxhash
 from daliload.base.errors import DataError, spelt
 from daliload.base.files import atomic, is_full_disk
 from daliload.base.secrecy import scrubbed
-from daliload.building.examples import MODULUS, Schema, as_stored, encode_example, hash_of, modality_of
+from daliload.building.episodes import Features, agreed, encode_episode, is_episode
+from daliload.building.examples import MODULUS, Schema, as_stored, check_key, encode_example, hash_of, modality_of
 from daliload.building.freshness import Opened, are_unchanged, watching
 from daliload.building.scaling import InPixelsError
 from daliload.building.shrinking import Shrinker
@@ -39,6 +40,8 @@ class Summary(msgspec.Struct):
     content: int = 0  # the sum of its members' hashes
     checksum: int | None = None  # of all that stands before it
     opened: Opened = {}  # the files that were read for it
+    features: Features | None = None  # of its episodes; empty if its examples are none
+    first_key: str = ""
 
 
 def chunk_path(folder: Path, number: int) -> str:
@@ -59,6 +62,16 @@ def read_example(folder: Path, chunk: int, offset: int, size: int) -> Example:
         return _decode_example(os.pread(descriptor, size, offset))
     finally:
         os.close(descriptor)
+
+
+class _Encoded(NamedTuple):
+    key: str
+    members: dict[str, bytes]
+    features: Features
+
+
+def _is_pair(example: Any) -> bool:
+    return isinstance(example, tuple | list | None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,18 +109,17 @@ class ChunkWriter:
         checksum = xxhash.xxh3_64()
         offset = 0
         with watching() as summary.opened:
-            for given in inputs:
-                if not (example := self._example(given, summary)):
-                    continue
-                key, members = example
+            for key, members, features in chain.from_iterable(self._examples(given, summary) for given in inputs):
+                summary.features = features if summary.features is None else agreed(summary.features, features, key)
+                summary.first_key = summary.first_key or key
                 stored = as_stored(key, members, per_modality=self.per_modality)
                 summary.content = (summary.content + sum(starmap(hash_of, stored))) % MODULUS
-                size = 0
+                blocks = [(folder, b"".join(member_blocks(name, content))) for folder, name, content in stored]
+                record = msgspec.msgpack.encode((key, blocks))
+                size = len(record)
                 if file:
-                    blocks = [(folder, b"".join(member_blocks(name, content))) for folder, name, content in stored]
-                    record = msgspec.msgpack.encode((key, blocks))
                     checksum.update(record)
-                    size = file.write(record)
+                    file.write(record)
                 rank = hashlib.blake2b(f"{self.split}\0{key}".encode(), digest_size=16).digest()
                 entries.append((int.from_bytes(rank[:8]), int.from_bytes(rank[8:]), number, offset, size))
                 offset += size
@@ -117,13 +129,20 @@ class ChunkWriter:
         summary.modalities = list(modalities)
         return summary
 
-    def _example(self, given: Any, summary: Summary) -> tuple[str, dict[str, bytes]] | None:
+    def _encoded(self, example: Any) -> _Encoded:
+        if isinstance(example, tuple | list) and len(example) == 2 and is_episode(example[1]):
+            if self.per_modality:
+                raise ValueError("an episode's features stay together; leave out per_modality")
+            return _Encoded(check_key(example[0]), *encode_episode(example[1], self.schema, self.shrink))
+        key, members = encode_example(example, self.schema, per_modality=self.per_modality)
+        return _Encoded(key, self.shrink(members) if self.shrink else members, {})
+
+    def _examples(self, given: Any, summary: Summary) -> list[_Encoded]:
+        """All of an input's, or none if it fails."""
         try:
-            example = self.process(given)
-            if example is None:
-                return None
-            key, members = encode_example(example, self.schema, per_modality=self.per_modality)
-            return key, self.shrink(members) if self.shrink else members
+            result = self.process(given)
+            are_several = isinstance(result, Iterator) or (isinstance(result, list) and all(map(_is_pair, result)))
+            return [self._encoded(example) for example in (result if are_several else [result]) if example is not None]
         except InPixelsError as error:
             raise DataError(
                 f"The input {_shown(given)} has places in pixels, in its member {error.args[0]!r}, that are no "
@@ -139,7 +158,7 @@ class ChunkWriter:
             cause = scrubbed(f"{type(error).__name__}: {error}").encode(errors="replace").decode()
             if self.skip:
                 summary.skipped.append({"input": name, "cause": cause})
-                return None
+                return []
             failure = DataError(
                 f"The input {name} of the split {self.split!r} failed: {cause}.\n"
                 "Fix it and make the same call, which keeps what the fix leaves valid, or pass "

@@ -42,21 +42,30 @@ def check_key(key: Any) -> str:
 def check_schema(schema: Schema | None) -> None:
     for name, form in (schema or {}).items():
         try:
-            if form is not None and not isinstance(form, type):
+            if isinstance(form, Mapping):
+                check_schema(form)
+            elif form not in (None, "jpg", "png", "npy") and not isinstance(form, type):
                 dtype, shape = form
                 np.dtype(dtype)
                 np.empty([0 if side is None else min(side, 1) for side in shape])
         except (TypeError, ValueError):
+            if isinstance(form, Mapping):
+                raise
             raise ValueError(
                 f"schema[{name!r}] must be (dtype, shape), a type such as str, or None, not {form!r}."
             ) from None
 
 
-def _check_form(name: str, value: Any, form: Any) -> None:
+def check_form(name: str, value: Any, form: Any) -> None:
     if isinstance(form, type):
         if not isinstance(value, form) and not (form is int and isinstance(value, np.integer)):
             raise ValueError(f"{name!r} is a {type(value).__name__}, and the schema says {form.__name__}")
-    elif form is not None:
+    elif isinstance(form, Mapping):
+        if not isinstance(value, Mapping) or value.keys() != form.keys():
+            raise ValueError(f"{name!r} is no dict of {listed(form)}, as the schema says")
+        for inner, inner_form in form.items():
+            check_form(f"{name}.{inner}", value[inner], inner_form)
+    elif form is not None and not isinstance(form, str):
         array = np.asarray(value)
         (dtype, shape) = form
         fits = array.ndim == len(shape) and all(
@@ -89,7 +98,7 @@ def encode_example(example: Any, schema: Schema | None, *, per_modality: bool) -
         if members.keys() != schema.keys():
             raise ValueError(f"it has the members {listed(members)}, and the schema has {listed(schema)}")
         for name, value in members.items():
-            _check_form(name, value, schema[name])
+            check_form(name, value, schema[name])
     return key, {name: _encode(name, value) for name, value in members.items()}
 
 

@@ -16,23 +16,35 @@ from typing import Any
 import msgspec
 from tqdm import tqdm
 
-from daliload.base.errors import DataError, check_choice, check_count, check_flags, check_fraction, printable, spelt
+from daliload.base.errors import (
+    DataError,
+    check_choice,
+    check_count,
+    check_flags,
+    check_fraction,
+    parse_bytes,
+    printable,
+    spelt,
+)
 from daliload.base.files import atomic
 from daliload.base.identity import digest, identity
 from daliload.base.parallel.cluster import ENGINES, ray_map
 from daliload.base.parallel.processes import parallel_map, usable_cores
 from daliload.building.chunks import ChunkWriter, Summary
 from daliload.building.destination import Destination, exclusive
+from daliload.building.episodes import Features, agreed
 from daliload.building.examples import MODULUS, Schema, check_schema
 from daliload.building.freshness import Opened, are_unchanged, digest_files
 from daliload.building.ordering import Ordering
 from daliload.building.shards import ShardWriter
 from daliload.building.shrinking import Shrinker
+from daliload.sources.formats.episodes.description import Description
 from daliload.sources.locating.declared import Manifest
 from daliload.sources.storage.urls import is_remote
 
 _log = logging.getLogger("daliload")
 _MOST_RECORDED = 100_000  # files
+_BYTES_OF_EPISODES = "1GB"  # in a shard, by default
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +53,7 @@ class Options:
 
     num_workers: int | None = None
     shard_size: int = 1000
+    shard_bytes: int | str | None = None
     shuffle: bool = True
     per_modality: bool = False
     schema: Schema | None = None
@@ -59,6 +72,8 @@ class Options:
         check_choice("engine", self.engine, ENGINES)
         check_flags(shuffle=self.shuffle, per_modality=self.per_modality, overwrite=self.overwrite)
         check_count("shard_size", self.shard_size)
+        if self.shard_bytes is not None:
+            parse_bytes("shard_bytes", self.shard_bytes)
         check_count("chunk_size", self.chunk_size)
         check_count("num_workers", self.num_workers or 0, 0)
         check_fraction("max_error_rate", self.max_error_rate)
@@ -136,6 +151,7 @@ class _Examples:
         self.content = 0  # the sum of all members' hashes
         self.modalities: dict[str, None] = {}
         self.skipped: list[dict[str, str]] = []
+        self.features: Features | None = None
 
     def add(self, summary: Summary) -> None:
         self.ordering.add(summary.entries)
@@ -147,6 +163,9 @@ class _Examples:
         self.content = (self.content + summary.content) % MODULUS
         self.modalities |= dict.fromkeys(summary.modalities)
         self.skipped += summary.skipped
+        if summary.features is not None:
+            earlier = summary.features if self.features is None else self.features
+            self.features = agreed(earlier, summary.features, summary.first_key)
 
 
 class _Job:
@@ -159,6 +178,8 @@ class _Job:
         self._call = digest(split.name, *order, *examples)
         if options.shrinker:
             self._call = digest(self._call, options.shrinker)
+        if options.shard_bytes:
+            self._call = digest(self._call, parse_bytes("shard_bytes", options.shard_bytes))
         self.place = Destination(folder, self._call)
         self._record_path = self.place.work / "published"
         # A split that this call finished before a kill counts as finished, even with `overwrite`.
@@ -231,7 +252,7 @@ class _Job:
         for folder in folders:
             (staging / folder).mkdir(parents=True, exist_ok=True)
         written = self._map(ShardWriter(chunks, staging, folders), enumerate(self._shards(examples)))
-        total = -(-manifest.samples // self._options.shard_size)
+        total = sum(1 for _ in self._shards(examples))
         entries = list(tqdm(written, f"Writing {self._name}", total, leave=False, unit="shard", disable=None))
         self.place.publish(staging, folders, entries, manifest)
         with atomic(self._record_path) as file:
@@ -270,11 +291,17 @@ class _Job:
         manifest.job = self._call + made_from
         manifest.classes = list(self._split.classes)
         manifest.max_side = self._options.max_side
+        if examples.features:
+            manifest.episodes = msgspec.to_builtins(Description(dict(sorted(examples.features.items()))))
         self._split.complete(manifest)
         return manifest
 
     def _shards(self, examples: _Examples) -> Iterator[Any]:
-        return examples.ordering.shards(self._options.shard_size, shuffle=self._options.shuffle)
+        options = self._options
+        most_bytes = options.shard_bytes or (_BYTES_OF_EPISODES if examples.features else 2**62)
+        return examples.ordering.shards(
+            options.shard_size, parse_bytes("shard_bytes", most_bytes), shuffle=options.shuffle
+        )
 
     def _map(self, task: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         options = self._options

@@ -36,15 +36,18 @@ class Ordering:
                 key = read_example(self._chunks, *entries[repeats[0]].tolist()[2:]).key
                 raise DataError(f"Two inputs give the key {key!r}. Make the keys of a split distinct.")
 
-    def shards(self, size: int, *, shuffle: bool) -> Iterator[Array]:
-        """The entries of each shard."""
+    def shards(self, size: int, most_bytes: int, *, shuffle: bool) -> Iterator[Array]:
+        """The entries of each shard. An example of more than `most_bytes` has one to itself."""
         self._flush()
         held = np.empty(0, ENTRY)
         for entries in self._by_hash() if shuffle else self._as_given():
             held = np.concatenate([held, entries])
-            while len(held) >= size:
-                yield held[:size]
-                held = held[size:]
+            while len(held):
+                count = max(int(held["size"][:size].cumsum().searchsorted(most_bytes, "right")), 1)
+                if count == len(held) < size:  # There may be room for more.
+                    break
+                yield held[:count]
+                held = held[count:]
         if len(held):
             yield held
 

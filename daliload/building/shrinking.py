@@ -74,7 +74,7 @@ class Shrinker:
         return smaller
 
     def _frames(self, content: bytes) -> bytes:
-        names, bounds = frames.unpacked(Stored(Members.in_memory(Ragged.of_bytes([content]))))
+        names, bounds = frames.unpacked(lambda offset, size: content[offset : offset + size], len(content))
         stored = [content[start:end] for start, end in pairwise(bounds.tolist())]
         smaller = [self._image("frame", frame, is_alone=True).content for frame in stored]
         return frames.packed(dict(zip(names, smaller, strict=True)))

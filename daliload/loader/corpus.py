@@ -53,7 +53,9 @@ class Corpus:
 
         self.num_samples = sum(part.selection.samples for part in opened)
         self._samples_a_row = self.num_samples / sum(int(part.selection.counts.sum()) for part in opened)
-        self.ledger = Ledger(settings.max_error_rate, self.num_samples, [part.losses for part in opened])
+        rows_come_together = not settings.shuffle and any(part.arrangement.spans for part in opened)
+        least_read = self.num_samples // ranks[1] if rows_come_together else 0
+        self.ledger = Ledger(settings.max_error_rate, self.num_samples, [part.losses for part in opened], least_read)
         self._first_course = self.course = _first_course(parts, opened, settings)
         self.planner = Planner(
             opened,

@@ -34,6 +34,7 @@ def check_reader(part: OpenPart, settings: Settings, excluded: KeyList | None, *
         "pick one of a sample's several images": any(dataset.fields[view.field].parts for view in views),
         "give a row any number of images": any(view.pieces for view in views),
         "draw by weight or by bucket": bool(part.selection.weights or part.arrangement.bucket_count),
+        "give a sample several rows": part.arrangement.spans,
         "read video": decodes_while_planning(part.recipe.views),
         "read label maps, whose palette has to be rewritten": any(view.channels == "index" for view in views),
         "mix shards, as shuffle_window above 1 asks": settings.shuffle_window > 1,

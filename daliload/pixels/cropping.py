@@ -59,8 +59,8 @@ def _check_steps(crops: Crops, view: View, count: int) -> None:
 def _check_frames(crops: Crops, view: View, count: int) -> None:
     shape = (count, view.frames) if view.frames else (count,)
     frames = np.asarray(crops.frames)
-    if frames.shape != shape or frames.dtype.kind not in "iu" or not (view.frames or view.pieces):
-        raise ValueError(f"`frames` must be an integer array {list(shape)}, for a view with frames or pieces")
+    if frames.shape != shape or frames.dtype.kind not in "iu":
+        raise ValueError(f"`frames` must be an integer array {list(shape)}")
     crops.frames = frames.astype(np.int64).reshape(count, view.frames or 1)
 
 

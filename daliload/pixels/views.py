@@ -232,7 +232,7 @@ class Crops:
         steps: For each of the view's steps, a dict of parameters: one value, or an array [batch, ...].
         size: For a view with pieces, padding or no size: int [crops, 2], each output's height and width.
         image: For a view with pieces: int [crops], which of the field's images each crop shows. None: each in turn.
-        frames: For a video: int [batch, frames], the number of each frame. With pieces int [crops].
+        frames: For a video: int [batch, frames], the number of each frame. For a view without `frames`, int [crops].
 
     For a view with pieces, every array has an entry for each crop, and one that is not `present` is left out. For a
     view with several clips, every array has an entry for each clip, row after row.

@@ -25,6 +25,7 @@ class Seats(NamedTuple):
 
     rows: Array  # ascending; only under packing does a row have several
     slots: Array  # each one's number within its row, which stays when another is dropped
+    spans: Array | None = None  # if a sample gives several rows: which of them each is
 
     @classmethod
     def alone(cls, count: int) -> "Seats":
@@ -81,7 +82,7 @@ def draft_rows(
     seats = seats or Seats.alone(len(rows))
     if faults := rows.faults() | {row: rows.bad(row, *reason) for row, reason in refused.items()}:
         raise RejectedError(faults)
-    reading = Reading(buckets=buckets, seconds=time.perf_counter() - started)
+    reading = Reading(buckets=buckets, spans=seats.spans, seconds=time.perf_counter() - started)
     samples = Samples(rows, recipe.views.values(), reading, seats.rows)
     values = dict(leaves(recipe.plan(samples, random)))
     check_planned(values, recipe, int(seats.rows[-1]) + 1)

@@ -27,6 +27,7 @@ def described_rows(draft: Draft, views: Mapping[str, View], *, packs: bool) -> l
             "shard": draft.samples.shard(int(draft.seats.rows.searchsorted(row))),
             "crops": {name: by_row[row] for name, by_row in crops.items()},
             "stand_in": bool(draft.attempts[row]),
+            **({} if draft.seats.spans is None else {"span": int(draft.seats.spans[row])}),
         }
         for row, key in enumerate(keys_by_row(draft, packs=packs))
     ]

@@ -84,7 +84,7 @@ def _without_rows(selection: Selection) -> Iterator[Loss]:
         count = scan.total(UNJUDGED)
         cause = f"`where` cannot judge {count:,} of {dataset.counts.sum():,} samples, such as {scan.example(UNJUDGED)}"
         yield Loss(UNJUDGED, count, cause)
-        if measures.kept or measures.value:  # Otherwise a lost sample keeps its row.
+        if measures.kept or measures.value or measures.spans:  # Otherwise a lost sample keeps its row.
             cause = next(iter(dataset.damage), "shards have fewer samples than they are declared to have")
             yield Loss(_DAMAGED, scan.total(CUT), cause)
         if measures.lengths:
@@ -102,7 +102,8 @@ def _without_rows(selection: Selection) -> Iterator[Loss]:
 class Ledger:
     """Adds the bad samples of a run to what was known at its start, logs them, and gives up when they are too many."""
 
-    def __init__(self, max_error_rate: float, samples: int, known: Sequence[Losses]) -> None:
+    def __init__(self, max_error_rate: float, samples: int, known: Sequence[Losses], least_read: int = 0) -> None:
+        """Bad samples are held against `least_read` samples at least, for an order in which they come together."""
         self._rate = max_error_rate
         self._samples = samples
         self._known: dict[str, int] = {}  # by kind
@@ -114,6 +115,7 @@ class Ledger:
         self.skipped = 0
         self.cut = 0  # the samples that the recipe has cut to fit
         self._read = 0
+        self._least_read = least_read
         self._lost_rows = 0  # those of the skipped that a damaged shard no longer has
         self._lost: dict[str, BadSample] = {}  # for each shard that has lost samples, one of them
         self._remarked: set[tuple[str, str]] = set()
@@ -136,7 +138,8 @@ class Ledger:
         skipped = self.skipped + plan.skipped
         lost_rows = self._lost_rows + plan.lost
         read = max(self._read, before) + plan.tried
-        if skipped - lost_rows > FREE_FAILURES + self._reduced(self._budget, newly_lost / self._samples) * read:
+        budget = self._reduced(self._budget, newly_lost / self._samples)
+        if skipped - lost_rows > FREE_FAILURES + budget * max(read, self._least_read):
             raise self._too_many(skipped, read, self._seen.values())
         self.skipped = skipped
         self._lost_rows = lost_rows

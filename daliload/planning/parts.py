@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from daliload.planning import rules
@@ -10,7 +9,7 @@ from daliload.planning.losses import Losses
 from daliload.planning.mixture import Part
 from daliload.planning.selecting.making import select
 from daliload.planning.selecting.selection import Selection
-from daliload.planning.survey import survey
+from daliload.planning.survey import SourceSurvey
 from daliload.recipes.abilities import Adaptive, Labelled, arrangement_of
 from daliload.recipes.base import Recipe
 from daliload.recipes.contract.arrangement import Arrangement
@@ -52,7 +51,7 @@ def open_part(
     recipe = as_recipe(part.recipe or recipe)
     is_adaptive = isinstance(recipe, Adaptive)
     if is_adaptive:
-        recipe = recipe.adapted(partial(survey, source))
+        recipe = recipe.adapted(SourceSurvey(source))
     check_declarations(recipe)
     arrangement = arrangement_of(recipe)
     request = _request(source, recipe, earlier_classes, strict=strict)

@@ -45,13 +45,13 @@ class Seating:
 
     def samples(self) -> tuple[Rows, Seats]:
         shards, rows = self._passes.locate(self._inner, self.attempts)
-        members = self._part.selection.members(shards, rows)
+        members, spans = self._part.selection.members(shards, rows)
         owners = members.owners
         slots = np.arange(len(owners)) - members.bounds[owners]
         stays = np.ones(len(owners), bool)
         stays[[members.bounds[row] + slot for row, slot in self._dropped]] = False
         samples = self._part.dataset.rows(shards[owners[stays]], members.values[stays])
-        return samples, Seats(owners[stays], slots[stays])
+        return samples, Seats(owners[stays], slots[stays], spans)
 
     def drop(self, unwanted: Mapping[int, BadSample | None], seats: Seats) -> None:
         """Some of the last `samples`, by their number there. An excluded one comes with None."""

@@ -2,12 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Protocol
 
+from daliload.base.arrays import Array
 from daliload.pixels.own_graph import OwnGraph
 from daliload.recipes.base import Recipe
 from daliload.recipes.contract.arrangement import Arrangement
+from daliload.recipes.fields import Field
 from daliload.recipes.hooks.cards import Card, Row, plain_card
+from daliload.recipes.samples import Samples
 from daliload.sources.labels import Labels
 from daliload.sources.wanted import Labelling
 
@@ -15,6 +19,9 @@ from daliload.sources.wanted import Labelling
 class Survey(Protocol):
     def __call__(self, known: Sequence[str]) -> tuple[str, list[str]]:
         """A source's name, and its columns in lower case. A table's header is the row that has `known` ones."""
+
+    def declaration(self, fields: Mapping[str, Field]) -> tuple[str, Any]:
+        """A source's name, and what it declares of its samples to a recipe with such fields; or None."""
 
 
 class Adaptive(Recipe):
@@ -56,6 +63,14 @@ class Arranging(Recipe):
     @abstractmethod
     def arrangement(self) -> Arrangement:
         """The same in every call."""
+
+
+class Spanning(Recipe):
+    """A recipe that makes several rows of one sample. `Samples.spans` says which of them a row is."""
+
+    @abstractmethod
+    def span_counts(self, samples: Samples) -> Array:
+        """int [samples]: how many rows each gives, which may be 0. It may draw nothing, since the result is cached."""
 
 
 class Reshaping(Recipe):
@@ -110,8 +125,13 @@ class Graphed(Recipe):
 
 
 def arrangement_of(recipe: Recipe) -> Arrangement:
+    spans = isinstance(recipe, Spanning)
     if isinstance(recipe, Arranging):
-        return recipe.arrangement()
+        return replace(recipe.arrangement(), spans=spans)
     return Arrangement(
-        group_size=recipe.group_size, buckets=recipe.buckets, bucket_run=recipe.bucket_run, capacity=recipe.capacity
+        group_size=recipe.group_size,
+        buckets=recipe.buckets,
+        bucket_run=recipe.bucket_run,
+        capacity=recipe.capacity,
+        spans=spans,
     )

@@ -15,8 +15,7 @@ from daliload.recipes.values import Reading
 from daliload.sources.content.images import Images
 from daliload.sources.content.members import Members
 from daliload.sources.indexing.rows import Rows
-from daliload.sources.videos.decoding import rgb_frames
-from daliload.sources.videos.video import FrameFolder, Video, VideoFile
+from daliload.sources.videos.video import FrameFolder, Video, VideoFile, inspect_frames
 
 MOST_BYTES = 2**31  # of one sample's decoded frames
 
@@ -67,6 +66,7 @@ def _decode_frames(shown: list[tuple[Crops, View]], images: Images, videos: Mapp
     stills = ~np.isin(owners, list(videos))
     placed = [(lines[stills].ravel(), images.members.take(owners[stills].repeat(numbers.shape[1])))] * int(stills.any())
     files = list[tuple[int, VideoFile, Array]]()
+    folders = list[tuple[int, FrameFolder, Array]]()
     faults = dict[int, str]()
     batch_bytes = 0
     for owner, video in videos.items():
@@ -79,10 +79,11 @@ def _decode_frames(shown: list[tuple[Crops, View]], images: Images, videos: Mapp
             files.append((owner, video, own))
             batch_bytes += size
         elif isinstance(video, FrameFolder):
-            try:
-                placed.append((lines[own].ravel(), video.members(numbers[own].ravel())))
-            except (ValueError, OSError) as error:
-                faults[owner] = str(error)
+            folders.append((owner, video, own))
+    if folders:
+        inspected = inspect_frames([(video, numbers[own].ravel()) for _, video, own in folders])
+        faults |= {folders[place][0]: cause for place, cause in inspected.faults.items()}
+        placed.append((np.concatenate([lines[own].ravel() for _, _, own in folders]), inspected.members))
     if files and not faults:
         advice = f"Lower {spelt('batch_size')} or the frames, or shrink the videos with `daliload pack max_side=`."
         check_fits(batch_bytes, "A batch's decoded frames", advice, copies=4)
@@ -120,7 +121,7 @@ def _decoded(wanted: list[tuple[int, VideoFile, Array]], cuts: Array, faults: di
         distinct, which = np.unique(numbers, return_inverse=True)
         pixels = np.empty((len(distinct), height, width, 3), np.uint8)
         try:
-            for kept, frame in zip(pixels, rgb_frames(video.stored, video.index, distinct), strict=True):
+            for kept, frame in zip(pixels, video.rgb(distinct), strict=True):
                 kept[...] = frame[top : top + height, left : left + width]
         except ValueError as error:
             faults[owner] = str(error)

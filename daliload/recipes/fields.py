@@ -102,6 +102,16 @@ class Field:
         return cls.of(kinds.VIDEO, *names)
 
     @classmethod
+    def steps(cls, name: str) -> "Field":
+        """A feature of episodes: numbers, for `Samples.entries`; or texts, as JSON pairs of a text and its steps."""
+        return cls(name, kind=kinds.STEPS)
+
+    @classmethod
+    def camera(cls, name: str) -> "Field":
+        """A camera of episodes. It is a video with a frame for each step."""
+        return cls(name, kind=kinds.CAMERA)
+
+    @classmethod
     def file(cls, *names: str, extensions: str | Sequence[str] = (), required: bool = True) -> "Field":
         """Any file, for `Samples.bytes`. A table's cell holds its content, or its path."""
         return cls(*names, extensions=extensions, required=required, kind=kinds.FILE)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ from daliload.sources.content.decoded import Decoded
 from daliload.sources.content.images import Images, inspect_images, stored_sizes
 from daliload.sources.content.members import GZIPPED, Encoding, Members
 from daliload.sources.indexing.rows import Rows
+from daliload.sources.request import SEGMENT
+from daliload.sources.videos.segments import segment_of
+from daliload.sources.videos.video import Video, video_of
 
 
 class Samples(Values):
@@ -147,9 +150,24 @@ class Samples(Values):
         if not declared.kind.in_frames:
             return inspect(members)
         may_be_still = not declared.kind.timed or not declared.required  # An absent video is a blank image.
-        images, self._reading.videos[field] = inspect_videos(members, request, inspect if may_be_still else None)
+        if declared.parts == "all":
+            opened = partial(video_of, members, request=request)
+        else:
+            opened = partial(self._video, field, members)
+        images, self._reading.videos[field] = inspect_videos(members, opened, inspect if may_be_still else None)
         self._reading.described[field] = Videos.of(self._reading.videos[field], images.sizes)
         return images
+
+    def _video(self, field: str, members: Members, row: int) -> Video:
+        video = self._rows.video(field, row, members)
+        if not self._source.segment:
+            return video
+        start, end = (column[row] for column in self._segments)
+        return segment_of(video, start, end, in_frames=self._source.segment_unit == "frames")
+
+    @cached_property
+    def _segments(self) -> list[list[Any]]:
+        return [self.optional(name) for name in SEGMENT]
 
     def _all(self, field: str, inspect: Callable[[Members], Images]) -> tuple[Images, Array]:
         started, limit = time.perf_counter(), self._source.max_member_bytes

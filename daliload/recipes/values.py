@@ -55,6 +55,7 @@ class Reading:
     shortened: Array | None = None  # bool [samples]: which have been cut to fit
     declared: dict[str, str] = dataclasses.field(default_factory=dict)  # what all parts of a mixture must agree on
     buckets: Array | None = None
+    spans: Array | None = None
     measuring: bool = False  # whether nothing will be decoded
     seconds: float = 0.0
 
@@ -89,6 +90,13 @@ class Values:
         if self._reading.buckets is None:
             raise ValueError("Only the `plan` of a recipe with `buckets` can ask for samples.buckets.")
         return self._reading.buckets
+
+    @property
+    def spans(self) -> Array:
+        """int64 [batch]: for a `Spanning` recipe, each row's number among those of its sample."""
+        if self._reading.spans is None:
+            raise ValueError("Only the `plan` of a Spanning recipe can ask for samples.spans.")
+        return self._reading.spans
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -235,6 +243,28 @@ class Values:
         """An array a sample, from `.npy`, JSON or a list column. If all are alike, they come as one [batch, ...]."""
         return self._arrays(field, *self._read(field, parts))
 
+    def array_lengths(self, field: str) -> Array:
+        """int64 [batch]: the first side of each array. Of a `.npy` member, only the header is read."""
+        alike = self._rows.arrays(field, self._located(field, None))
+        return alike.lengths if alike else _lengths_of(self.arrays(field))
+
+    def entries(self, field: str, numbers: Array) -> Array:
+        """`array[numbers[i]]` of each sample i, as one array. Of a `.npy` member, only that stretch is read."""
+        flat = np.asarray(numbers, np.int64).reshape(len(self), -1)
+        alike = self._rows.arrays(field, self._located(field, None))
+        arrays = [] if alike else self.arrays(field)
+        lengths = alike.lengths if alike else _lengths_of(arrays)
+        self.reject(field, ((flat < 0) | (flat >= lengths[:, None])).max(axis=1), "it lacks an entry that is asked for")
+        if alike:
+            started = time.perf_counter()
+            picked = alike.read(flat)
+            self._reading.seconds += time.perf_counter() - started
+        else:
+            are_unlike = np.array([array.shape[1:] != arrays[0].shape[1:] for array in arrays])
+            self.refuse(field, are_unlike, "its entries have another shape than those of other samples")
+            picked = np.stack([array[of_row] for array, of_row in zip(arrays, flat, strict=True)])
+        return picked.reshape(*np.shape(numbers), *picked.shape[2:])
+
     def archives(self, field: str, *names: str) -> list[list[Array]]:
         """The named arrays of `.npz` members."""
         limit = self._source.max_member_bytes
@@ -261,9 +291,9 @@ class Values:
     def map(self, field: str, function: Callable[..., _Result], *columns: Iterable[Any]) -> list[_Result]:
         """`function` on each sample's entries of `columns`. A ValueError from it makes that sample bad."""
         results, causes = [], {}
-        for row, entries in enumerate(zip(*columns, strict=True)):
+        for row, arguments in enumerate(zip(*columns, strict=True)):
             try:
-                results.append(function(*entries))
+                results.append(function(*arguments))
             except ValueError as error:
                 causes[row] = str(error)
             except DoubtError as doubt:
@@ -339,7 +369,7 @@ class Values:
     def sequences(self, field: str) -> Ragged:
         """Token ids of any length, as `(values, bounds)`: sample i has the int64 `values[bounds[i]:bounds[i + 1]]`."""
         members, contents = self._read(field, None)
-        if (members.encoding >= Encoding.VARINTS).all():
+        if np.isin(members.encoding, (Encoding.VARINTS, Encoding.TAGGED_VARINTS)).all():
             return stored.read_varints(contents, members.encoding == Encoding.TAGGED_VARINTS)
         return Ragged.of_arrays(self.map(field, _flat_integers, self._arrays(field, members, contents)))
 
@@ -393,6 +423,10 @@ class Values:
             members = replace(Members.in_memory(Ragged.of_bytes(unpacked)), encoding=members.encoding & ~GZIPPED)
         self._reading.seconds += time.perf_counter() - started
         return members
+
+
+def _lengths_of(arrays: Iterable[Array]) -> Array:
+    return np.array([len(array) if array.ndim else 0 for array in arrays], np.int64)
 
 
 def _flat_integers(array: Array) -> Array:

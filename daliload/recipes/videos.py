@@ -8,8 +8,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.sources.content.images import Images
 from daliload.sources.content.members import Members
-from daliload.sources.request import Request
-from daliload.sources.videos.video import Video, are_videos, video_of
+from daliload.sources.videos.video import Video, are_videos
 
 
 class Videos(NamedTuple):
@@ -28,9 +27,9 @@ class Videos(NamedTuple):
 
 
 def inspect_videos(
-    members: Members, request: Request, inspect_images: Callable[[Members], Images] | None
+    members: Members, opened: Callable[[int], Video], inspect_images: Callable[[Members], Images] | None
 ) -> tuple[Images, dict[int, Video]]:
-    """With `inspect_images`, any member may be an image instead."""
+    """`opened` gives the video of a member's number. With `inspect_images`, any member may be an image instead."""
     count = len(members.size)
     moving = are_videos(members) if inspect_images else np.ones(count, bool)
     if inspect_images and not moving.any():
@@ -38,7 +37,7 @@ def inspect_videos(
     found, videos = Images(members, np.ones((count, 2), np.int64), np.ones(count, np.int64), {}), {}
     for number in moving.nonzero()[0].tolist():
         try:
-            videos[number] = video_of(members, number, request)
+            videos[number] = opened(number)
             found.sizes[number] = videos[number].size
         except ValueError as error:
             found.faults[number] = str(error)

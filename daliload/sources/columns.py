@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,25 +12,10 @@ from daliload.sources.content.members import GZIPPED, Encoding
 from daliload.sources.content.values import as_json, as_scalar, gunzip
 from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.indexing.rows import Rows
-from daliload.sources.kinds import VALUE, Kind
+from daliload.sources.wanted import Unasked
 
 _JSON = "where: json"
 _MOST_NAMES = 60
-
-
-@dataclass(frozen=True)
-class _Column:
-    """A `Wanted` that no recipe reads."""
-
-    names: tuple[str, ...] = ()
-    extensions: tuple[str, ...] = ()
-    required: bool = False
-    parts: bool = False
-    kind: ClassVar[Kind] = VALUE
-
-    @property
-    def spellings(self) -> tuple[str, ...]:
-        return self.names + self.extensions
 
 
 class Column(NamedTuple):
@@ -55,9 +39,9 @@ class StoredColumns:
         self._names = list(dict.fromkeys(names))
         fields: dict[str, Any]
         if dataset.has_columns:
-            fields = {name: _Column((dataset.names.resolve(name), name.lower(), name)) for name in self._names}
+            fields = {name: Unasked((dataset.names.resolve(name), name.lower(), name)) for name in self._names}
         else:  # The recipe's fields decide which files are a sample.
-            fields = {**dataset.fields, _JSON: _Column(("metadata", "meta"), ("json", "jsn"))}
+            fields = {**dataset.fields, _JSON: Unasked(("metadata", "meta"), ("json", "jsn"))}
         self._reopened = dataset.reopened(dataset.request.through(fields))
 
     def build_index(self, shard: int) -> None:

@@ -61,6 +61,8 @@ IMAGE_OR_VIDEO = Kind(
     leads=True,
     in_frames=True,
 )
+STEPS = Kind("steps")  # of an episode
+CAMERA = Kind("camera", is_file=True, timed=True, in_frames=True)
 FURTHER_IMAGE = Kind("further image", (), IMAGE_EXTENSIONS, is_file=True)  # such as a depth map
 LABEL_MAP = Kind("label map", _MAP_NAMES, IMAGE_EXTENSIONS, is_file=True)
 FILE = Kind("file", is_file=True)

@@ -33,6 +33,11 @@ class Described:
         return None
 
     @classmethod
+    def specialise(cls, layout: "Layout", tree: Any) -> "Layout | None":
+        """For a format that is stored in another's shards: the layout, if a file beside those declares this one."""
+        return None
+
+    @classmethod
     def takes_unknown(cls, request: Any, url: str) -> bool:
         """Whether it reads a file of the source whose name fits no format."""
         return False
@@ -51,6 +56,11 @@ class Shard(NamedTuple):
     folders: tuple[str, ...] = ()  # their names; empty if the shard is one file that no bracket names
     samples: int | None = None  # as it is declared
     changed: str = ""  # how its size differs from the declared one
+    part: str = ""  # tells it from other shards that have the same files
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return (self.files, self.folders, self.part) if self.part else (self.files, self.folders)
 
 
 class Root(NamedTuple):
@@ -107,7 +117,7 @@ class Layout:
 
     @property
     def format(self) -> str:
-        """One of "webdataset", "tfrecord", "table", "folders" and "paired"; or in Python, "datasets" or "objects"."""
+        """Such as "webdataset", "tfrecord", "table", "folders", "paired", "rlds", "lerobot" or "objects"."""
         return self.reader.name
 
     @property

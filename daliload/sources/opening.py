@@ -193,13 +193,21 @@ def _is_filled(number: int, notes: Notes) -> bool:
 def _check_segments(dataset: Dataset, fields: dict[str, str | None]) -> None:
     lead = dataset.request.lead
     unread = [name for name in _stored(dataset) if name not in fields.values()]
-    segments = [name for name in unread if dataset.names.resolve(name) in dataset.request.conventions.segments]
-    if lead.timed and segments:
-        plural = "videos" if lead.in_frames else "files"
-        raise DataError(
-            f"{dataset.label(0)} has {listed(segments)}, and this recipe reads whole {plural}. Cut "
-            f"them; or if they are cut, pass {spelt('storage.modality_name_map', dict.fromkeys(segments, 'unused'))}."
+    resolved = {dataset.names.resolve(name): name for name in unread}
+    segments = [resolved[name] for name in dataset.request.conventions.segment_columns(resolved)]
+    if not lead.timed or not segments or dataset.source.segment:
+        return
+    advice = "Cut them"
+    if lead.in_frames:
+        advice = (
+            f"Name the start and the end with {spelt('storage.segment', [..., ...])}, and give "
+            f"{spelt('storage.segment_unit', 'seconds')} or 'frames'"
         )
+    plural = "videos" if lead.in_frames else "files"
+    raise DataError(
+        f"{dataset.label(0)} has {listed(segments)}, and this recipe reads whole {plural}. "
+        f"{advice}; or if they are cut, pass {spelt('storage.modality_name_map', dict.fromkeys(segments, 'unused'))}."
+    )
 
 
 def _check_renames(dataset: Dataset) -> None:

@@ -12,7 +12,9 @@ from daliload.sources.kinds import Kind
 from daliload.sources.names import Names
 from daliload.sources.source import Source
 from daliload.sources.storage.storage import Storage
-from daliload.sources.wanted import Conventions, Fields, Labelling
+from daliload.sources.wanted import Conventions, Fields, Labelling, Unasked
+
+SEGMENT = "the start of its segment", "the end of its segment"  # two fields, beside the recipe's
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,17 @@ class Copying:
 
     by_modality: bool = False  # Its folders are modalities, whatever they look like.
     needs_labels: bool = False  # Otherwise labels that cannot be numbered are left to the copy's loader.
+    any_kind: bool = False  # Whatever it declares itself to be is taken, such as episodes.
+
+
+def _of_segments(source: Source, fields: Fields) -> Fields:
+    if not source.segment:
+        return {}
+    if not any(field.kind.in_frames and field.kind.timed and field.kind.leads for field in fields.values()):
+        raise ValueError("segment acts only with a recipe that reads one video of each sample. Leave it out.")
+    return {
+        field: Unasked((column.lower(),), required=True) for field, column in zip(SEGMENT, source.segment, strict=True)
+    }
 
 
 class Request:
@@ -52,6 +65,7 @@ class Request:
         self.labelling = labelling
         self.copies = copies
         self.classes = tuple(source.classes or labelling.classes)
+        fields = {**fields, **_of_segments(source, fields)}
         self.take(fields, shown)
 
         # These stay the recipe's when a filter reads the same samples through fields of its own.

@@ -48,6 +48,8 @@ class Source:
         config: Which of a Hub data set's configs to read. None: its default or only one.
         image_bits: How many bits a 16-bit grey image uses, such as 12. None: 16, and one that looks black is bad.
         frame_rate: The frames a second of folders of frames, for a recipe that goes by time.
+        segment: The two columns that have the start and the end of each row's stretch of its video.
+        segment_unit: Theirs: "seconds" or "frames".
         weights: How often a sample comes in a pass, on average: the name of a column or a key of `KEY.json`; an array
             with a number for each sample; a dict from class to weight; or "balanced", for equal shares of the classes.
     """
@@ -79,6 +81,8 @@ class Source:
     config: str | None = None
     image_bits: int | None = None
     frame_rate: float | None = None
+    segment: Sequence[str] | None = None
+    segment_unit: str | None = None
     weights: Any = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -107,11 +111,16 @@ class Source:
         for setting in ("split", "config"):
             if getattr(self, setting) is not None:
                 object.__setattr__(self, setting, str(getattr(self, setting)))
-        for setting in ("classes", "companions"):
+        for setting in ("classes", "companions", "segment"):
             if (given := getattr(self, setting)) is not None:
                 if isinstance(given, str) or not isinstance(given, Iterable):
                     raise ValueError(f"{setting} must be a list of names, not {given!r}.")
                 object.__setattr__(self, setting, tuple(map(str, given)))
+        check_choice("segment_unit", self.segment_unit, (None, "seconds", "frames"))
+        if (self.segment is not None or self.segment_unit) and (len(self.segment or ()) != 2 or not self.segment_unit):
+            raise ValueError(
+                'segment names two columns, a start and an end, and segment_unit is "seconds" or "frames".'
+            )
         if self.classes and len(set(self.classes)) < len(self.classes):
             raise ValueError("classes has a name twice. Give each label its own.")
 

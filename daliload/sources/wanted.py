@@ -1,10 +1,11 @@
 """What a source is asked for. It comes as data, since sources know no recipe."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from daliload.sources.kinds import Kind
+from daliload.sources.kinds import VALUE, Kind
 
 SPLIT = "split"  # the column that names each row's split
 
@@ -37,6 +38,21 @@ class WholeRow(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class Unasked:
+    """A `Wanted` that no recipe has declared."""
+
+    names: tuple[str, ...] = ()
+    extensions: tuple[str, ...] = ()
+    required: bool = False
+    parts: bool = False
+    kind: Kind = VALUE
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return self.names + self.extensions
+
+
 Fields = Mapping[str, Wanted]
 
 
@@ -67,3 +83,12 @@ class Conventions:
     scores: tuple[str, ...] = ()  # columns whose labels are never lists
     segments: tuple[str, ...] = ()  # columns that name a part of a video
     counted_from_one: tuple[str, ...] = ()  # labels that some of their writers count from 1
+
+    def segment_columns(self, names: Iterable[str]) -> list[str]:
+        """Those that seem to name a part of a video: the usual ones, a start, and any pair of a start and an end."""
+        lower = {name: name.lower() for name in names}
+        starts = [name for name in lower.values() if name.startswith("start") or name.endswith("start")]
+        pairs = [(start, start.replace("start", word)) for start in starts for word in ("end", "stop")]
+        paired = {name for pair in pairs if pair[1] in lower.values() for name in pair}
+        lone_starts = [start for start in starts if re.search(r"^start[\W_]|[\W_]start$", start)]
+        return [name for name, spelling in lower.items() if spelling in (*self.segments, *paired, *lone_starts)]

@@ -14,7 +14,7 @@ from daliload.base.draws import Random
 from daliload.base.errors import BadSample
 from daliload.base.parallel.processes import parallel_map
 from daliload.pixels.views import Input
-from daliload.planning.drafts import Draft, draft_rows
+from daliload.planning.drafts import Draft, Seats, draft_rows
 from daliload.planning.measuring.measures import without_bad
 from daliload.planning.measuring.scanner import class_field
 from daliload.planning.mixture import Part
@@ -89,7 +89,7 @@ def _blank_report(part: OpenPart, max_error_rate: float) -> Report:
     return Report(
         source=f"{dataset.label(0)} and others" if len(all_notes) > 1 else dataset.label(0),
         shards=len(all_notes),
-        samples=part.selection.samples,
+        samples=scan.samples_with_rows if (scan := part.selection.scan) else part.selection.samples,
         stored=list(dict.fromkeys(name for notes in all_notes for name in notes.stored)),
         fields=dict.fromkeys(part.recipe.fields, 0),
         damaged_shards=list(dataset.damage),
@@ -125,7 +125,7 @@ def _jobs(part: OpenPart) -> Iterator[_Job]:
 
 
 def _job_size(dataset: Dataset) -> int:
-    if dataset.request.lead.timed:
+    if any(kind.timed for kind in dataset.request.kinds.values()):
         return _SAMPLES // 8
     reads_files = any(field.extensions for field in dataset.fields.values())
     return _SAMPLES if reads_files else 16 * _SAMPLES
@@ -155,7 +155,10 @@ class _Checker:
         recipe = self._part.recipe
         rows = self._part.dataset.rows_of(job.shard, numbers)
         random = Random(self._seed, rows.row_numbers())
-        draft = draft_rows(rows, recipe, random, {}, buckets=np.full(len(rows), job.bucket))
+        seats = Seats.alone(len(rows))
+        if self._part.arrangement.spans:  # Each sample's first row stands for it, and all its frames are decoded.
+            seats = seats._replace(spans=np.zeros(len(rows), np.int64))
+        draft = draft_rows(rows, recipe, random, {}, seats, np.full(len(rows), job.bucket))
         return draft, recipe.check_samples(Samples(rows, recipe.views.values(), draft.reading))
 
     def _undecodable(self, draft: Draft, numbers: Array) -> dict[int, BadSample]:

@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from daliload.base.errors import spelt
+from daliload.building.episodes import STEPS
 from daliload.recipes.fields import CAPTION, CONVENTIONS, LABEL, Field
 from daliload.sources import kinds
 from daliload.sources.content.decoded import as_png
@@ -72,6 +73,8 @@ class Copier:
         whole = self.dataset.completed(copy.whole)
         if whole.fault:
             raise ValueError(whole.fault)
+        if whole.episode:
+            return copy.key, {STEPS: whole.episode}
         members = self._of_files(whole) if whole.row is None else self._of_row(copy.key, whole, whole.row)
         return copy.key, members
 

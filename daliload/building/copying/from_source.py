@@ -5,6 +5,7 @@ import pickle
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import xxhash
 from daliload.base.errors import DataError, listed, spelt
 from daliload.building.copying.copies import Copier, Copy, columns_in_copy, stored_key
 from daliload.building.copying.readings import Opener
+from daliload.building.episodes import STEPS
 from daliload.building.job import Options, Split, write_splits
 from daliload.planning.losses import FREE_FAILURES, Losses
 from daliload.planning.mixture import Mixture
@@ -45,6 +47,8 @@ def pack_source(source: Any, out: str | os.PathLike[str], options: Options, layo
     """`source` may also be a dict of sources, by split."""
     datasets, layout_name = _opened(source, out, layout, strict=options.on_error == "raise")
     _drop_lone_folders(list(datasets.values()))
+    most_at_once = min(dataset.copied_at_once or options.chunk_size for dataset in datasets.values())
+    options = replace(options, chunk_size=min(options.chunk_size, most_at_once))
     copies = {name: _SplitCopy(dataset, layout_name, options) for name, dataset in datasets.items()}
     _check_that_splits_hold_all(list(copies.values()))
     manifests = write_splits({name: copy.as_split() for name, copy in copies.items()}, out, options)
@@ -149,6 +153,8 @@ class _SplitCopy:
     def first_names(self) -> set[str]:
         """Those by which a preset knows that it suits the samples."""
         first = self._first
+        if first.episode:
+            return {STEPS}
         if first.lead is None and not any(self.dataset.request.is_medium(f".{name}") for name in first.members):
             return {name.partition(".")[0] for name in first.members if "." in name}  # as 4M's tokens are named
         names = {name.partition(".")[0] for name in first.members} | set(first.row or ())
@@ -244,6 +250,9 @@ class _SplitCopy:
         """With the columns, and with all that has been lost on the way."""
         names = columns_in_copy(self.dataset, tuple(self._columns))
         manifest.columns = {names.get(name, name): self._column(name) for name in self._columns}
+        if manifest.episodes:
+            declared = self.dataset.declaration()
+            manifest.episodes |= {"fps": declared.fps, "statistics": declared.statistics}
         manifest.found = self._classes_were_found()
         bad = len(manifest.skipped)
         cut = 0 if self._options.max_examples_per_split else self.count - self._copied

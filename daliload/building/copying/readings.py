@@ -143,7 +143,9 @@ class Opener:
         return dataset
 
     def _request(self, layout: str, split: str | None) -> Request:
-        copies = Copying(by_modality=layout == "modalities", needs_labels=layout == "classes")
+        copies = Copying(
+            by_modality=layout == "modalities", needs_labels=layout == "classes", any_kind=layout == "auto"
+        )
         source = replace(self._source, split=split)
         return Request(source, self._layouts[layout], CONVENTIONS, strict=self._strict, copies=copies)
 

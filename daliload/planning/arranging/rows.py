@@ -1,4 +1,4 @@
-"""A filter drops samples, buckets mark them, and packing puts several in a row."""
+"""A filter drops samples, buckets mark them, packing puts several in a row, and spans give one many rows."""
 
 from typing import NamedTuple
 
@@ -16,11 +16,15 @@ class Measured(NamedTuple):
     buckets: Array | None = None
     lengths: Array | None = None  # [samples, limits]
     values: Array | None = None  # the classes or the numbers that their weights go by
+    spans: Array | None = None  # how many rows each gives
 
 
 class ShardRows(NamedTuple):
-    members: Ragged  # each row's stored samples
-    buckets: Array  # each row's; 0 without buckets
+    """An entry is one row; or with `spans`, all the rows of one sample."""
+
+    members: Ragged  # each entry's stored samples
+    buckets: Array  # each entry's; 0 without buckets
+    spans: Array | None = None  # how many rows each entry has
 
     @classmethod
     def of_all(cls, count: int) -> "ShardRows":
@@ -29,13 +33,27 @@ class ShardRows(NamedTuple):
 
     @property
     def firsts(self) -> Array:
-        """Each row's first stored sample, which is its lowest."""
+        """Each entry's first stored sample, which is its lowest."""
         return self.members.values[self.members.bounds[:-1]]
+
+    @property
+    def counts(self) -> Array:
+        """Each entry's rows."""
+        return np.ones(len(self.buckets), np.int64) if self.spans is None else self.spans
+
+    def of_each_row(self, of_entries: Array) -> Array:
+        return of_entries if self.spans is None else of_entries.repeat(self.spans)
+
+    def take(self, entries: Array) -> "ShardRows":
+        spans = None if self.spans is None else self.spans[entries]
+        return ShardRows(self.members.take(entries), self.buckets[entries], spans)
 
 
 def arranged(measured: Measured, arrangement: Arrangement) -> ShardRows:
     """A bad sample keeps a place, so that every run meets, counts and reports it as it does any other."""
     buckets = _buckets_of(measured)
+    if measured.spans is not None:
+        return ShardRows(Ragged.of_singles(measured.numbers), buckets, _with_usual_counts(measured.spans))
     if measured.lengths is None:
         return ShardRows(Ragged.of_singles(measured.numbers), buckets)
     lengths = _with_small_seats(measured.lengths, arrangement.limits)
@@ -51,6 +69,13 @@ def _buckets_of(measured: Measured) -> Array:
     is_bad = np.isnan(measured.buckets)
     most_common = np.bincount(measured.buckets[~is_bad].astype(np.int64), minlength=1).argmax()
     return np.where(is_bad, most_common, measured.buckets).astype(np.uint16)
+
+
+def _with_usual_counts(spans: Array) -> Array:
+    """A sample that cannot even be measured counts as long as the others are on average."""
+    is_bad = np.isnan(spans)
+    usual = 1 if is_bad.all() else np.ceil(spans[~is_bad].mean())
+    return np.where(is_bad, usual, spans).astype(np.int64)
 
 
 def _with_small_seats(lengths: Array, limits: Array) -> Array:

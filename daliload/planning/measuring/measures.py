@@ -12,6 +12,7 @@ from daliload.base.errors import BadSample, RejectedError
 from daliload.planning.measuring import tables
 from daliload.planning.measuring.key import code_key
 from daliload.planning.measuring.tables import Tally
+from daliload.recipes.abilities import Spanning
 from daliload.recipes.base import Recipe
 from daliload.recipes.contract.arrangement import Arrangement
 from daliload.recipes.samples import Samples
@@ -216,6 +217,34 @@ class Lengths(_OfRecipe):
                 f"{limit_count} for each sample, as many as its `capacity` has."
             )
         return lengths
+
+
+class Spans(_OfRecipe):
+    """How many rows each sample gives; NaN for a bad one."""
+
+    @property
+    def key(self) -> object:
+        return "spans", code_key(self.recipe), self.classes
+
+    def __call__(self, stretch: Stretch, numbers: Array) -> Array:
+        counts = np.zeros(len(numbers))  # Nothing says how many a cut shard has lost with a sample.
+        whole = np.isin(numbers, stretch.whole)
+        measured = np.full(np.count_nonzero(whole), np.nan)
+        _fill(measured, stretch, numbers[whole], self._checked, stretch.tally)
+        counts[whole] = measured
+        return counts
+
+    def _checked(self, rows: Rows, reading: Reading) -> Array:
+        assert isinstance(self.recipe, Spanning)
+        counts = np.asarray(self.recipe.span_counts(self._samples(rows, reading)))
+        if (
+            counts.shape != (len(rows),)
+            or counts.dtype.kind not in "iu"
+            or not ((counts >= 0) & (counts < 2**32)).all()
+        ):
+            name = type(self.recipe).__name__
+            raise ValueError(f"{name}.span_counts must give each sample a whole number of rows, of 0 or more.")
+        return counts
 
 
 def _fill(column: Array, stretch: Stretch, numbers: Array, ask: Callable[[Rows, Reading], Array], tally: Tally) -> None:

@@ -39,6 +39,8 @@ class _File(msgspec.Struct):
 
 def tables_of(dataset: Dataset, scanner: Scanner, names: list[str], read: Callable[..., Any]) -> dict[int, Table]:
     """Of each shard that has all that the scanner would measure. `names` are those of the shards."""
+    if scanner.measures.spans:
+        return {}
     files = {}
     for role, key in _keys(dataset, scanner.measures).items():
         saved = key and read(key, _File, 1)

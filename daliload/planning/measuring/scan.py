@@ -43,6 +43,11 @@ class Scan:
         """One of the counts that the summaries have."""
         return sum(summary.counts.get(name, 0) for summary in self.summaries)
 
+    @property
+    def samples_with_rows(self) -> int:
+        """Of the stored ones."""
+        return self.total(tables.SPANNED) or sum(summary.samples for summary in self.summaries)
+
     def example(self, name: str) -> str:
         return next((summary.examples[name] for summary in self.summaries if name in summary.examples), "")
 

@@ -15,7 +15,17 @@ from daliload.planning.arranging.rows import Measured, arranged
 from daliload.planning.arranging.weights import Weighing
 from daliload.planning.measuring import tables
 from daliload.planning.measuring.key import source_key
-from daliload.planning.measuring.measures import AT_ONCE, Bucket, Class, Kept, Lengths, Measure, StoredNumber, Stretch
+from daliload.planning.measuring.measures import (
+    AT_ONCE,
+    Bucket,
+    Class,
+    Kept,
+    Lengths,
+    Measure,
+    Spans,
+    StoredNumber,
+    Stretch,
+)
 from daliload.planning.measuring.tables import Table, Tally
 from daliload.recipes.base import Recipe
 from daliload.recipes.contract.arrangement import Arrangement
@@ -30,12 +40,13 @@ _WORTH_A_POOL = 5  # stretches
 
 
 class Measures(NamedTuple):
-    """What is measured of a source, in this order. Each of the last three narrows the samples for the next."""
+    """What is measured of a source, in this order. Each but the first narrows the samples for the next."""
 
     value: Class | StoredNumber | None = None  # that the weights go by
     kept: Kept | None = None
     bucket: Bucket | None = None
     lengths: Lengths | None = None
+    spans: Spans | None = None
 
 
 def stored_columns_of(dataset: Dataset, wanted: Filter | None) -> StoredColumns | None:
@@ -57,6 +68,8 @@ def measures_of(dataset: Dataset, wanted: Filter | None, recipe: Recipe | None, 
         measures = measures._replace(bucket=Bucket(recipe, arrangement, classes))
     if recipe and arrangement.packs:
         measures = measures._replace(lengths=Lengths(recipe, arrangement, classes))
+    if recipe and arrangement.spans:
+        measures = measures._replace(spans=Spans(recipe, arrangement, classes))
     return measures
 
 
@@ -102,7 +115,7 @@ class Scanner:
         # A mixture may number the classes anew, and a shard must give the same table whenever it is scanned.
         self._dataset = copy.copy(dataset)
         self._columns = columns
-        self._of_recipe = measures.bucket or measures.lengths
+        self._of_recipe = measures.bucket or measures.lengths or measures.spans
 
     @cached_property
     def key(self) -> str:
@@ -142,7 +155,7 @@ class Scanner:
     @uncollected()
     def _measured(self, shard: int, numbers: Array) -> _OfStretch:
         stretch = Stretch(self._dataset, self._columns, shard, numbers)
-        value, kept, bucket, lengths = self.measures
+        value, kept, bucket, lengths, spans = self.measures
         stored_values = value(stretch, numbers) if value else None
         measured = Measured(numbers, values=stored_values)
         if kept:
@@ -156,6 +169,10 @@ class Scanner:
             column = np.full((len(is_bad), len(self.arrangement.limits)), np.nan)
             column[~is_bad] = lengths(stretch, measured.numbers[~is_bad])
             measured = _only(measured._replace(lengths=column), ~lengths.are_too_long(column))
+        if spans:
+            counts = spans(stretch, measured.numbers)
+            stretch.tally.add(tables.WITHOUT_SPANS, np.count_nonzero(counts == 0))
+            measured = _only(measured._replace(spans=counts), counts != 0)
         return _OfStretch(measured, stored_values, stretch.tally, stretch.named_files)
 
 

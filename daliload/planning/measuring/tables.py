@@ -22,6 +22,8 @@ BAD = "bad"
 LEFT_OUT = "left out"  # by the recipe, which has given them no bucket
 TOO_LONG = "too long"
 SHORTENED = "shortened"  # by the recipe, so that they fit
+SPANNED = "spanned"  # the stored samples that have spans
+WITHOUT_SPANS = "without spans"
 USED = "used"  # of the rows' first limit
 WARNED = "warned: "  # with a cause
 
@@ -48,7 +50,7 @@ class Summary(msgspec.Struct):
     """All that a start needs, unless there are weights."""
 
     cells: list[int]  # the rows of each bucket
-    samples: int
+    samples: int  # With spans, each counts as one.
     digest: str  # of the rows; empty if each stored sample has one of its own
     values_digest: str = ""
     counts: dict[str, int] = {}
@@ -59,17 +61,18 @@ class Summary(msgspec.Struct):
         return sum(self.cells)
 
 
-class Table(msgspec.Struct):
+class Table(msgspec.Struct, omit_defaults=True):
     summary: Summary
     members: bytes  # uint32: the stored samples, row after row
     lengths: bytes  # uint32: how many each row has
     buckets: bytes = b""  # uint16: each row's
     values: bytes = b""  # float64: for each stored sample, the class or the number that its weight goes by
+    spans: bytes = b""  # uint32: with spans, the above are of samples, and each has so many rows
 
     @classmethod
     def of(cls, rows: ShardRows, values: Array | None, stored: int, arrangement: Arrangement, tally: Tally) -> "Table":
         """`stored` is how many samples the shard has."""
-        cells = np.bincount(rows.buckets, minlength=arrangement.bucket_count or 1).tolist()
+        cells = np.bincount(rows.buckets, rows.counts, arrangement.bucket_count or 1).astype(np.int64).tolist()
         table = cls(
             Summary(cells, len(rows.members.values), "", "", dict(tally.counts), tally.examples),
             rows.members.values.astype("<u4").tobytes(),
@@ -78,7 +81,12 @@ class Table(msgspec.Struct):
             b"" if values is None else values.astype("<f8").tobytes(),
         )
         every_sample = np.arange(stored, dtype="<u4").tobytes()
-        if table.buckets and arrangement.packs:
+        if rows.spans is not None:
+            table.spans = rows.spans.astype("<u4").tobytes()
+            table.summary.samples = sum(cells)
+            table.summary.counts[SPANNED] = len(rows.spans)
+            table.summary.digest = digest(table.members, table.buckets, table.spans)
+        elif table.buckets and arrangement.packs:
             table.summary.digest = digest(table.members, table.lengths, table.buckets)
         elif table.buckets:
             table.summary.digest = digest(table.members, table.buckets)
@@ -93,9 +101,9 @@ class Table(msgspec.Struct):
         lengths = np.frombuffer(self.lengths, "<u4")
         bounds = np.append(0, lengths.cumsum(dtype=np.int64))
         members = Ragged(np.frombuffer(self.members, "<u4").astype(np.int64), bounds)
-        if not self.buckets:
-            return ShardRows(members, np.zeros(len(lengths), np.uint16))
-        return ShardRows(members, np.frombuffer(self.buckets, "<u2"))
+        buckets = np.frombuffer(self.buckets, "<u2") if self.buckets else np.zeros(len(lengths), np.uint16)
+        has_spans = SPANNED in self.summary.counts
+        return ShardRows(members, buckets, np.frombuffer(self.spans, "<u4").astype(np.int64) if has_spans else None)
 
     @property
     def stored_values(self) -> Array:

@@ -119,14 +119,15 @@ class Mended(Selection):
         earlier_sizes = np.array(shares.cells[band] if shares else [self.outline.bands[band][0]])
         earlier_sizes -= self.sizes[others].sum(axis=0)
         left = self._left_of(shard)
-        lacking = earlier_sizes - np.bincount(left.rows.buckets, minlength=len(earlier_sizes))
-        if (lacking < 0).any() or lacking.sum() > self.dataset.counts[shard]:
+        lacking = earlier_sizes - np.bincount(left.rows.buckets, left.rows.counts, len(earlier_sizes)).astype(np.int64)
+        most = self.dataset.counts[shard] if left.rows.spans is None else np.inf
+        if (lacking < 0).any() or lacking.sum() > most:
             return False
         masses = None
         if shares and shares.masses:
             earlier_masses = np.array(shares.masses[band])
             masses = earlier_masses - self._unmended.totals.masses[others].sum(axis=0)
-            masses -= np.bincount(left.rows.buckets, left.weights, len(masses))
+            masses -= np.bincount(left.rows.buckets, left.weights * left.rows.counts, len(masses))
             masses[np.abs(masses) <= _ROUNDING * earlier_masses] = 0
             if not np.isfinite(masses).all() or (masses < 0).any() or masses[lacking == 0].any():
                 return False
@@ -138,7 +139,7 @@ class Mended(Selection):
         """Without the rows of lost samples, whose buckets and weights are no longer known."""
         rows, *columns = self._unmended.rows_of(shard)
         left = np.flatnonzero(rows.firsts < self.dataset.counts[shard] - self.lost_by(shard))
-        left_rows = ShardRows(rows.members.take(left), rows.buckets[left])
+        left_rows = rows.take(left)
         return WeighedRows(left_rows, *(None if column is None else column[left] for column in columns))
 
     def _loaded(self, shard: int) -> WeighedRows:
@@ -146,9 +147,14 @@ class Mended(Selection):
             return super()._loaded(shard)
         left = self._left_of(shard)
         lacking, masses = self._fillings[shard]
-        buckets = np.arange(len(lacking), dtype=np.uint16).repeat(lacking)
+        if left.rows.spans is None:
+            buckets = np.arange(len(lacking), dtype=np.uint16).repeat(lacking)
+            spans = None
+        else:
+            buckets = np.flatnonzero(lacking).astype(np.uint16)
+            spans = np.append(left.rows.spans, lacking[buckets])
         lost = Ragged.of_singles(np.full(len(buckets), self.dataset.counts[shard] - 1))
-        rows = ShardRows(Ragged.joined([left.rows.members, lost]), np.append(left.rows.buckets, buckets))
+        rows = ShardRows(Ragged.joined([left.rows.members, lost]), np.append(left.rows.buckets, buckets), spans)
         if masses is None or left.weights is None or left.strata is None:
             return WeighedRows(rows)
         weights = np.append(left.weights, masses[buckets] / lacking[buckets])

@@ -47,7 +47,7 @@ def select(
     with never_cached(scan):
         if scan and measures.kept:
             _check_filter(dataset, scan, measures.kept.filter)
-        if scan and (measures.bucket or measures.lengths):
+        if scan and (measures.bucket or measures.lengths or measures.spans):
             _check_any_left(dataset, scan, arrangement)
         weighing = Weighing.of(dataset.source.weights)
         selection = Selection(dataset, scan, Weights(dataset, weighing, scan) if weighing else None)
@@ -55,6 +55,8 @@ def select(
             _check_sum(selection)
     if scan and (left_out := scan.total(tables.LEFT_OUT)):
         _log.info("The recipe's limits leave %s samples without a bucket.", f"{left_out:,}")
+    if scan and (short := scan.total(tables.WITHOUT_SPANS) - scan.total(tables.CUT)) > 0:
+        _log.info("The recipe gives %s samples no row.", f"{short:,}")
     if arrangement.packs:
         headline, *warnings = packing_report(selection, arrangement)
         _log.info("%s", headline)
@@ -75,7 +77,7 @@ def never_cached(scan: Scan | None) -> Iterator[None]:
 
 
 def _needs_classes(dataset: Dataset, arrangement: Arrangement) -> bool:
-    recipe_measures = bool(arrangement.bucket_count or arrangement.packs)
+    recipe_measures = bool(arrangement.bucket_count or arrangement.packs or arrangement.spans)
     return dataset.source.weights is not None or (recipe_measures and reads_classes(dataset))
 
 
@@ -86,9 +88,7 @@ def _check_filter(dataset: Dataset, scan: Scan, wanted: Filter) -> None:
             advice = suggestion(column, stored_columns) if stored_columns else _NO_COLUMNS
             raise DataError(f"where names {column!r}, which no sample of {dataset.label(0)} has. {advice}")
     stored = int(dataset.counts.sum())
-    kept = (
-        sum(summary.samples for summary in scan.summaries) + scan.total(tables.LEFT_OUT) + scan.total(tables.TOO_LONG)
-    )
+    kept = scan.samples_with_rows + sum(map(scan.total, (tables.LEFT_OUT, tables.TOO_LONG, tables.WITHOUT_SPANS)))
     any_key = scan.example(tables.LISTED)
     if not kept:
         raise DataError(
@@ -107,7 +107,7 @@ def _check_filter(dataset: Dataset, scan: Scan, wanted: Filter) -> None:
 
 
 def _check_any_left(dataset: Dataset, scan: Scan, arrangement: Arrangement) -> None:
-    if sum(summary.samples for summary in scan.summaries) > scan.total(tables.BAD):
+    if scan.samples_with_rows > scan.total(tables.BAD):
         return
     causes = [f"One is {kind}: {scan.example(kind)}." for kind in (tables.BAD, tables.TOO_LONG) if scan.total(kind)]
     cause = " ".join(causes) or "The recipe's limits leave them all out."
@@ -116,7 +116,7 @@ def _check_any_left(dataset: Dataset, scan: Scan, arrangement: Arrangement) -> N
             f"No sample of {dataset.label(0)} and the other shards can be packed into a row of {arrangement.shown()}. "
             + cause
         )
-    raise DataError(f"No sample of {dataset.layout.source} has a bucket. {cause}")
+    raise DataError(f"No sample of {dataset.layout.source} has a {'row' if arrangement.spans else 'bucket'}. {cause}")
 
 
 def _check_sum(selection: Selection) -> None:

@@ -78,19 +78,21 @@ class Selection:
             self.scan.check_before_reading(shard)
         return self.rows_of(shard).rows.members.values
 
-    def members(self, shards: Array, rows: Array) -> Ragged:
-        """The stored samples of these rows, which are about to be read."""
+    def members(self, shards: Array, rows: Array) -> tuple[Ragged, Array | None]:
+        """The stored samples of these rows, which are about to be read; and with spans, each row's number there."""
         if not self.scan:
-            return Ragged.of_singles(rows)
+            return Ragged.of_singles(rows), None
         of_shard = {}
         for shard in set(shards.tolist()):
             self.scan.check_before_reading(shard)
-            of_shard[shard] = self.rows_of(shard).rows.members
+            of_shard[shard] = self.rows_of(shard).rows
+        if self.scan.measures.spans:
+            return _spans_at(of_shard, shards, rows)
         members = []
         for shard, row in zip(shards.tolist(), rows.tolist(), strict=True):
-            values, bounds = of_shard[shard]
+            values, bounds = of_shard[shard].members
             members.append(values[bounds[row] : bounds[row + 1]])
-        return Ragged.of_arrays(members)
+        return Ragged.of_arrays(members), None
 
     def cells(self) -> Cells:
         if not self.weights:
@@ -110,8 +112,8 @@ class Selection:
         for shard in range(len(masses)):
             rows, weights, _, is_unweighed = self.rows_of(shard)
             assert weights is not None and is_unweighed is not None
-            masses[shard] = np.bincount(rows.buckets, weights, masses.shape[1])
-            uses += float((weights * rows.members.lengths).sum())
+            masses[shard] = np.bincount(rows.buckets, weights * rows.counts, masses.shape[1])
+            uses += float((weights * rows.counts * rows.members.lengths).sum())
             unweighed += int(rows.members.lengths[is_unweighed].sum())
             if unweighed and not first_unweighed:
                 first_unweighed = shard, int(rows.firsts[is_unweighed][0])
@@ -129,12 +131,25 @@ class Selection:
         return WeighedRows(rows, np.where(is_sound(weights), weights, 0), values, is_there & ~is_sound(weights))
 
     def _buckets_of(self, shard: int) -> Array:
-        return self.rows_of(shard).rows.buckets
+        rows = self.rows_of(shard).rows
+        return rows.of_each_row(rows.buckets)
 
     def _weights_of(self, shard: int) -> tuple[Array, Array]:
-        _, weights, strata, _ = self.rows_of(shard)
+        rows, weights, strata, _ = self.rows_of(shard)
         assert weights is not None and strata is not None
-        return weights, strata
+        return rows.of_each_row(weights), rows.of_each_row(strata)
+
+
+def _spans_at(of_shard: dict[int, ShardRows], shards: Array, rows: Array) -> tuple[Ragged, Array]:
+    samples = np.empty_like(rows)
+    spans = np.empty_like(rows)
+    for shard, entries in of_shard.items():
+        here = shards == shard
+        starts = entries.counts.cumsum() - entries.counts
+        places = starts.searchsorted(rows[here], "right") - 1
+        samples[here] = entries.members.values[places]
+        spans[here] = rows[here] - starts[places]
+    return Ragged.of_singles(samples), spans
 
 
 def _totals_of_array(weights: Array, counts: Array) -> Totals:

@@ -65,7 +65,7 @@ def _class_sizes(scan: Scan) -> dict[float, int]:
     sizes: Counter[float] = Counter()
     for shard in range(len(scan.summaries)):
         table = scan.table(shard)
-        labels = table.stored_values[table.rows.members.values]
+        labels = table.rows.of_each_row(table.stored_values[table.rows.members.values])
         classes, counts = np.unique(labels[~np.isnan(labels)], return_counts=True)
         sizes.update(dict(zip(classes.tolist(), counts.tolist(), strict=True)))
     return dict(sizes)

@@ -76,8 +76,8 @@ def _agreed(first: list[Any], second: list[Any]) -> list[Any]:
 
 
 def _check_whole(columns: Mapping[str, Any], videos: int) -> None:
-    for name in CONVENTIONS.segments:
-        if videos and not is_empty(plain(columns.get(name))):
+    for name in CONVENTIONS.segment_columns(columns) if videos else ():
+        if not is_empty(plain(columns.get(name))):
             raise ValueError(
                 f"it has the column {name!r}, and videos are shown whole; if they are cut, rename it to 'unused'"
             )

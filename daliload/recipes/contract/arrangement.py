@@ -19,6 +19,7 @@ class Arrangement:
     Attributes:
         fits_any_bucket: Whether a sample can be cropped to another bucket than its own, to fill a run. Otherwise a
             shard's bucket repeats some of its samples.
+        spans: Whether a sample gives several rows, as many as the recipe's `span_counts` says.
     """
 
     group_size: int = 1
@@ -26,6 +27,7 @@ class Arrangement:
     bucket_run: int | None = None
     capacity: int | Sequence[int] | None = None
     fits_any_bucket: bool = True
+    spans: bool = False
 
     def __post_init__(self) -> None:
         check_count("group_size", self.group_size)
@@ -37,6 +39,8 @@ class Arrangement:
                 raise ValueError("bucket_run cannot act, since the recipe has no `buckets`. Leave it out.")
             if self.bucket_run % self.group_size:
                 raise ValueError(f"bucket_run must be a multiple of group_size, which is {self.group_size}.")
+        if self.packs and self.spans:
+            raise ValueError("A row is a span of one sample, or several whole samples. Leave out `capacity`.")
         if self.packs:
             for limit in self._listed_limits() or [None]:
                 check_count("capacity", limit)

@@ -34,7 +34,9 @@ def _check_view(recipe: Recipe, name: str, view: View) -> None:
         raise ValueError(f"The views of {view.field!r} differ in channels, exif_transpose or on_white. Use two fields.")
     if len({other.time_axes for other in of_its_field}) > 1:
         raise ValueError(f"The views of {view.field!r} differ in frames or clips. Use two fields.")
-    if bool(view.frames) != recipe.fields[view.field].kind.in_frames and not view.pieces:
+    kind = recipe.fields[view.field].kind
+    may_show_one_frame = view.pieces or (kind.in_frames and not kind.leads)
+    if bool(view.frames) != kind.in_frames and not may_show_one_frame:
         raise ValueError(f"The view {name!r} needs both `frames` and a Field.video(), or neither.")
     if view.pieces and len(of_its_field) > 1:
         raise ValueError(f"The view {name!r} has pieces, so no other can show {view.field!r}. Use two fields.")

@@ -30,6 +30,8 @@ class Encoding(IntEnum):
     FLOAT32 = 6
     VARINTS = 7
     TAGGED_VARINTS = 8  # a protobuf list that is not packed
+    STRINGS = 9  # a protobuf list of several byte strings
+    IMAGES = 10  # one after another, at places that the index has
 
 
 GZIPPED = 0x80
@@ -198,18 +200,25 @@ class Members:
         offset = np.zeros(count, np.int64)
         size = np.full(count, len(blank))
         data = [np.frombuffer(blank, np.uint8)]
-        first = 0
+        lists: list[Files] = []
+        firsts: dict[int, int] = {}  # where each of them begins in the joined list. Many members share one.
         decoded: dict[int, Decoded] = {}
         for places, members in placed:
+            if id(members.files) not in firsts:
+                firsts[id(members.files)] = sum(len(files.paths) for files in lists)
+                lists.append(members.files)
             held = members.file < 0
-            file[places] = np.where(held, -1, members.file + first)
+            file[places] = np.where(held, -1, members.file + firsts[id(members.files)])
             size[places] = members.size
             offset[places] = members.offset + np.where(held, sum(map(len, data)), 0)
-            first += len(members.files.paths)
             data.append(members.data)
             decoded |= {int(places[row]): image for row, image in members.decoded.items()}
-        files = Files.joined([members.files for _, members in placed])
+        files = lists[0] if len(lists) == 1 else Files.joined(lists)
         return cls(files, file, offset, size, np.full(count, Encoding.RAW), np.concatenate(data), decoded)
+
+    def ranges(self, offsets: Any, sizes: Any) -> "Members":
+        """A part of each."""
+        return replace(self, offset=self.offset + offsets, size=np.asarray(sizes, np.int64))
 
     def replaced(self, contents: dict[int, bytes]) -> "Members":
         """These members, with some rows held in memory instead."""

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import spelt
 
 MAGIC = b"\x93NUMPY"
+USUAL_HEADER = 192  # bytes
 
 
 def _header_size(content: Array) -> int:
@@ -36,6 +37,31 @@ def _parse(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     if min(shape, default=0) < 0 or not dtype.itemsize:
         raise ValueError("its .npy header is damaged")
     return shape, fortran, dtype
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    start: int  # of the array's bytes
+    end: int
+
+
+def header_of(beginning: bytes) -> Header | None:
+    """From the first `USUAL_HEADER` bytes. None unless it is numbers, whose entries lie one after another."""
+    if not beginning.startswith(MAGIC + b"\1"):
+        return None
+    return _plain_header(beginning[: 10 + int.from_bytes(beginning[8:10], "little")])
+
+
+@lru_cache(maxsize=16384)
+def _plain_header(header: bytes) -> Header | None:
+    try:
+        shape, fortran, dtype = _parse(header)
+    except ValueError:
+        return None
+    if fortran or not shape or dtype.kind not in "biuf":
+        return None
+    return Header(shape, dtype, len(header), len(header) + math.prod(shape) * dtype.itemsize)
 
 
 def read_array(content: Array, *, allow_pickle: bool = False) -> Array:

@@ -1,6 +1,9 @@
 """One module a format, and the one table that lists them. `Dataset` says what a format has to do."""
 
 from daliload.base.errors import check_choice
+from daliload.sources.formats.episodes.lerobot import LeRobot
+from daliload.sources.formats.episodes.packed import PackedEpisodes
+from daliload.sources.formats.episodes.rlds import Rlds
 from daliload.sources.formats.folders import Folders
 from daliload.sources.formats.label_maps import LabelMaps
 from daliload.sources.formats.objects import HubDataset, Objects
@@ -17,12 +20,15 @@ from daliload.sources.indexing.dataset import Dataset
 FORMATS: tuple[type[Dataset], ...] = (
     HubDataset,
     Objects,
+    LeRobot,
     Yolo,
     Voc,
     LabelMaps,
     WebDataset,
     PackedRows,
+    PackedEpisodes,
     TFRecords,
+    Rlds,
     Tables,
     Folders,
 )

@@ -1,5 +1,6 @@
 """TFRecord files of `tf.train.Example`, read without TensorFlow."""
 
+import json
 import os
 import re
 from array import array
@@ -23,7 +24,13 @@ from daliload.sources.indexing.rows import Rows, key_of_row
 from daliload.sources.indexing.whole import Whole
 from daliload.sources.layout import Shard
 from daliload.sources.storage.urls import shown
-from daliload.sources.tables.example_proto import list_features, locate_features, parse_example
+from daliload.sources.tables.example_proto import (
+    StoredList,
+    list_features,
+    locate_features,
+    parse_example,
+    string_places,
+)
 
 _PIECE = 1 << 16
 _MAY_BE_HEADER = re.compile(rb"(?=(.{4}\0{4}(?!\0{4}).{4}))", re.DOTALL)
@@ -40,11 +47,52 @@ class RecordRows(Rows):
         return records, contents, *locate_features(contents, self.dataset.feature_names[0])
 
     def members(self, field: str, pages: Sequence[str] | None = None) -> Members:
-        records, contents, _, _ = self._parsed
+        """A list of several texts is given as JSON. One of files is read by its pages, or else the sample is bad."""
+        if pages is not None:
+            members, bounds = self.all_pages(field)
+            known = [page in names for page, names in zip(pages, self.pages(field), strict=True)]
+            if all(known):
+                return members.take(bounds[:-1] + [int(page or 0) for page in pages])
         start, size, encoding = self._feature(list(self.dataset.fields).index(field))
-        if size.mean() > 4096:  # Images stay in their file, so that they need not pass between processes.
-            return replace(records, offset=records.offset + start, size=size, encoding=encoding)
-        return Members(NO_FILES, np.full(len(self), -1), contents.bounds[:-1] + start, size, encoding, contents.values)
+        members = self._ranges(self._every, start, size, encoding)
+        texts = {}
+        for row in np.flatnonzero(encoding == Encoding.STRINGS).tolist():
+            try:
+                texts[row] = self._as_json(field, row, start[row], size[row])
+                encoding[row] = Encoding.JSON
+            except ValueError:
+                encoding[row] = Encoding.MISSING
+                self._lost[row, field] = "it is a list of several, and the recipe reads one; Field.images() reads all"
+        return members.replaced(texts) if texts else members
+
+    def pages(self, field: str) -> list[list[str]]:
+        counts = np.diff(self.all_pages(field)[1]).tolist()
+        return [[""] if count == 1 else list(map(str, range(count))) for count in counts]
+
+    def all_pages(self, field: str) -> tuple[Members, Array]:
+        records = self._parsed[1].rows()
+        places = []
+        for row, (start, size, encoding) in enumerate(self._feature(list(self.dataset.fields).index(field)).T.tolist()):
+            if encoding == Encoding.STRINGS:
+                places.append(string_places(records[row], start, start + size).clip(0))
+            else:
+                places.append(np.array([[start, size]] if encoding and size else [], np.int64).reshape(-1, 2))
+        counts = list(map(len, places))
+        start, size = np.concatenate(places).T.copy()
+        members = self._ranges(self._every.repeat(counts), start, size, np.full(len(start), Encoding.RAW))
+        return members, np.cumsum([0, *counts])
+
+    def _as_json(self, field: str, row: int, start: int, size: int) -> bytes:
+        if self.dataset.request.kinds[field].is_file:
+            raise ValueError
+        strings = StoredList(self._parsed[1].rows()[row], 1, start, start + size).strings()
+        return json.dumps([string.decode() for string in strings]).encode()
+
+    def _ranges(self, rows: Array, start: Array, size: Array, encoding: Array) -> Members:
+        records, contents, _, _ = self._parsed
+        if size.sum() > 4096 * len(size):  # Images stay in their file, so that they need not pass between processes.
+            return replace(records.take(rows).ranges(start, size), encoding=encoding)
+        return Members(NO_FILES, np.full(len(rows), -1), contents.bounds[rows] + start, size, encoding, contents.values)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -105,15 +153,9 @@ class TFRecords(Dataset):
     def scan(self, shard: Shard, index: Index) -> None:
         label = shown(shard.files[0].url)
         with self.storage.opened(shard.files[0]) as file:
-            places, damage = _records(file)
+            places = records_in(file, label, index.notes)
             sizes = places[:, 1]
-            if damage and not sizes.any():
-                raise DamageError(f"{label} is not a TFRecord file. Copy it again, or leave it out of the pattern")
             self._note_features(index.notes, file, places[(sizes >= 4) & (sizes <= self.source.max_member_bytes)])
-        if lost := int((sizes == 0).sum()):
-            damage = damage or f"it has {lost} damaged stretches, each of which may have held many records"
-        if damage:
-            index.notes.damage = [f"{label} is incomplete: {damage}"]
         cells = np.stack([places[:, 0], descriptor(sizes, 0, Encoding.RAW)], axis=1)
         index.add(np.stack([np.zeros_like(cells), cells], axis=1), None, places[:, 2])
 
@@ -174,8 +216,23 @@ def _features(content: bytes) -> dict[str, tuple[Array, int]]:
 
 def _value(content: Array, encoding: int) -> Any:
     with suppress(ValueError):
+        if encoding == Encoding.STRINGS:
+            return [string.decode() for string in StoredList(content, 1, 0, len(content)).strings()]
         return as_plain(content, encoding)
     return None
+
+
+def records_in(file: BinaryIO, label: str, notes: Notes) -> Array:
+    """As `_records`, with any damage noted."""
+    places, damage = _records(file)
+    sizes = places[:, 1]
+    if damage and not sizes.any():
+        raise DamageError(f"{label} is not a TFRecord file. Copy it again, or leave it out of the pattern")
+    if lost := int((sizes == 0).sum()):
+        damage = damage or f"it has {lost} damaged stretches, each of which may have held many records"
+    if damage:
+        notes.damage = [f"{label} is incomplete: {damage}"]
+    return places
 
 
 def _records(file: BinaryIO) -> tuple[Array, str]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Dataset(Indexes):
     is_versioned: ClassVar[bool] = True  # whether a change shows, so that what is found of it can be cached
     has_named_shards: ClassVar[bool] = True  # whether their names stay the same when the data moves
     has_columns: ClassVar[bool] = True  # Otherwise a filter finds its values in KEY.json.
+    copied_at_once: ClassVar[int | None] = None  # the most samples in a chunk of `pack`, if each is much work
     classes_by_split = True  # whether each split declares its own list, if any does
     rows_class: ClassVar[type[Rows]] = Rows
     column_classes: Mapping[str, list[str]] = {}  # those that the columns declare, as far as `wholes` has come
@@ -73,6 +74,10 @@ class Dataset(Indexes):
     def completed(self, whole: Whole) -> Whole:
         """The part of that work which is left to a worker."""
         return whole
+
+    def declaration(self) -> Any:
+        """What the data says of all its samples, for a recipe that adapts to that."""
+        return None
 
     def declared_classes(self) -> list[tuple[str, ...]]:
         """The lists of classes that the data itself gives, as far as that is known without a scan."""

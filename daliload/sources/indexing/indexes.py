@@ -109,7 +109,7 @@ class Indexes(Described, ABC):
         """Scans those that have no index, in parallel. It reports nothing of them."""
         if len(numbers) > _WORTH_ONE_FILE:
             slot = "notes", self._reading, self.layout.source
-            name = "notes", self._reading, [self.shards[number][:2] for number in numbers]
+            name = "notes", self._reading, [self.shards[number].identity for number in numbers]
             if known := self.storage.remembered(name, bytes, partial(self._stored_together, numbers), bool, slot):
                 with uncollected():
                     return dict(zip(numbers, msgspec.convert(json.loads(known), list[Notes]), strict=True))
@@ -162,7 +162,7 @@ class Indexes(Described, ABC):
             self._build(number)
 
     def index_name(self, number: int) -> str:
-        return digest(self._reading, *self.shards[number][:2])
+        return digest(self._reading, *self.shards[number].identity)
 
     def report(self, number: int, notes: Notes) -> None:
         """Warn of a shard's damage and of what it leaves out, once; or refuse it."""
@@ -239,7 +239,8 @@ class Indexes(Described, ABC):
             else:
                 notes = self._build_bounded(number, path)
             if self.has_paths and not self.remote:
-                self.storage.supersede((self._reading, [file.url for file in self.shards[number].files]), path)
+                shard = self.shards[number]
+                self.storage.supersede((self._reading, [file.url for file in shard.files], shard.part), path)
             with suppress(FileNotFoundError):
                 if path.stat().st_size > _WORTH_A_RECORD:
                     self._is_sound(str(path), lambda: True)

@@ -13,11 +13,13 @@ from daliload.base.arrays import Array, kernel
 from daliload.base.errors import BadSample
 from daliload.sources import kinds
 from daliload.sources.content.members import IN_FILE, Encoding, Files, Location, Members
+from daliload.sources.indexing.entries import Arrays
 from daliload.sources.indexing.index import NO_CELL, OWN_SLOT
 from daliload.sources.indexing.indexes import Indexes
 from daliload.sources.labels import Labels
 from daliload.sources.paths import find_file
 from daliload.sources.request import Request
+from daliload.sources.videos.video import Video, video_of
 
 
 @kernel
@@ -85,6 +87,14 @@ class Rows:
         if self.dataset.labels.depth is not None and self.dataset.fields[field].kind == kinds.LABEL:
             members = self._with_folder_labels(members)
         return members
+
+    def arrays(self, field: str, members: Members) -> Arrays | None:
+        """The `members` of a field, if some of their entries can be read alone."""
+        return Arrays.by_headers(members)
+
+    def video(self, field: str, row: int, members: Members) -> Video:
+        """A row's, among the `members` of a field. Raises ValueError for a bad one."""
+        return video_of(members, row, self.dataset.request)
 
     def pages(self, field: str) -> list[list[str]]:
         """The names of each row's pages of a field."""

@@ -28,6 +28,7 @@ class Whole:
     lead: str | None = None  # the row's column that holds its image, or the like
     label_column: str | None = None
     files: dict[str, Path | Content] = field(default_factory=dict)  # by the text in the row that names each
+    episode: Any = None  # in place of those: where it is, and once it is completed, its steps
     fault: str = ""  # why it cannot be read
 
     def __repr__(self) -> str:

@@ -56,6 +56,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     order: str = ""  # a digest of the keys in their order, if known
     found: bool = False  # as a column's, for `classes`
     columns: dict[str, Column] = {}  # if each sample is a table's row, which its KEY.json holds
+    episodes: dict[str, Any] = {}  # their `Description`, if the samples are episodes
 
 
 class Listed(NamedTuple):

@@ -22,6 +22,7 @@ def locate(tree: Tree) -> Layout:
     source = tree.request.source
     recognised = (format.recognise(tree) for format in tree.formats)
     layout = next(filter(None, recognised), None) or _search(tree)
+    layout = next(filter(None, (format.specialise(layout, tree) for format in tree.formats)), layout)
     if not source.is_object and len(layout.splits) < 2:
         layout = _with_splits_beside(layout, tree)
     unfit = [name for name in SETTINGS if getattr(source, name) and name not in layout.reader.settings]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,15 @@ def pyav() -> Any:
     return require("av", "video", "Reading video")
 
 
+def _pyav_version() -> int:
+    return int(pyav().__version__.partition(".")[0])
+
+
+def one_thread() -> dict[str, int]:
+    """For converting a frame. Before version 17, PyAV has no threads for that."""
+    return {"threads": 1} if _pyav_version() >= 17 else {}
+
+
 def format_of(start: bytes) -> str | None:
     return next((name for name, pattern in _FORMATS.items() if pattern.match(start)), None)
 
@@ -36,8 +44,7 @@ class Stored:
         self._place = 0
 
     def ranges(self, offsets: Any, sizes: Any) -> list[Any]:
-        own = self.member.take(np.zeros(len(offsets), int))
-        return replace(own, offset=own.offset + offsets, size=np.asarray(sizes, np.int64)).read().rows()
+        return self.member.take(np.zeros(len(offsets), int)).ranges(offsets, sizes).read().rows()
 
     def at(self, offset: int, size: int) -> bytes:
         size = min(size, self.size - offset)
@@ -96,8 +103,8 @@ def opened(stored: Stored, max_pixels: int) -> Iterator[tuple[Any, Any]]:
         raise ValueError(f"it is no MP4, MOV, MKV, WebM or AVI video: it starts with {start!r}")
     stored.seek(0)
     options = {"protocol_whitelist": "none", "max_pixels": str(max_pixels), "threads": "1"}
-    # PyAV 18, the last for Python 3.11, raises on a title that is not UTF-8. Later ones do not, and lack the option.
-    lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+    # Up to version 18, PyAV raises on a title that is not UTF-8. Later ones do not, and lack the option.
+    lenient = {"metadata_errors": "ignore"} if _pyav_version() <= 18 else {}
     with av.open(stored, format=format, options=options, **lenient) as container:
         streams = [own for own in container.streams.video if not own.disposition & av.stream.Disposition.attached_pic]
         if not streams:

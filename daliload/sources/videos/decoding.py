@@ -1,16 +1,19 @@
 """Some frames of a video, equal to those of a plain decode from its start, and at the least cost."""
 
+import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.sources.videos.containers import Stored, as_faults, opened, pyav
-from daliload.sources.videos.index import FLAGS, KEY, MOST_PIXELS, OFFSET, SIZE, TIME, VideoIndex
+from daliload.sources.videos.containers import Stored, as_faults, one_thread, opened, pyav
+from daliload.sources.videos.index import MOST_PIXELS, OFFSET, SIZE, TIME, VideoIndex
 
 _AT_ONCE = 64  # packets that are read together
+_MOST_IDLE = 8
+_idle: dict[object, Any] = {}  # decoders
 
 
 def rgb_frames(
@@ -21,7 +24,7 @@ def rgb_frames(
     converter = pyav().video.reformatter.VideoReformatter()
     with as_faults():
         for frame in frames_of(stored, index, numbers):
-            rgb = converter.reformat(frame, width, height, "rgb24", threads=1)
+            rgb = converter.reformat(frame, width, height, "rgb24", **one_thread())
             yield np.rot90(rgb.to_ndarray(), index.turns)
 
 
@@ -58,8 +61,8 @@ def _by_time(stored: Stored, index: VideoIndex, numbers: Array) -> Iterator[Any]
             container, stream = stack.enter_context(opened(stored, MOST_PIXELS))
             context = stream.codec_context
         else:
-            context = _decoder(index)
-        for first, own in _runs(packets, places):
+            context = stack.enter_context(_borrowed_decoder(index))
+        for first, own in _runs(index, places):
             run = packets[:, first : own.max() + 1]
             times = packets[TIME, own].tolist()
             fed = _sought(container, stream, run) if index.access == "seeking" else _read(stored, run)
@@ -74,13 +77,24 @@ def _by_time(stored: Stored, index: VideoIndex, numbers: Array) -> Iterator[Any]
             context.flush_buffers()
 
 
-def _runs(packets: Array, places: Array) -> Iterator[tuple[int, Array]]:
+def _runs(index: VideoIndex, places: Array) -> Iterator[tuple[int, Array]]:
     """The wanted packets that are decoded in one go, each time with the key frame to start at."""
-    keys = (packets[FLAGS] & KEY).nonzero()[0]
-    before = packets[TIME, keys].searchsorted(packets[TIME, places], "right") - 1
-    starts = np.minimum(np.append(keys, 0)[before], places)
+    keys, key_times = index.key_packets
+    before = key_times.searchsorted(index.packets[TIME, places], "right") - 1
+    starts = np.minimum(np.where(before < 0, 0, keys[before]), places) if len(keys) else 0 * places
     cuts = (starts[1:] > np.maximum.accumulate(places)[:-1]).nonzero()[0] + 1
     return zip((int(own.min()) for own in np.split(starts, cuts)), np.split(places, cuts), strict=True)
+
+
+@contextmanager
+def _borrowed_decoder(index: VideoIndex) -> Iterator[Any]:
+    """AV1's is used again, since each key frame has all its settings. One that has met damage is not."""
+    name = os.getpid(), index.decoder, index.extradata, index.colors, index.size
+    context = _idle.pop(name, None) or _decoder(index)
+    yield context
+    if context.codec.canonical_name == "av1" and len(_idle) < _MOST_IDLE:
+        context.flush_buffers()
+        _idle[name] = context
 
 
 def _decoder(index: VideoIndex) -> Any:

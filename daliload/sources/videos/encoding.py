@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from daliload.base.arrays import Array
-from daliload.sources.videos.containers import pyav
+from daliload.sources.videos.containers import one_thread, pyav
 
 # No frame depends on three frames of four, so a clip skips those that it does not show.
 _FRAMES = "keyint=16:bframes=3:b-adapt=0:b-pyramid=none"
@@ -31,7 +31,7 @@ def encode_video(frames: Iterable[Array], rate: float, crf: int = 20) -> bytes:
                 context.height, context.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             frame = converter.reformat(
-                frame, format="yuv420p", dst_colorspace="ITU601", dst_color_range=_LIMITED, threads=1
+                frame, format="yuv420p", dst_colorspace="ITU601", dst_color_range=_LIMITED, **one_thread()
             )
             frame.pts = number
             container.mux(stream.encode(frame))

@@ -7,6 +7,7 @@ the frames' files, as they were
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,6 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.sources.content.extensions import is_hidden, is_image, natural
 from daliload.sources.content.members import Encoding, Files, Members
-from daliload.sources.videos.containers import Stored
 from daliload.sources.videos.index import MOST_FRAMES
 
 MAGIC = b"DLFRAMES 1\n"
@@ -42,12 +42,12 @@ def packed(frames: dict[str, bytes]) -> bytes:
     return b"".join([MAGIC, len(table).to_bytes(4), table, *frames.values()])
 
 
-def unpacked(stored: Stored) -> tuple[list[str], Array]:
+def unpacked(read: Callable[[int, int], bytes], member_size: int) -> tuple[list[str], Array]:
     """The frames' names; and where each begins in the member, and the last one ends."""
-    length = int.from_bytes(stored.at(len(MAGIC), 4))
-    table = msgspec.json.decode(stored.at(_TABLE_AT, length), type=list[tuple[str, int]])
+    length = int.from_bytes(read(len(MAGIC), 4))
+    table = msgspec.json.decode(read(_TABLE_AT, length), type=list[tuple[str, int]])
     sizes = [size for _, size in table]
-    if not 0 < len(sizes) <= MOST_FRAMES or min(sizes) < 0 or _TABLE_AT + length + sum(sizes) != stored.size:
+    if not 0 < len(sizes) <= MOST_FRAMES or min(sizes) < 0 or _TABLE_AT + length + sum(sizes) != member_size:
         raise ValueError("its frames do not add up to its size")
     return [name for name, _ in table], np.cumsum([_TABLE_AT + length, *sizes])
 

@@ -1,6 +1,7 @@
 """What one pass over a video's packets tells: its frames, their times, and where each is stored."""
 
 from array import array
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.sources.videos.containers import START, Stored, as_faults, declared_size, format_of, opened, without_gaps
 
-VERSION = 2
+VERSION = 3
 MOST_FRAMES, MOST_PIXELS = 2_000_000, 8192 * 4352
 TIME, OFFSET, SIZE, FLAGS = range(4)
 KEY, HIDDEN = 1, 2
@@ -18,7 +19,7 @@ _INDEXED = ("h264", "hevc", "vp8", "vp9", "av1")
 _VP8_SHOWN = 0x10
 
 
-class VideoIndex(msgspec.Struct):
+class VideoIndex(msgspec.Struct, dict=True):
     frames: int
     rate: float  # frames a second, on average
     height: int  # as stored
@@ -30,10 +31,23 @@ class VideoIndex(msgspec.Struct):
     colors: tuple[int, int]  # the space and the range
     table: bytes = b""  # int64 [4, packets], in the order of decoding
     order: bytes = b""  # int32 [frames]: each one's packet
+    seconds: bytes = b""  # float64 [frames]: when each is shown, if the container says
 
     @property
     def packets(self) -> Array:
         return np.frombuffer(self.table, np.int64).reshape(4, -1)
+
+    @cached_property
+    def key_packets(self) -> tuple[Array, Array]:
+        """Their numbers, and their times."""
+        keys = np.flatnonzero(self.packets[FLAGS] & KEY)
+        return keys, self.packets[TIME, keys]
+
+    @property
+    def times(self) -> Array:
+        """float64 [frames], in seconds."""
+        is_known = len(self.seconds) == 8 * self.frames
+        return np.frombuffer(self.seconds, np.float64) if is_known else np.arange(self.frames) / self.rate
 
     @property
     def size(self) -> tuple[int, int]:
@@ -52,7 +66,7 @@ def index_of(stored: Stored, max_pixels: int) -> VideoIndex:
         if context.width * context.height > limit:
             raise ValueError(f"its frames of {context.width}x{context.height} pixels are over the limit of {limit:,}")
         _check_count(stream.frames)
-        listed = len(stream.index_entries)
+        listed = len(stream.index_entries) if hasattr(stream, "index_entries") else stream.frames  # in PyAV 15
         packets, first, plain = _packets(container, stream)
         if first is None:
             raise ValueError("the video has no frame that can be decoded")
@@ -77,6 +91,7 @@ def index_of(stored: Stored, max_pixels: int) -> VideoIndex:
             (int(first.colorspace), int(first.color_range)),
             packets.tobytes() if sought else b"",
             order.astype(np.int32).tobytes() if sought else b"",
+            (times * float(stream.time_base)).tobytes() if timed else b"",
         )
     if not sought:
         index.frames = decoded_count(stored)
@@ -99,7 +114,7 @@ def _packets(container: Any, stream: Any) -> tuple[Array, Any, bool]:
     rows = array("q")
     first = None
     plain = True
-    is_vp8 = stream.codec_context.codec.canonical_name == "vp8"
+    codec = stream.codec_context.codec.canonical_name
     for packet in container.demux(stream):
         if first is None:
             first = next(iter(packet.decode()), None)
@@ -107,11 +122,18 @@ def _packets(container: Any, stream: Any) -> tuple[Array, Any, bool]:
             continue
         if packet.is_corrupt:
             raise ValueError(f"the video is cut off or damaged at frame {len(rows) // 4}")
-        hidden = packet.is_discard or (is_vp8 and not memoryview(packet)[0] & _VP8_SHOWN)
-        plain &= packet.pos is not None and not packet.has_sidedata("new_extradata")
+        hidden = packet.is_discard or (codec == "vp8" and not memoryview(packet)[0] & _VP8_SHOWN)
+        plain &= packet.pos is not None and not _may_change_settings(packet, codec)
         rows.extend((packet.pts or 0, packet.pos or 0, packet.size, KEY * packet.is_keyframe + HIDDEN * hidden))
         _check_count(len(rows) // 4)
     return np.array(rows, np.int64).reshape(-1, 4).T, first, plain
+
+
+def _may_change_settings(packet: Any, codec: str) -> bool:
+    """PyAV 15 does not show that. The other codecs have their settings in each key frame."""
+    if hasattr(packet, "has_sidedata"):
+        return bool(packet.has_sidedata("new_extradata"))
+    return codec in ("h264", "hevc")
 
 
 def _shown_width(stream: Any, frame: Any, limit: int) -> int:

@@ -1,0 +1,1 @@
+"""Robot episodes, one step to a row."""
