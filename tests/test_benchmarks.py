@@ -38,7 +38,7 @@ def test_the_entry_point_tests_itself_and_writes_the_benchmarks_results(tmp_path
     process = entry_point(tmp_path, "--only", "fourm_tokenizer", *QUICK)
     output = process.communicate()[0]
     assert process.returncode == 0, output
-    assert "41 of 41 checks passed" in (tmp_path / "selftest.txt").read_text()
+    assert "42 of 42 checks passed" in (tmp_path / "selftest.txt").read_text()
     ours, original, *_ = works_in(tmp_path)["fourm_tokenizer"]
     assert ours["samples_per_second"] > 0 and ours["peak_host_bytes"] > 0
     assert original.keys() & {"not_run", "samples_per_second"}

@@ -92,7 +92,7 @@ def test_no_other_module_reaches_into_another_object():
         "sources/content/members.py",
     }
     own_class |= {"presets/vlm/conversations.py", "recipes/fields.py", "drop_in/torch_loader/loader.py"}
-    own_class |= {"drop_in/compose/program.py"}
+    own_class |= {"drop_in/compose/program.py", "sources/videos/video.py"}
     assert reaching - own_class == {
         "base/identity.py",
         "drop_in/compose/forms.py",

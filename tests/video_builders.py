@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+import pytest
 
 import daliload
 from tests.builders import photo
@@ -40,6 +41,8 @@ def video(
     with av.open(out, "w", format=format) as container:
         stream = container.add_stream(codec, rate, OPTIONS[codec] | options)
         stream.width, stream.height, stream.codec_context.thread_count = *size, 1
+        if turn and not hasattr(stream, "set_display_rotation"):
+            pytest.skip("this release of PyAV cannot write a turned video")
         if turn:
             stream.set_display_rotation(turn)
         if pixel_shape != 1:

@@ -131,6 +131,7 @@ class Source:
 
     @property
     def may_run_commands(self) -> bool:
+        """By default, only if the source itself names a command."""
         if self.allow_commands is not None:
             return self.allow_commands
         return not self.is_object and any("pipe:" in pattern for pattern in self.patterns)

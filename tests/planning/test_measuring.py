@@ -82,6 +82,7 @@ CHANGES = {
     "frame_rate": 5,
     "weights": "w",
 }
+SEGMENT = {"segment": ["w", "w"], "segment_unit": "frames"}  # Neither stands alone.
 
 
 def outcome(source):
@@ -100,7 +101,8 @@ def test_after_a_change_of_any_setting_a_warm_cache_gives_what_a_cold_one_does(t
     monkeypatch.chdir("set")
     first = Source(".", split="train?", cache_dir="../warm", image_root="images")
     assert len(outcome(first)[1]) == 5
-    changed = dataclasses.replace(first, **{setting: CHANGES[setting]})
+    changes = SEGMENT if setting in SEGMENT else {setting: CHANGES[setting]}
+    changed = dataclasses.replace(first, **changes)
     assert outcome(changed) == outcome(dataclasses.replace(changed, cache_dir="../cold"))
 
 

@@ -302,6 +302,15 @@ OF_SOME = {
         "latent_shift": Other(2.0, LATENTS, data=latents("a")),
         "same_vae": Other(True, LATENTS, data=latents("a", "b"), ends_a_refusal=True),
     },
+    "episodes": {
+        "features": ["action"],
+        "window": {"action": [0, 2]},
+        "drop_last_steps": 2,
+        "crop_fraction": 0.5,
+        "color_jitter": 0.5,
+        "augment": Other(False, {"flip": 1.0}),
+        "interpolation": Other("nearest", {"size": 20}),
+    },
     "bert_pretraining": {"max_predictions": 3, "mask_rate": 0.5},
     "bert_classification": {
         "text_fields": ["sentence2"],

@@ -33,7 +33,7 @@ def damaged(name, content, rng):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
-    "name", sorted(set(names_in("recipe")) - {"dino", "ijepa", "mae", "simmim", "deit3", "images"})
+    "name", sorted(set(names_in("recipe")) - {"dino", "ijepa", "mae", "simmim", "deit3", "images", "episodes"})
 )
 def test_no_damaged_member_ends_an_epoch(demo, tmp_path, name):
     rng, tars = random.Random(0), sorted(demo(name).path.rglob("*.tar"))
@@ -59,3 +59,19 @@ def test_no_damaged_member_ends_an_epoch(demo, tmp_path, name):
         fillers = torch.cat([batch["__filler__"] for batch in loader])
     assert len(fillers) == 128
     assert 0 < fillers.sum() < 96
+
+
+def test_no_damaged_member_of_an_episode_ends_an_epoch(demo, tmp_path):
+    rng = random.Random(0)
+    folder = demo("episodes").path
+    manifest = json.loads((folder / "manifest.json").read_text())
+    for shard in manifest["shards"]:
+        with tarfile.open(folder / shard["name"]) as tar:
+            members = [(member.name, tar.extractfile(member).read()) for member in tar]
+        changed = [(key, damaged(key, content, rng) if rng.random() < 0.15 else content) for key, content in members]
+        write_tar(tmp_path / shard["name"], changed)
+        shard["bytes"] = (tmp_path / shard["name"]).stat().st_size
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with load(tmp_path, demo("episodes").recipe(), max_error_rate=1) as loader:
+        fillers = torch.cat([batch["__filler__"] for batch in loader])
+    assert 0 < fillers.sum() < 0.75 * len(fillers)

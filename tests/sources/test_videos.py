@@ -64,6 +64,7 @@ def test_each_back_end_crops_and_flips_every_frame_alike(options):
             assert np.abs(found[:, :: -1 if flip else 1] - np.asarray(wanted, float)).mean() < 0.6
 
 
+@pytest.mark.skipif(int(av.__version__.partition(".")[0]) < 16, reason="older releases open a file for each clip")
 def test_an_index_is_made_once_and_anew_after_an_edit(tmp_path, monkeypatch):
     source = put(tmp_path, {"a.mp4": video(20)})
     assert read(source, Clip())["rate"].tolist() == [30]

@@ -1,8 +1,7 @@
 """Some frames of a video, equal to those of a plain decode from its start, and at the least cost."""
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,6 @@ from daliload.sources.videos.containers import Stored, as_faults, one_thread, op
 from daliload.sources.videos.index import MOST_PIXELS, OFFSET, SIZE, TIME, VideoIndex
 
 _AT_ONCE = 64  # packets that are read together
-_MOST_IDLE = 8
-_idle: dict[object, Any] = {}  # decoders
 
 
 def rgb_frames(
@@ -61,7 +58,7 @@ def _by_time(stored: Stored, index: VideoIndex, numbers: Array) -> Iterator[Any]
             container, stream = stack.enter_context(opened(stored, MOST_PIXELS))
             context = stream.codec_context
         else:
-            context = stack.enter_context(_borrowed_decoder(index))
+            context = _decoder(index)
         for first, own in _runs(index, places):
             run = packets[:, first : own.max() + 1]
             times = packets[TIME, own].tolist()
@@ -84,17 +81,6 @@ def _runs(index: VideoIndex, places: Array) -> Iterator[tuple[int, Array]]:
     starts = np.minimum(np.where(before < 0, 0, keys[before]), places) if len(keys) else 0 * places
     cuts = (starts[1:] > np.maximum.accumulate(places)[:-1]).nonzero()[0] + 1
     return zip((int(own.min()) for own in np.split(starts, cuts)), np.split(places, cuts), strict=True)
-
-
-@contextmanager
-def _borrowed_decoder(index: VideoIndex) -> Iterator[Any]:
-    """AV1's is used again, since each key frame has all its settings. One that has met damage is not."""
-    name = os.getpid(), index.decoder, index.extradata, index.colors, index.size
-    context = _idle.pop(name, None) or _decoder(index)
-    yield context
-    if context.codec.canonical_name == "av1" and len(_idle) < _MOST_IDLE:
-        context.flush_buffers()
-        _idle[name] = context
 
 
 def _decoder(index: VideoIndex) -> Any:

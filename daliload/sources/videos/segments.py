@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daliload.base.errors import DoubtError, spelt
-from daliload.sources.content.values import as_number
+from daliload.sources.content.values import as_number, as_whole
 from daliload.sources.videos.video import Video
 
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d*)?)")
@@ -29,7 +29,7 @@ def segment_of(video: Video, start: Any, end: Any, *, in_frames: bool) -> Video:
         length = places[-1] + 1 / video.rate
         slack = _SLACK
     numbers = np.arange(*places.searchsorted([first - _ROUNDING, last - _ROUNDING]))
-    if first < 0 or last > length + slack or not len(numbers):
+    if not 0 <= first < last <= length + slack or not len(numbers):
         unit = "frames" if in_frames else "seconds"
         raise ValueError(
             f"its segment from {first:g} to {last:g} is empty, or not within the video's {length:g} {unit}"
@@ -41,7 +41,8 @@ def _as_number(value: Any, *, in_frames: bool) -> float:
     text = str(value).strip()
     if not in_frames and (clock := _CLOCK.fullmatch(text)):
         return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
-    number = math.nan if value is None else as_number(text)
-    if not math.isfinite(number) or (in_frames and number % 1):
-        raise ValueError(f"its segment has {value!r:.40} for its start or its end")
+    try:
+        number = as_whole(text) if in_frames else as_number(text)
+    except ValueError as error:
+        raise ValueError(f"its segment has no start or no end, since {error}") from None
     return float(number)

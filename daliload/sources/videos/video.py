@@ -101,8 +101,9 @@ def _index_of(stored: Stored, request: Request) -> VideoIndex:
     index = _held.pop(name, None)
     if index is None:
         index = request.storage.remembered(name, VideoIndex, partial(index_of, stored, limit), alone=False)
-        if sum(len(other.table) for other in _held.values()) > _HELD_BYTES or len(_held) >= _MOST_HELD:
-            del _held[next(iter(_held))]
+        held = _held.copy()  # Another loader's thread may change it.
+        if sum(len(other.table) for other in held.values()) > _HELD_BYTES or len(held) >= _MOST_HELD:
+            _held.pop(next(iter(held)), None)
     _held[name] = index
     return index
 

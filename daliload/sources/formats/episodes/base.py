@@ -100,17 +100,18 @@ class EpisodeRows(Rows):
 
     def faults(self) -> dict[int, BadSample]:
         """One whose length is known is bad only when a feature is read, so that each of its rows is counted."""
-        unknown = {row: cause for row, cause in self._causes.items() if not self._cells[row, -2, 1]}
+        unknown = {row: cause for row, cause in self.causes.items() if not self._cells[row, -2, 1]}
         return {row: self.bad(row, "*", cause) for row, cause in unknown.items()} | super().faults()
 
     def missing(self, row: int, field: str) -> BadSample:
-        return self.bad(row, field, self._causes.get(row, "the episode lacks it"))
+        return self.bad(row, field, self.causes.get(row, "the episode lacks it"))
 
     def _slot(self, row: int, field: str) -> int:
         return 0
 
     @cached_property
-    def _causes(self) -> dict[int, str]:
+    def causes(self) -> dict[int, str]:
+        """Why each bad episode is, by its row."""
         rows = np.flatnonzero(self._cells[:, -1, 1]).tolist()
         causes = self._at(self._cells[:, -1]).take(rows).read().as_bytes() if rows else []
         return {row: cause.decode() for row, cause in zip(rows, causes, strict=True)}
@@ -204,8 +205,8 @@ class Episodes(Dataset):
     def completed(self, whole: Whole) -> Whole:
         rows = self._with_all_features.rows_of(whole.shard, np.array([whole.episode[0]]))
         assert isinstance(rows, EpisodeRows)
-        if rows._causes:
-            return replace(whole, fault=rows._causes[0])
+        if rows.causes:
+            return replace(whole, fault=rows.causes[0])
         values: dict[str, Any] = {}
         for name, feature in self.declaration().features.items():
             members = rows.members(name)
