@@ -35,6 +35,7 @@ def furnish(folder, demos, page=""):
                 for kind, make in (("images", lambda n: painted(n)[0]), ("annotations", label_map))
             },
         )
+    shutil.copytree(FIXTURES / "lerobot3", folder / "robot")
     if page == "docs/vlm.md":
         make_demo("vlm", folder / "demo", 64, 0)
     shutil.copytree(FIXTURES / "tfrecord", folder / "wiki")
