@@ -127,12 +127,12 @@ def main() -> None:
 def compare(folder: Path, seconds: float) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bare = without_cameras(folder, Path(scratch, "bare"))
-        daliload.pack(folder, out=Path(scratch, "packed"), max_side=224)
+        daliload.pack(folder, out=Path(scratch, "packed"), max_side=299)  # 640x480 becomes 299x224.
         of_videos = theirs(folder, seconds)
         works: dict[str, tuple[Callable[[], float], float]] = {
             "Its videos": (lambda: ours(folder, seconds), of_videos),
             "Its videos, at `size=224`": (lambda: ours(folder, seconds, size=224), of_videos),
-            "After `pack` at 224 pixels": (lambda: ours(Path(scratch, "packed/train"), seconds), of_videos),
+            "After `pack` at 224 pixels": (lambda: ours(Path(scratch, "packed/train"), seconds, size=224), of_videos),
             "Without cameras": (lambda: ours(bare, seconds), theirs(bare, seconds)),
             "Without cameras, in batches of 256": (lambda: ours(bare, seconds, 256), theirs(bare, seconds, 256)),
         }

@@ -33,6 +33,11 @@ def _imported() -> Any:
 
 
 numba = _imported()
+# A fork waits while another thread compiles or loads a kernel. Otherwise it would wait forever for Numba's lock.
+_numbas_lock = numba.core.compiler_lock.global_compiler_lock
+os.register_at_fork(
+    before=_numbas_lock.acquire, after_in_parent=_numbas_lock.release, after_in_child=_numbas_lock.release
+)
 
 
 class _Announcer(numba.core.event.Listener):  # type: ignore[name-defined]

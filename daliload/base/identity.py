@@ -12,7 +12,7 @@ import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from importlib.machinery import PathFinder
 from itertools import pairwise
 from pathlib import Path
@@ -21,6 +21,8 @@ from typing import Any
 
 import numpy as np
 from tqdm import tqdm
+
+from daliload.base.parallel.properties import cached_property
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")

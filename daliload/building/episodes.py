@@ -1,20 +1,23 @@
 """An episode as the members that `sources/formats/episodes/packed.py` reads."""
 
+import copy
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from daliload.base.arrays import in_pieces, leaves
 from daliload.base.errors import DataError, listed
 from daliload.building.examples import Schema, check_form
 from daliload.building.shrinking import DEFAULT_QUALITY, Shrinker
 from daliload.recipes.fields import CONVENTIONS
+from daliload.sources.content.images import has_over_8_bits
 from daliload.sources.formats.episodes.base import Copied
 from daliload.sources.formats.episodes.description import Feature, Form, runs_of
 from daliload.sources.formats.episodes.packed import RECORD, Record
@@ -47,7 +50,10 @@ def encode_episode(example: Mapping[str, Any], schema: Schema | None, shrinker: 
         for name, value in copied.values.items():
             writer.add_copied(name, value)
         return writer.finished(copied.columns)
-    steps = [_flat(step) for step in example[STEPS]]
+    given = example[STEPS]
+    if isinstance(given, Iterator):
+        given = map(copy.deepcopy, given)  # A generator may use one array for all its steps.
+    steps = [_flat(step) for step in given]
     columns = _flat({name: value for name, value in example.items() if name != STEPS})
     forms = _flat(schema.get(STEPS, {})) if schema else {}
     if not steps:
@@ -61,7 +67,7 @@ def encode_episode(example: Mapping[str, Any], schema: Schema | None, shrinker: 
             check_form(name, columns[name], form)
     for name in steps[0]:
         writer.add(name, [step[name] for step in steps], forms.get(name))
-    return writer.finished(columns)
+    return writer.finished({name: _as_column(name, value) for name, value in columns.items()})
 
 
 def agreed(first: Features, second: Features, key: str) -> Features:
@@ -81,7 +87,21 @@ def agreed(first: Features, second: Features, key: str) -> Features:
 
 
 def _flat(tree: Mapping[str, Any]) -> dict[str, Any]:
-    return {".".join(map(str, address)): value for address, value in leaves(tree)}
+    return {".".join(map(str, address)): _decoded(value) for address, value in leaves(tree)}
+
+
+def _decoded(value: Any) -> Any:
+    """TensorFlow gives texts as bytes."""
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return value
+
+
+def _as_column(name: str, value: Any) -> Any:
+    if not isinstance(value, str | Path | list | tuple) and _is_image(value):
+        raise ValueError(f"{name!r} is an image or a file beside the steps; put it into each step, or leave it out")
+    return value
 
 
 def _check_names(subject: str, found: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
@@ -134,8 +154,13 @@ class _Writer:
         self._store(name, Feature(Form.TEXT), "json", msgspec.json.encode(runs), sum(count for _, count in runs))
 
     def _add_camera(self, name: str, images: Iterable[Any], ending: str) -> None:
-        stored = [self._as_file(image, ending) for image in images]
-        sizes = {Image.open(io.BytesIO(content)).size[::-1] for content in stored}
+        try:
+            stored = [self._as_file(image, ending) for image in images]
+            sizes = {Image.open(io.BytesIO(content)).size[::-1] for content in stored}
+        except (UnidentifiedImageError, TypeError):
+            raise ValueError(f"its feature {name!r} is not an image in every step") from None
+        if any(map(has_over_8_bits, stored[:1])):
+            raise ValueError(f"the images of {name!r} have over 8 bits; give them as arrays, to be stored as numbers")
         if len(sizes) > 1:
             raise ValueError(f"the images of {name!r} differ in size")
         self._record.sizes[name] = size = sizes.pop()

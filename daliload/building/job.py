@@ -224,6 +224,7 @@ class _Job:
             examples = self._examples(Path(scratch), keep=False)
             manifest = self._manifest(examples)
         is_alike = manifest.columns == finished.columns and finished.order in ("", manifest.order)
+        is_alike &= msgspec.json.encode(manifest.episodes) == msgspec.json.encode(finished.episodes)
         return is_alike and examples.content == self.place.content()
 
     def _fingerprint(self) -> str:

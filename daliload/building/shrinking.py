@@ -80,13 +80,16 @@ class Shrinker:
         return frames.packed(dict(zip(names, smaller, strict=True)))
 
     def _video(self, content: bytes) -> bytes:
-        """Upright, with the same frames and their mean rate, and without sound."""
+        """Upright, with the same frames at the same times, and without sound."""
         stored = Stored(Members.in_memory(Ragged.of_bytes([content])))
         index = index_of(stored, MOST_PIXELS)
         scale = min((self.max_side or max(index.size)) / max(index.size), 1)
         height, width = (max(2 * int(side * scale / 2 + 0.49), 2) for side in index.size)
         pictures = rgb_frames(stored, index, np.arange(index.frames), (height, width))
-        return encode_video(pictures, index.rate, crf=round(51 - (self.quality or DEFAULT_QUALITY) / 3))
+        times = index.times - index.times[0]
+        are_even = np.allclose(times, np.arange(index.frames) / index.rate, rtol=0, atol=1e-4)
+        crf = round(51 - (self.quality or DEFAULT_QUALITY) / 3)
+        return encode_video(pictures, index.rate, crf, None if are_even else times)
 
     def _image(self, name: str, content: bytes, *, is_alone: bool) -> _Shrunk:
         Image.init()

@@ -33,18 +33,21 @@ class Losses(NamedTuple):
 
     found: list[Loss]
     total: int  # the samples that it would have without them
+    free: int = FREE_FAILURES  # of a damaged shard's. None is, where each sample has many rows.
 
     @classmethod
     def of(cls, selection: Selection) -> "Losses":
         dataset = selection.dataset
         uncounted = list(_uncounted(dataset))
         found = [loss for loss in (*uncounted, *_without_rows(selection)) if loss.samples]
-        return cls(found, int(dataset.counts.sum()) + sum(loss.samples for loss in uncounted))
+        total = int(dataset.counts.sum()) + sum(loss.samples for loss in uncounted)
+        has_spans = selection.scan and selection.scan.measures.spans
+        return cls(found, total, 0 if has_spans else FREE_FAILURES)
 
     def exceed(self, rate: float) -> bool:
         """A few are let pass whatever the rate: one file or sample, and some of a damaged shard."""
         damaged = sum(loss.samples for loss in self.found if loss.kind == _DAMAGED)
-        return sum(loss.samples for loss in self.found) - min(damaged, FREE_FAILURES) > max(1, rate * self.total)
+        return sum(loss.samples for loss in self.found) - min(damaged, self.free) > max(1, rate * self.total)
 
     def check(self, source: str, rate: float, *, strict: bool) -> None:
         causes = " ".join(f"{loss.cause.removesuffix('.')}." for loss in self.found[:3])

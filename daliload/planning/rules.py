@@ -6,7 +6,7 @@ from daliload.base.errors import DataError, printable
 from daliload.pixels.views import View
 from daliload.planning.arranging.weights import Weighing
 from daliload.planning.measuring.scanner import class_field
-from daliload.recipes.abilities import arrangement_of
+from daliload.recipes.abilities import Adaptive, arrangement_of
 from daliload.recipes.base import Recipe
 from daliload.recipes.contract.arrangement import Arrangement
 from daliload.recipes.contract.finishing import finishing_of
@@ -43,6 +43,9 @@ def check_mixed(recipes: Sequence[Recipe], finisher: Recipe | None) -> None:
     """The recipes of a mixture's parts. `finisher` is the loader's own, if it has one."""
     if len(recipes) > 1:
         _check_buckets_and_groups(recipes)
+        for recipe in recipes:
+            if isinstance(recipe, Adaptive):
+                recipe.mixed_with([other for other in recipes if other is not recipe])
     _check_finishing(recipes, finisher)
 
 

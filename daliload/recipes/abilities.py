@@ -31,6 +31,9 @@ class Adaptive(Recipe):
     def adapted(self, survey: Survey) -> Recipe:
         """A copy of this recipe that is ready for this data."""
 
+    def mixed_with(self, others: Sequence[Recipe]) -> None:
+        """Tells such a copy the recipes of a mixture's other parts. It may refuse them."""
+
 
 class Labelled(Recipe):
     """A recipe that has a say in what its labels are."""

@@ -32,10 +32,9 @@ CONVENTIONS = Conventions(
     r"|matte|trimap|edge|canny|flow|albedo|saliency|thermal|infrared|nir|tok)s?([_@-]?\w*(map|id|@|_)\w*)?",
     photos=r"rgb|colou?r|image|img|photo|input|left|sat",
     scores=("score", "similarity", "similarity_score", "rating"),
-    segments=tuple(
-        form.format(end)
-        for end in ("start", "end")
-        for form in ("{}", "{}_time", "time_{}", "{}_sec", "{}_frame", "{}_timestamp", "video_{}", "clip_{}")
+    segment_words=(
+        *("time", "timestamp", "ts", "t", "s", "sec", "secs", "second", "seconds", "ms"),
+        *("frame", "frames", "index", "idx", "video", "clip", "segment"),
     ),
     counted_from_one=("image/class/label",),
 )

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import RejectedError
+from daliload.base.parallel.properties import cached_property
 from daliload.pixels.views import Crops, Input, View
 from daliload.recipes.decoding import as_pixels, checked_copy
 from daliload.recipes.values import Parts, Reading, Values

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -15,6 +15,7 @@ import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DataError, DoubtError, RejectedError, suggestion
+from daliload.base.parallel.properties import cached_property
 from daliload.pixels.table import BLANK_IMAGE
 from daliload.recipes.videos import Videos
 from daliload.sources import kinds

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 from unicodedata import normalize
 
 from daliload.base.errors import listed, spelt
+from daliload.base.parallel.properties import cached_property
 from daliload.sources.content.values import as_whole, is_numeric
 
 IGNORED = -100

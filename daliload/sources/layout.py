@@ -56,7 +56,7 @@ class Shard(NamedTuple):
     folders: tuple[str, ...] = ()  # their names; empty if the shard is one file that no bracket names
     samples: int | None = None  # as it is declared
     changed: str = ""  # how its size differs from the declared one
-    part: str = ""  # tells it from other shards that have the same files
+    part: str = ""  # which part of its files it is, with a digest of what is declared of that
 
     @property
     def identity(self) -> tuple[Any, ...]:

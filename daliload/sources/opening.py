@@ -192,9 +192,9 @@ def _is_filled(number: int, notes: Notes) -> bool:
 
 def _check_segments(dataset: Dataset, fields: dict[str, str | None]) -> None:
     lead = dataset.request.lead
-    unread = [name for name in _stored(dataset) if name not in fields.values()]
-    resolved = {dataset.names.resolve(name): name for name in unread}
-    segments = [resolved[name] for name in dataset.request.conventions.segment_columns(resolved)]
+    unread = [name for name in (*_stored(dataset), *_json_keys(dataset)) if name not in fields.values()]
+    not_renamed = [name for name in unread if name.lower() not in dataset.names.renames]
+    segments = dataset.request.conventions.segment_columns(not_renamed)
     if not lead.timed or not segments or dataset.source.segment:
         return
     advice = "Cut them"

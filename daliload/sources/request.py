@@ -26,9 +26,11 @@ class Copying:
     any_kind: bool = False  # Whatever it declares itself to be is taken, such as episodes.
 
 
-def _of_segments(source: Source, fields: Fields) -> Fields:
+def _of_segments(source: Source, fields: Fields, copies: Copying | None) -> Fields:
     if not source.segment:
         return {}
+    if copies:
+        raise ValueError("A copy keeps whole videos and all columns. Give `segment` to the loader of the copy.")
     if not any(field.kind.in_frames and field.kind.timed and field.kind.leads for field in fields.values()):
         raise ValueError("segment acts only with a recipe that reads one video of each sample. Leave it out.")
     return {
@@ -65,7 +67,7 @@ class Request:
         self.labelling = labelling
         self.copies = copies
         self.classes = tuple(source.classes or labelling.classes)
-        fields = {**fields, **_of_segments(source, fields)}
+        fields = {**fields, **_of_segments(source, fields, copies)}
         self.take(fields, shown)
 
         # These stay the recipe's when a filter reads the same samples through fields of its own.

@@ -8,6 +8,8 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from daliload.sources.kinds import VALUE, Kind
 
 SPLIT = "split"  # the column that names each row's split
+_STARTS = ("start", "begin", "from")
+_ENDS = ("end", "stop", "to")
 
 
 class Wanted(Protocol):
@@ -81,14 +83,27 @@ class Conventions:
     maps: str = "(?!)"  # a pattern of the words that mark an image as a depth map, a mask or the like
     photos: str = "(?!)"  # and of those that mark the photo among them
     scores: tuple[str, ...] = ()  # columns whose labels are never lists
-    segments: tuple[str, ...] = ()  # columns that name a part of a video
+    segment_words: tuple[str, ...] = ()  # that may stand beside "start" or "end", where those are times in a video
     counted_from_one: tuple[str, ...] = ()  # labels that some of their writers count from 1
 
     def segment_columns(self, names: Iterable[str]) -> list[str]:
-        """Those that seem to name a part of a video: the usual ones, a start, and any pair of a start and an end."""
-        lower = {name: name.lower() for name in names}
-        starts = [name for name in lower.values() if name.startswith("start") or name.endswith("start")]
-        pairs = [(start, start.replace("start", word)) for start in starts for word in ("end", "stop")]
-        paired = {name for pair in pairs if pair[1] in lower.values() for name in pair}
-        lone_starts = [start for start in starts if re.search(r"^start[\W_]|[\W_]start$", start)]
-        return [name for name, spelling in lower.items() if spelling in (*self.segments, *paired, *lone_starts)]
+        """Those that seem to name a part of a video: any pair of a start and an end, or either one with a time."""
+        words = {name: _words_of(name) for name in names}
+        found = set()
+        for name, own in words.items():
+            edges = own & {*_STARTS, *_ENDS}
+            rest = own - edges
+            is_a_time = rest <= set(self.segment_words)
+            if edges and is_a_time and (rest or not edges & {"from", "to"}):
+                found.add(name)
+            if "start" in own:
+                ends = [other for other in words if words[other] - {"end", "stop"} == rest != words[other]]
+                found.update([name, *ends] if ends else [])
+        return [name for name in words if name in found]
+
+
+def _words_of(name: str) -> set[str]:
+    """Of `start_time`, `startTime` or `starttime`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    spaced = re.sub(r"^(start|end|stop)|(start|end|stop)$", r" \g<0> ", spaced)
+    return set(re.findall(r"[a-z]+|\d+", spaced))

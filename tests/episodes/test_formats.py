@@ -214,3 +214,62 @@ def test_an_unreadable_feature_is_named_and_the_others_can_be_read(tmp_path):
     with pytest.raises(DataError, match=r"image \(an image of uint16.*features="):
         load(folder, preset())
     assert states(rows(folder, preset(features=["state"]))) == all_states(STORED)
+
+
+def test_an_episode_that_lacks_most_of_its_features_is_bad(tmp_path):
+    def empty(lists):
+        for name in ("steps/image", "steps/action", "steps/done"):
+            del lists[name]
+
+    with pytest.raises(DataError, match="has 0 steps, and the episode has 7"):
+        rows(rlds(tmp_path, STORED, change=_in_second(empty)))
+
+
+def test_fractions_that_are_declared_as_whole_numbers_are_bad(tmp_path):
+    folder = lerobot(tmp_path, STORED)
+    info = json.loads((folder / "meta/info.json").read_text())
+    info["features"]["action"]["dtype"] = "int64"
+    with pytest.raises(DataError, match="'action' is not int64"):
+        rows(put(folder, {"meta/info.json": info}))
+
+
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_a_saved_selection_tells_shards_of_one_file_apart(version, cli, tmp_path):
+    folder = lerobot(tmp_path / "set", STORED, version, "image", splits={"train": "0:1", "val": "1:2", "test": "2:5"})
+    for split in ("train", "test"):
+        given = f"loader.source={folder}", f"storage.split={split}", "recipe=episodes", "save_selection=true"
+        assert cli("check", *given)[0] == 0
+    assert list(folder.glob(".selection-*"))
+    with web_server(tmp_path) as server:
+        for split, stored in (("train", STORED[:1]), ("val", STORED[1:2]), ("test", STORED[2:])):
+            assert states(rows(Source(f"{server.url}/set", split=split))) == all_states(stored)
+
+
+def test_a_saved_selection_does_not_outlive_a_change_of_the_episodes_columns(cli, tmp_path):
+    folder = lerobot(tmp_path / "set", STORED, "v2.1")
+    given = f"loader.source={folder}", "recipe=episodes", "storage.where=[[score,==,3]]", "save_selection=true"
+    assert cli("check", *given)[0] == 0
+    listed = folder / "meta/episodes.jsonl"
+    listed.write_text(listed.read_text().replace('"score": 3', '"score": 9').replace('"score": 0', '"score": 3'))
+    with web_server(tmp_path) as server:
+        assert states(rows(Source(f"{server.url}/set", where=[("score", "==", 3)]))) == all_states(STORED[:1])
+
+
+def test_a_filter_cannot_judge_an_episode_of_several_tasks(tmp_path):
+    with pytest.raises(DataError, match="cannot judge"):
+        load(Source(rlds(tmp_path, STORED), where=[("task", "==", "push")]), preset())
+
+
+def test_a_mixture_needs_its_features_named_and_has_no_one_statistics(tmp_path):
+    mixture = Mixture([Part(lerobot(tmp_path / "a", STORED, "v2.1")), Part(rlds(tmp_path / "b", STORED))])
+    with pytest.raises(DataError, match=r"Only some parts.*timestamp"):
+        load(mixture, preset(), epoch_size=8)
+    with pytest.raises(ValueError, match="its own statistics"):
+        print(load(mixture, preset(features=["state"]), epoch_size=8).recipe.statistics)
+
+
+def test_a_few_episodes_of_a_cut_shard_are_not_let_pass(tmp_path):
+    shard = FORMATS["packed"](tmp_path, STORED) / "shard-00000.tar"
+    shard.write_bytes(shard.read_bytes()[:2000])
+    with pytest.raises(DataError, match="2 of 5 samples"):
+        load(shard.parent, preset())

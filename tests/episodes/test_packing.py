@@ -74,6 +74,8 @@ def test_nested_names_are_joined_by_dots_and_other_members_become_columns(tmp_pa
         (lambda steps: steps[1].update(image=np.zeros((9, 9, 3), np.uint8)), None, "differ in size"),
         (lambda steps: steps[1].update(state=np.zeros(2)), SCHEMA, "the schema"),
         (lambda steps: [step.update(state=np.zeros(2)) for step in steps], None, "in earlier"),
+        (lambda steps: [step.update(image=np.zeros((9, 9), np.uint16)) for step in steps], SCHEMA, "over 8 bits"),
+        (lambda steps: [step.update(image=b"\xff no image") for step in steps], None, "'image' is not an image"),
         (lambda steps: steps.clear(), None, "no steps"),
     ],
 )
@@ -82,6 +84,27 @@ def test_an_episode_that_differs_from_the_others_is_refused(edit, schema, cause,
     edit(stored[3])
     with pytest.raises(DataError, match=cause):
         packed(tmp_path, stored, schema=schema)
+
+
+def test_steps_may_come_from_a_generator_that_reuses_its_array_and_gives_texts_as_bytes(tmp_path):
+    def steps():
+        state = np.zeros(2, np.float32)
+        for step in range(3):
+            state[1] = step
+            yield {"state": state, "task": b"push"}
+
+    batch = rows(packed(tmp_path, [steps()]))
+    assert states(batch) == [(0, 0), (0, 1), (0, 2)]
+    assert batch["task"] == ["push"] * 3
+
+
+def test_a_finished_copy_is_not_kept_when_the_statistics_have_changed(tmp_path):
+    source = lerobot(tmp_path / "source", STORED)
+    for _ in range(2):
+        daliload.pack(source, out=tmp_path / "copy", num_workers=0)
+    (source / "meta/stats.json").write_text('{"state": {"mean": [1, 2]}}')
+    with pytest.raises(ValueError, match="overwrite"):
+        daliload.pack(source, out=tmp_path / "copy", num_workers=0)
 
 
 def _several(count):

@@ -59,7 +59,8 @@ def test_every_preset_evaluates_each_sample_once_and_alike_in_every_epoch(demo, 
     with load(source, recipe, evaluation=True, batch_size=24, exclude=["0000003"]) as loader:
         first, second = list(loader), list(loader)
     keys = [key for batch in first for row in batch["__key__"] for key in np.atleast_1d(row)]
-    assert sorted(keys) == [f"{n:07d}" for n in range(32) if n != 3]
+    rows_of = {n: 4 + n % 3 if name == "episodes" else 1 for n in range(32) if n != 3}
+    assert sorted(keys) == [f"{n:07d}" for n, rows in rows_of.items() for _ in range(rows)]
     for one, other in zip(first, second, strict=True):
         assert_same(
             *(joined([{key: own for key, own in batch.items() if not isinstance(own, int)}]) for batch in (one, other))

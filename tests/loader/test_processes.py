@@ -17,6 +17,9 @@ import pytest
 
 import daliload
 from daliload import DataError
+from daliload.base.compiler import numba
+from daliload.base.parallel.processes import in_a_fork
+from daliload.base.parallel.properties import cached_property
 from tests.builders import (
     Numbers,
     assert_same,
@@ -233,3 +236,28 @@ def test_a_recipe_may_start_threads_since_it_never_runs_before_a_fork(tmp_path, 
         loader.close()
         assert len(list(loader)) == 8
     assert decoder.cache_info().currsize == 0
+
+
+class Slow:
+    def __init__(self, work):
+        self.work = work
+
+    @cached_property
+    def value(self):
+        return self.work()
+
+
+def with_numbas_lock(work):
+    with numba.core.compiler_lock.global_compiler_lock:
+        return work()
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("guarded", [with_numbas_lock, lambda work: Slow(work).value])
+def test_a_fork_does_not_wait_for_a_lock_that_another_thread_held(guarded):
+    is_inside = threading.Event()
+    thread = threading.Thread(target=guarded, args=[lambda: (is_inside.set(), time.sleep(0.3))])
+    thread.start()
+    is_inside.wait()
+    assert in_a_fork(lambda: guarded(lambda: 7)) == 7
+    thread.join()

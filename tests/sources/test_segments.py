@@ -3,7 +3,7 @@ import pytest
 
 import daliload
 from daliload import DataError, Source
-from tests.builders import load, put, read
+from tests.builders import load, put, read, write_samples
 from tests.video_builders import plainly, video
 
 CONTENT = video(count=40, rate=10)
@@ -64,7 +64,19 @@ def test_a_stretch_that_the_video_lacks_is_a_bad_sample(stretch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "header", ["start_seconds,end_seconds", "time_start,time_end", "Start,End", "startTime,endTime"]
+    "header",
+    [
+        "start_seconds,end_seconds",
+        "time_start,time_end",
+        "Start,End",
+        "startTime,endTime",
+        "starttime,endtime",
+        "video_start_sec,video_end_sec",
+        "startSec,EndSeconds",
+        "startTime,duration",
+        "from_timestamp,to_timestamp",
+        "action_start,action_stop",
+    ],
 )
 def test_columns_that_look_like_a_segment_are_not_ignored(header, tmp_path):
     with pytest.raises(DataError, match="segment_unit"):
@@ -76,3 +88,30 @@ def test_a_segment_needs_a_unit_and_a_recipe_of_videos(shards):
         Source(shards, segment=("start", "end"))
     with pytest.raises(ValueError, match="reads one video"):
         load(Source(shards, segment=("start", "end"), segment_unit="frames"))
+
+
+@pytest.mark.parametrize("header", ["start_date,views", "from,to", "weekend,legend", "answer_start,trend"])
+def test_other_columns_are_no_segment(header, tmp_path):
+    assert frames_of(table(tmp_path, [(0, 1)], header)) == [(0, 39, 40)]
+
+
+def test_in_tars_a_segment_is_two_keys_of_the_json(tmp_path):
+    path = write_samples(tmp_path / "0.tar", [{"mp4": CONTENT, "json": {"start": n, "end": n + 1}} for n in range(2)])
+    assert frames_of(Source(path, segment=("start", "end"), segment_unit="seconds")) == [(0, 9, 10), (10, 19, 10)]
+    with pytest.raises(DataError, match="segment_unit"):
+        load(path, Ends())
+    assert frames_of(Source(path, modality_name_map={"start": "unused", "end": "unused"})) == [(0, 39, 40)] * 2
+
+
+def test_one_segment_of_a_video_can_be_excluded(tmp_path):
+    source = Source(table(tmp_path, [(0, 1), (1, 2), (2, 3)]), segment=("start", "end"), segment_unit="seconds")
+    assert read(source, Ends(), exclude=["a#1"])["__key__"] == ["a#0", "a#2"]
+
+
+def test_a_shrunk_copy_of_an_uneven_video_has_the_same_segments(tmp_path):
+    path = table(tmp_path / "source", [(0, 0.35), (0.35, 0.75), (3, 4.1)])
+    put(path.parent, {"a.mp4": video(count=40, rate=10, uneven=True)})
+    daliload.pack(path, out=tmp_path / "copy", num_workers=0, shuffle=False, quality=90)
+    for stored in (path, tmp_path / "copy/train"):
+        source = Source(stored, segment=("start", "end"), segment_unit="seconds")
+        assert read(source, Ends())["count"].tolist() == [3, 3, 7]

@@ -117,7 +117,7 @@ def test_a_run_resumed_with_another_batch_size_finishes_the_same_epochs(cli, sha
     # 25 of the first epoch's 45 samples are left: 2 batches of 9, and then 5.
     assert "Resuming after step 5 of 12" in cli(*given, "loader.batch_size=9")[1]
     assert [saved(tmp_path)["loader"][key] for key in ("epoch", "offset")] == [1, 45]
-    assert "Resuming after step 12 of 12" in cli(*given)[1]
+    assert "holds step 12, so the run is finished" in cli(*given)[1]
 
 
 def test_torchrun_trains_and_one_rank_resumes_from_its_checkpoint(cli, shards, tmp_path):

@@ -230,9 +230,9 @@ class _SplitCopy:
         """Tells whether an earlier run's chunk is of the same samples. Nothing can tell that of a Python data set."""
         if not self.dataset.is_versioned:
             return uuid.uuid4().hex
-        return xxhash.xxh3_128_hexdigest(
-            pickle.dumps((inputs, self.dataset.labels.classes, self.dataset.labels.offset))
-        )
+        labels = self.dataset.labels
+        declared = filter(None, [self.dataset.declaration()])
+        return xxhash.xxh3_128_hexdigest(pickle.dumps((inputs, labels.classes, labels.offset, *declared)))
 
     def _classes(self) -> list[str]:
         labels = self.dataset.labels

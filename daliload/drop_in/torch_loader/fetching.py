@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from daliload.base.arrays import Array
 from daliload.base.draws import fold_pairs
 from daliload.base.errors import DataError
 from daliload.base.parallel.processes import uncollected
+from daliload.base.parallel.properties import cached_property
 from daliload.drop_in.compose.program import Program
 from daliload.drop_in.compose.splitting import Split, split
 from daliload.drop_in.torch_loader.images import CroppedImages

@@ -3,11 +3,11 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import msgspec
 
 from daliload.base.identity import digest
+from daliload.base.parallel.properties import cached_property
 from daliload.loader.states.contents import contents_of
 from daliload.loader.states.meanings import classes_mark
 from daliload.loader.states.phases import PartRecord, Phase

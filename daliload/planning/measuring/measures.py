@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from daliload.base.arrays import Array, in_pieces
 from daliload.base.errors import BadSample, RejectedError
+from daliload.base.parallel.properties import cached_property
 from daliload.planning.measuring import tables
 from daliload.planning.measuring.key import code_key
 from daliload.planning.measuring.tables import Tally

@@ -13,7 +13,7 @@ from daliload.planning.measuring.scanner import Scanner
 from daliload.planning.measuring.tables import Table
 from daliload.sources.indexing.dataset import Dataset
 from daliload.sources.storage.storage import File, Storage
-from daliload.sources.storage.urls import base_name, has_no_folder, parent, shown
+from daliload.sources.storage.urls import base_name, shown
 
 VERSION = 2
 
@@ -35,7 +35,7 @@ class SavedSelection:
         self.tables: dict[int, Table] = {}
         self._dataset = dataset
         self._unchecked: dict[int, list[str]] = {}  # the contents that the shards should have
-        if not dataset.remote or not _has_one_folder(dataset):
+        if not dataset.remote or dataset.folder() is None:
             return
         self._url = _url_of(dataset, scanner.key)
         names = [_name_of(dataset, shard) for shard in range(len(dataset.shards))]
@@ -66,7 +66,7 @@ class SavedSelection:
 
 def save_selection(dataset: Dataset, key: str, table_of: Callable[[int], Table]) -> str:
     """The file keeps what it has of other shards in that folder."""
-    if not _has_one_folder(dataset):
+    if dataset.folder() is None:
         raise ValueError("A selection can be saved only beside shards that lie in a folder.")
     saved = _read(dataset, key, _File, VERSION) or _File(VERSION, {})
     for shard in range(len(dataset.shards)):
@@ -75,20 +75,14 @@ def save_selection(dataset: Dataset, key: str, table_of: Callable[[int], Table])
     return shown(_url_of(dataset, key))
 
 
-def _has_one_folder(dataset: Dataset) -> bool:
-    files = [shard.files[0] for shard in dataset.shards]
-    if any(file.size is None or has_no_folder(file.url) for file in files):
-        return False
-    return len({parent(file.url) for file in files}) == 1
-
-
 def _url_of(dataset: Dataset, key: str) -> str:
-    return f"{parent(dataset.shards[0].files[0].url)}/.selection-{key}"
+    return f"{dataset.folder()}/.selection-{key}"
 
 
-def _name_of(dataset: Dataset, shard: int) -> str:
-    files = dataset.shards[shard].files
-    return f"{base_name(files[0].url)} {[file.size for file in files]} {dataset.counts[shard]}"
+def _name_of(dataset: Dataset, number: int) -> str:
+    shard = dataset.shards[number]
+    name = f"{base_name(shard.files[0].url)} {[file.size for file in shard.files]} {dataset.counts[number]}"
+    return f"{name} {shard.part}" if shard.part else name
 
 
 def _read(dataset: Dataset, key: str, kind: type, version: int) -> Any:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from tqdm import tqdm
 from daliload.base.arrays import Array, in_pieces
 from daliload.base.identity import digest
 from daliload.base.parallel.processes import parallel_map, uncollected
+from daliload.base.parallel.properties import cached_property
 from daliload.planning.arranging.rows import Measured, arranged
 from daliload.planning.arranging.weights import Weighing
 from daliload.planning.measuring import tables

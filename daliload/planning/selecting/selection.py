@@ -1,12 +1,12 @@
 """From a part's rows to its stored samples. The order sees only each shard's counts, buckets and weights."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.identity import digest
+from daliload.base.parallel.properties import cached_property
 from daliload.order.cells import Cells
 from daliload.planning.arranging.rows import ShardRows
 from daliload.planning.arranging.weights import is_sound

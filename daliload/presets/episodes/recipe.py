@@ -30,12 +30,7 @@ _MOST_OFFSETS = 10_000
 
 @dataclass(kw_only=True, eq=False)
 class Episodes(Preset, Adaptive, Spanning):
-    """Gives each feature under its name, `NAME_is_pad` for each in `window`, `episode_index` and `frame_index`.
-
-    Attributes:
-        statistics: Once a loader has been built, the stored ones: by feature, float32 arrays such as "mean" and "std".
-        fps: And the steps of a second, if the data says.
-    """
+    """Gives each feature under its name, `NAME_is_pad` for each in `window`, `episode_index` and `frame_index`."""
 
     defaults = "episodes"
     tiny_model = "daliload.presets.episodes.models.Policy"
@@ -64,8 +59,21 @@ class Episodes(Preset, Adaptive, Spanning):
         self._jitter = ColorJitter(self.color_jitter) if self.color_jitter and self.augment else None
         self._view("", Feature(Form.CAMERA, shape=(1, 1)))  # It checks its own settings.
         self.read: dict[str, Feature] = {}
-        self.statistics: dict[str, dict[str, Array]] = {}
-        self.fps: float | None = None
+        self.declared = Description({})
+        self._is_mixed = False
+
+    @property
+    def statistics(self) -> dict[str, dict[str, Array]]:
+        """Once a loader has been built, the stored ones: by feature, float32 arrays such as "mean" and "std"."""
+        return {
+            name: {kind: np.array(values, np.float32) for kind, values in of_feature.items()}
+            for name, of_feature in self._of_one_set().statistics.items()
+        }
+
+    @property
+    def fps(self) -> float | None:
+        """The steps of a second, if the data says."""
+        return self._of_one_set().fps
 
     def adapted(self, survey: Survey) -> Recipe:
         source, declared = survey.declaration({"steps": Field.steps("steps")})
@@ -80,12 +88,20 @@ class Episodes(Preset, Adaptive, Spanning):
         recipe.fields = {name: Field.camera(name) if name in cameras else Field.steps(name) for name in recipe.read}
         recipe.fields[_LENGTH] = Field(LENGTH)
         recipe.views = {name: self._view(name, feature) for name, feature in cameras.items()}
-        recipe.fps = declared.fps
-        recipe.statistics = {
-            name: {kind: np.array(values, np.float32) for kind, values in of_feature.items()}
-            for name, of_feature in declared.statistics.items()
-        }
+        recipe.declared = declared
         return recipe
+
+    def mixed_with(self, others: Sequence[Recipe]) -> None:
+        """A part's rows would have zeros for a feature that it lacks, so only a list of `features` allows that."""
+        self._is_mixed = True
+        theirs = {name for other in others if isinstance(other, Episodes) for name in other.read}
+        lacking = theirs - self.read.keys() - {*_ALWAYS, "frame_index"}
+        if lacking and self.features is None:
+            raise DataError(
+                f"Only some parts of the mixture have {listed(sorted(lacking))}. Give the recipe the "
+                f"{spelt('features')} that all have, and rename those that differ with "
+                f"{spelt('storage.modality_name_map')}."
+            )
 
     def span_counts(self, samples: Samples) -> Array:
         return (samples.stated([_LENGTH])[:, 0] - self.drop_last_steps).clip(0)
@@ -126,6 +142,11 @@ class Episodes(Preset, Adaptive, Spanning):
     @classmethod
     def suitability(cls, members: Collection[str]) -> int:
         return 9 if "steps" in members else 0
+
+    def _of_one_set(self) -> Description:
+        if self._is_mixed:
+            raise ValueError("Each part of a mixture has its own statistics and fps. Ask a loader of that part alone.")
+        return self.declared
 
     def _chosen(self, source: str, stored: dict[str, Feature]) -> dict[str, Feature]:
         names = list(stored if self.features is None else dict.fromkeys([*self.features, *(self.window or ())]))

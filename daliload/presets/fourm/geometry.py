@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from daliload.base.arrays import Array
 from daliload.base.draws import Random
+from daliload.base.parallel.properties import cached_property
 from daliload.pixels.views import Crops
 from daliload.recipes.annotations.transform import Transform
 from daliload.recipes.crops import CROP_SETTINGS, OUTSIDE, largest_square, placed, random_resized_crop, whole_image

@@ -1,12 +1,12 @@
 """Whether two recipes finish a batch alike, so that one can do it for both in a mixture."""
 
 import inspect
-from functools import cached_property
 from itertools import pairwise
 from types import CodeType
 from typing import Any
 
 from daliload.base.identity import identity, instructions_of, is_ours
+from daliload.base.parallel.properties import cached_property
 from daliload.recipes.base import Recipe
 from daliload.recipes.preset import Preset
 

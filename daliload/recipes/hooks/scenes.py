@@ -1,12 +1,12 @@
 """Coloured shapes on a plain ground, with their depth, normals and labels."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from daliload.base.arrays import Array
+from daliload.base.parallel.properties import cached_property
 
 COLORS = {
     "red": (220, 50, 50),

@@ -218,6 +218,15 @@ def _content(members: Members, row: int, header: list[int]) -> bytes:
     return member.read().values.tobytes()
 
 
+def has_over_8_bits(content: bytes) -> bool:
+    """As a depth map has. False for what is no image."""
+    try:
+        with Image.open(io.BytesIO(content)) as image:
+            return image.mode.startswith(("I", "F"))
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
 def _usable(image: bytes | Decoded, header: list[int], form: _Form) -> bytes | Decoded:
     """What DALI is to decode, or else plain pixels."""
     if not isinstance(image, bytes):

@@ -178,11 +178,12 @@ class NamedFiles(Dataset):
         index.add(np.concatenate([keys[:, None], table], axis=1), index.hashes, sizes)
 
     def _renamed_keys(self, notes: Notes, samples: Keyed, read: Reader) -> dict[int, "_Renamed"]:
-        """The fields for which `modality_name_map` names a key of KEY.json."""
+        """The fields for which `modality_name_map` or `segment` names a key of KEY.json."""
         first = next((document for _, sample in samples[:16] if (document := self._document(sample, read))), {})
         notes.json_keys = list(first)[:_MOST_NAMES]
         stored = {name.lower() for name in notes.stored}
-        if not (names := [name for name in self.names.renames if name not in stored]):
+        named = dict.fromkeys([*self.names.renames, *map(str.lower, self.source.segment or ())])
+        if not (names := [name for name in named if name not in stored]):
             return {}
         rows = [_values_under(self._document(sample, read), names) for _, sample in samples]
         renamed = {}

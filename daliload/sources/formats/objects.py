@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from daliload.base.draws import fold_each, key_of
 from daliload.base.errors import BadSample, DataError, listed
 from daliload.base.generators import Generators
 from daliload.base.identity import digest, identity
+from daliload.base.parallel.properties import cached_property
 from daliload.sources import kinds
 from daliload.sources.content.annotations import class_names_in, have_named_classes
 from daliload.sources.content.decoded import Decoded

@@ -10,9 +10,9 @@ Any reader of WebDataset finds a sample's image as KEY.jpg or the like, and its 
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
+from daliload.base.parallel.properties import cached_property
 from daliload.sources import kinds
 from daliload.sources.content.members import GZIPPED
 from daliload.sources.content.values import as_text

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from daliload.base.errors import BadSample, DataError, spelt
+from daliload.base.parallel.properties import cached_property
 from daliload.base.parallel.threads import Threads
 from daliload.sources import kinds
 from daliload.sources.content.extensions import is_description

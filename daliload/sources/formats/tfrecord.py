@@ -7,13 +7,13 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from daliload.base.arrays import Array, Ragged
 from daliload.base.errors import BadSample, DamageError
+from daliload.base.parallel.properties import cached_property
 from daliload.sources import kinds
 from daliload.sources.content.checksums import masked_crc, record_length
 from daliload.sources.content.members import NO_FILES, Encoding, Members

@@ -16,7 +16,7 @@ from daliload.sources.indexing.rows import Rows
 from daliload.sources.indexing.whole import Whole
 from daliload.sources.inventory import LeftOut
 from daliload.sources.request import Request
-from daliload.sources.storage.urls import base_name
+from daliload.sources.storage.urls import base_name, has_no_folder, parent
 
 _WALKED = 8192  # samples at a time
 
@@ -74,6 +74,14 @@ class Dataset(Indexes):
     def completed(self, whole: Whole) -> Whole:
         """The part of that work which is left to a worker."""
         return whole
+
+    def folder(self) -> str | None:
+        """The one that holds all shards, if there is one."""
+        files = [shard.files[0] for shard in self.shards]
+        if any(file.size is None or has_no_folder(file.url) for file in files):
+            return None
+        folders = {parent(file.url) for file in files}
+        return folders.pop() if len(folders) == 1 else None
 
     def declaration(self) -> Any:
         """What the data says of all its samples, for a recipe that adapts to that."""

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO, ClassVar
@@ -23,6 +23,7 @@ from daliload.base.errors import DamageError, DataError, printable, spelt
 from daliload.base.files import locked
 from daliload.base.identity import digest, identity
 from daliload.base.parallel.processes import parallel_map, uncollected, usable_cores
+from daliload.base.parallel.properties import cached_property
 from daliload.base.parallel.threads import Threads
 from daliload.sources.content.members import UNSTAMPED, Location, Stamp
 from daliload.sources.indexing.index import MAGIC, Index, Notes, read_notes

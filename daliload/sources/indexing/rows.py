@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -11,6 +10,7 @@ import numpy as np
 
 from daliload.base.arrays import Array, kernel
 from daliload.base.errors import BadSample
+from daliload.base.parallel.properties import cached_property
 from daliload.sources import kinds
 from daliload.sources.content.members import IN_FILE, Encoding, Files, Location, Members
 from daliload.sources.indexing.entries import Arrays
@@ -115,6 +115,9 @@ class Rows:
         keys = [os.fsdecode(key) or self._unnamed(row) for row, key in enumerate(held.read().as_bytes())]
         for row in (held.encoding & IN_FILE).nonzero()[0].tolist():  # the path of the row's image
             keys[row] = key_of_path(self.dataset.request, keys[row])
+        if self.dataset.source.segment:  # Many rows may be of one video.
+            for row in held.size.nonzero()[0].tolist():
+                keys[row] += f"#{self._rows[row]}"
         return keys
 
     def shard(self, row: int) -> str:

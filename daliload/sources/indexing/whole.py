@@ -28,7 +28,8 @@ class Whole:
     lead: str | None = None  # the row's column that holds its image, or the like
     label_column: str | None = None
     files: dict[str, Path | Content] = field(default_factory=dict)  # by the text in the row that names each
-    episode: Any = None  # in place of those: where it is, and once it is completed, its steps
+    place: tuple[int, str] | None = None  # of an episode that has not been read yet: its row, and its index's name
+    episode: Any = None  # its steps, once it has been
     fault: str = ""  # why it cannot be read
 
     def __repr__(self) -> str:

@@ -1,13 +1,13 @@
 """What one pass over a video's packets tells: its frames, their times, and where each is stored."""
 
 from array import array
-from functools import cached_property
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from daliload.base.arrays import Array
+from daliload.base.parallel.properties import cached_property
 from daliload.sources.videos.containers import START, Stored, as_faults, declared_size, format_of, opened, without_gaps
 
 VERSION = 3

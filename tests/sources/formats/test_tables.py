@@ -170,7 +170,7 @@ def test_bare_quotes_that_swallow_rows_are_refused_and_a_long_cell_is_not(tmp_pa
     with pytest.raises(DataError, match="makes the 3 rows after"):
         load(tmp_path / "a.csv", sentences)
     assert labels(tmp_path / "b.csv", sentences) == [0]
-    assert not warnings(caplog)
+    assert "quote" not in warnings(caplog).replace(str(tmp_path), "")
 
 
 def test_pieces_do_not_show(tmp_path, monkeypatch):

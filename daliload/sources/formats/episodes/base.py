@@ -8,9 +8,9 @@ import io
 import json
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.errors import BadSample, DataError, spelt
 from daliload.base.identity import digest
+from daliload.base.parallel.properties import cached_property
 from daliload.sources import kinds
 from daliload.sources.content import npy
 from daliload.sources.content.members import Encoding, Members
@@ -33,6 +34,8 @@ from daliload.sources.videos.video import FrameFolder, Video, VideoFile, video_o
 from daliload.sources.wanted import Unasked
 
 _ALL_COLUMNS = "__columns__"
+_LENGTH_CELL = -2  # It holds the length itself, and then 1 if that is known.
+_FAULT_CELL = -1
 _TOLERANCE = 1e-4  # seconds between a step and its frame, as in LeRobot
 
 
@@ -78,7 +81,7 @@ class EpisodeRows(Rows):
         if not feature or feature.form != Form.NUMBERS:
             return super().arrays(field, members)
         dtype = np.dtype(feature.dtype)
-        lengths = self._cells[:, -2, 0]
+        lengths = self._cells[:, _LENGTH_CELL, 0]
         starts = members.size - lengths * math.prod(feature.shape) * dtype.itemsize
         return Arrays(members, dtype, feature.shape, starts, lengths)
 
@@ -100,7 +103,8 @@ class EpisodeRows(Rows):
 
     def faults(self) -> dict[int, BadSample]:
         """One whose length is known is bad only when a feature is read, so that each of its rows is counted."""
-        unknown = {row: cause for row, cause in self.causes.items() if not self._cells[row, -2, 1]}
+        has_a_length = self._cells[:, _LENGTH_CELL, 1]
+        unknown = {row: cause for row, cause in self.causes.items() if not has_a_length[row]}
         return {row: self.bad(row, "*", cause) for row, cause in unknown.items()} | super().faults()
 
     def missing(self, row: int, field: str) -> BadSample:
@@ -112,15 +116,17 @@ class EpisodeRows(Rows):
     @cached_property
     def causes(self) -> dict[int, str]:
         """Why each bad episode is, by its row."""
-        rows = np.flatnonzero(self._cells[:, -1, 1]).tolist()
-        causes = self._at(self._cells[:, -1]).take(rows).read().as_bytes() if rows else []
+        cells = self._cells[:, _FAULT_CELL]
+        rows = np.flatnonzero(cells.any(axis=1)).tolist()
+        causes = self._at(cells).take(rows).read().as_bytes() if rows else []
         return {row: cause.decode() for row, cause in zip(rows, causes, strict=True)}
 
     def _frames_of(self, field: str) -> list[Array]:
         """For each row: the height, the width, and then the places or the times."""
         if field not in self._frames:
             fields = list(self.dataset.fields)
-            stored = self._at(self._cells[:, 1 + len(fields) + fields.index(field)]).read().rows()
+            second_cells = self._cells[:, 1 + len(fields) :]  # after the key, and each field's first
+            stored = self._at(second_cells[:, fields.index(field)]).read().rows()
             self._frames[field] = [content.view(np.float64) for content in stored]
         return self._frames[field]
 
@@ -200,10 +206,11 @@ class Episodes(Dataset):
             )
         keys = list(self.keys_of(number))[: self.extent(number)[0]]
         version = self.index_name(number)
-        return (Whole(key, episode=(row, version)) for row, key in enumerate(keys))
+        return (Whole(key, place=(row, version)) for row, key in enumerate(keys))
 
     def completed(self, whole: Whole) -> Whole:
-        rows = self._with_all_features.rows_of(whole.shard, np.array([whole.episode[0]]))
+        assert whole.place
+        rows = self._with_all_features.rows_of(whole.shard, np.array([whole.place[0]]))
         assert isinstance(rows, EpisodeRows)
         if rows.causes:
             return replace(whole, fault=rows.causes[0])
@@ -278,7 +285,10 @@ def check_length(name: str, found: int, length: int) -> None:
         raise ValueError(f"its feature {name!r} has {found} steps, and the episode has {length}")
 
 
-def held_frames(images: Sequence[bytes], feature: Feature) -> Frames:
-    """For images that have no place of their own in a file."""
-    sizes = np.array(list(map(len, images)), np.int64)
-    return Frames(b"".join(images), np.column_stack([sizes.cumsum() - sizes, sizes]), feature.shape)
+def as_declared(name: str, values: Array, feature: Feature) -> Array:
+    """Floats may be rounded to the declared precision. No other value may change."""
+    with np.errstate(invalid="ignore"):
+        converted = values.astype(feature.dtype, copy=False)
+    if converted.dtype.kind != "f" and (converted != values).any():
+        raise ValueError(f"its feature {name!r} is not {feature}, as it is declared to be")
+    return converted

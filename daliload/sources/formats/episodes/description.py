@@ -43,3 +43,9 @@ def text_at(runs: Sequence[tuple[str, int]], step: int) -> str:
             return text
         step -= count
     raise ValueError("it has fewer texts than steps")
+
+
+def as_column(texts: str | Sequence[str]) -> str | list[str]:
+    """An episode's texts, for a filter. Several different ones stay a list, which no comparison with one can judge."""
+    different = [texts] if isinstance(texts, str) else list(dict.fromkeys(texts))
+    return different[0] if len(different) == 1 else different

@@ -8,9 +8,18 @@ import numpy as np
 from daliload.base.arrays import Array
 from daliload.base.errors import DamageError, DataError, listed, spelt
 from daliload.base.identity import digest
+from daliload.sources.content.images import has_over_8_bits
 from daliload.sources.content.members import Encoding
-from daliload.sources.formats.episodes.base import Episode, Episodes, Film, check_length, held_frames, wants_episodes
-from daliload.sources.formats.episodes.description import Description, Feature, Form, runs_of
+from daliload.sources.formats.episodes.base import (
+    Episode,
+    Episodes,
+    Film,
+    Frames,
+    as_declared,
+    check_length,
+    wants_episodes,
+)
+from daliload.sources.formats.episodes.description import Description, Feature, Form, as_column, runs_of
 from daliload.sources.formats.episodes.lerobot_meta import TASK, Listed, Meta, read_meta
 from daliload.sources.indexing.index import Index, descriptor
 from daliload.sources.inventory import LeftOut
@@ -34,7 +43,6 @@ class _Details(NamedTuple):
     description: Description
     tasks: dict[int, str]
     episodes: dict[str, list[Listed]]  # by a shard's `part`
-    version: str
 
 
 class LeRobot(Episodes):
@@ -58,7 +66,7 @@ class LeRobot(Episodes):
             episodes = [episode for episode in episodes if any(episode.number in meta.splits[name] for name in chosen)]
         left_out = LeftOut()
         shards, of_shards = _shards_of(request, root, meta, episodes, left_out)
-        details = _Details(root, meta.description, meta.tasks, of_shards, digest(episodes, meta.tasks))
+        details = _Details(root, meta.description, meta.tasks, of_shards)
         others: dict[str, tuple[str, ...]] = dict.fromkeys(meta.splits, ()) if len(groups) > 1 else {}
         return Layout(shown(root), cls, split, others, left_out=tuple(left_out), shards=shards, details=details)
 
@@ -71,8 +79,8 @@ class LeRobot(Episodes):
         details: _Details = self.layout.details
         return details
 
-    def _declared_version(self) -> str:
-        return self._details.version
+    def folder(self) -> str:
+        return self._details.root
 
     def episodes_in(self, shard: Shard, index: Index, names: list[str]) -> Iterator[Episode]:
         files = {file.url.removeprefix(f"{self._details.root}/"): (slot, file) for slot, file in enumerate(shard.files)}
@@ -84,7 +92,7 @@ class LeRobot(Episodes):
                 numbers = [other.number for other in episodes if other.data == episode.data]
                 steps = {episode.data: self._steps_in(files[episode.data][1], columns, numbers)}
             key = f"episode_{episode.number:06d}"
-            columns_of_episode = episode.columns | {TASK: next(iter(episode.columns.get("tasks") or ()), "")}
+            columns_of_episode = episode.columns | {TASK: as_column(episode.columns.get("tasks") or "")}
             try:
                 values = self._values(episode, steps[episode.data], names, files)
                 yield Episode(key, episode.length, values, columns_of_episode)
@@ -107,9 +115,11 @@ class LeRobot(Episodes):
             raise ValueError(steps)
         features = self.stored_description.features
         rows = steps.rows_of(episode.number)
-        check_length("frame_index", len(rows), episode.length)
-        if (steps.numbers("frame_index", rows, Feature(Form.NUMBERS, "int64")) != np.arange(len(rows))).any():
-            raise ValueError("its frame_index does not count its steps from 0")
+        check_length("episode_index", len(rows), episode.length)
+        if "frame_index" in features:
+            counted = steps.numbers("frame_index", rows, Feature(Form.NUMBERS, "int64"))
+            if (counted != np.arange(len(rows))).any():
+                raise ValueError("its frame_index does not count its steps from 0")
         values: dict[str, Any] = {}
         for name in names:
             feature = features[name]
@@ -121,7 +131,7 @@ class LeRobot(Episodes):
                 times = start + steps.numbers("timestamp", rows, Feature(Form.NUMBERS, "float64"))
                 values[name] = Film((0, descriptor(file.size or 0, slot, Encoding.RAW)), times, feature.shape)
             elif feature.form == Form.CAMERA:
-                values[name] = held_frames([image["bytes"] or b"" for image in steps.cells(name, rows)], feature)
+                values[name] = _held_frames(name, steps.cells(name, rows), feature)
             elif feature.form == Form.TEXT:
                 values[name] = runs_of(map(str, steps.cells(name, rows)))
             else:
@@ -134,6 +144,15 @@ class LeRobot(Episodes):
         if sum(count for _, count in runs) < len(numbers) or any(task not in self._details.tasks for task, _ in runs):
             raise ValueError("it has a task_index that the list of tasks lacks")
         return [(self._details.tasks[task], count) for task, count in runs]
+
+
+def _held_frames(name: str, cells: list[dict[str, Any]], feature: Feature) -> Frames:
+    """Images in a Parquet file have no place of their own there."""
+    images = [cell["bytes"] or b"" for cell in cells]
+    if images and has_over_8_bits(images[0]):
+        raise ValueError(f"its feature {name!r} has images of over 8 bits; leave it out of the recipe's `features`")
+    sizes = np.array(list(map(len, images)), np.int64)
+    return Frames(b"".join(images), np.column_stack([sizes.cumsum() - sizes, sizes]), feature.shape)
 
 
 class _Steps:
@@ -165,7 +184,7 @@ class _Steps:
         values = column.to_numpy(zero_copy_only=False)
         if tuple(shape) not in (feature.shape, feature.shape or (1,)) or column.null_count or values.dtype == object:
             raise ValueError(f"its feature {name!r} is not {feature} in every step, as it is declared to be")
-        return np.asarray(values, feature.dtype).reshape(len(rows), *feature.shape)
+        return as_declared(name, values, feature).reshape(len(rows), *feature.shape)
 
     def _column(self, name: str, rows: Array) -> Any:
         if name not in self._table.column_names:
@@ -210,10 +229,12 @@ def _shards_of(
         left_out.add(path, "missing, which skip_missing allows")
     shards = []
     of_shards = {}
+    of_tasks = digest(meta.tasks)
     for group in _groups(episodes, meta.shares_files):
         of_group = dict.fromkeys(files[path] for episode in group for path in paths_of(episode))
-        shards.append(Shard(tuple(filter(None, of_group)), samples=len(group), part=str(group[0].number)))
-        of_shards[shards[-1].part] = group
+        part = f"{group[0].number} {digest(group, of_tasks)}"
+        shards.append(Shard(tuple(filter(None, of_group)), samples=len(group), part=part))
+        of_shards[part] = group
     return tuple(shards), of_shards
 
 

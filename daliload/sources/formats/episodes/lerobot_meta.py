@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from daliload.base.errors import DataError, listed
@@ -145,7 +146,7 @@ class _Reader:
     def _statistics(self) -> dict[str, dict[str, Any]]:
         """Version 2.1 has them for each episode."""
         if whole := self.json("meta/stats.json"):
-            return dict(whole)
+            return msgspec.convert(whole, dict[str, dict[str, Any]])
         lines = (self._read("meta/episodes_stats.jsonl") or b"").splitlines()
         of_episodes = [json.loads(line)["stats"] for line in lines if line.strip()]
         return {name: _pooled([stats[name] for stats in of_episodes]) for name in next(iter(of_episodes), ())}

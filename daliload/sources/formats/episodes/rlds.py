@@ -16,8 +16,8 @@ from daliload.base.arrays import Array
 from daliload.base.errors import DataError
 from daliload.sources.content.checksums import masked_crc
 from daliload.sources.content.members import Encoding
-from daliload.sources.formats.episodes.base import Episode, Episodes, Frames, check_length, wants_episodes
-from daliload.sources.formats.episodes.description import Description, Feature, Form, runs_of
+from daliload.sources.formats.episodes.base import Episode, Episodes, Frames, as_declared, check_length, wants_episodes
+from daliload.sources.formats.episodes.description import Description, Feature, Form, as_column, runs_of
 from daliload.sources.formats.tfrecord import TFRecords, records_in
 from daliload.sources.indexing.index import Index, descriptor
 from daliload.sources.indexing.rows import key_of_row
@@ -75,23 +75,23 @@ class Rlds(Episodes):
     def _episode(self, key: str, lists: dict[str, StoredList], names: list[str], offset: int) -> Episode:
         leaves: dict[str, _Leaf] = self.layout.details
         counts = {name: _steps_of(leaf, lists) for name, leaf in leaves.items() if leaf.feature.form != Form.UNREADABLE}
-        whole_counts = Counter(int(count) for count in counts.values() if count % 1 == 0)
-        length = max(whole_counts, key=lambda count: (whole_counts[count], count), default=0)
+        votes = Counter(filter(None, counts.values()))  # A bad episode has the length that most of its features have.
+        length = max(votes, key=lambda count: (votes[count], count), default=0)
         columns = _columns_of(lists)
         values: dict[str, Any] = {}
         try:
             for name, count in counts.items():
-                if count % 1:
+                if count is None:
                     raise ValueError(f"its feature {name!r} is not {leaves[name].feature}, as it is declared to be")
-                check_length(name, int(count), length)
+                check_length(name, count, length)
             for name, leaf in leaves.items():
                 if leaf.feature.form == Form.TEXT and length:
                     values[name] = runs_of(text.decode(errors="replace") for text in lists[leaf.path].strings())
-                    columns[name] = values[name][0][0]  # A filter sees the first.
+                    columns[name] = as_column([text for text, _ in values[name]])
                 elif name in names and length:
                     values[name] = self._value(leaf, lists[leaf.path], length, offset)
         except (ValueError, zlib.error) as error:
-            return Episode(key, length, {}, columns, str(error))
+            return Episode(key, length or None, {}, columns, str(error))
         return Episode(key, length or None, values, columns, "" if length else "it has no steps")
 
     def _value(self, leaf: _Leaf, stored: StoredList, length: int, offset: int) -> Array | Frames:
@@ -99,7 +99,10 @@ class Rlds(Episodes):
         if feature.form == Form.CAMERA:
             return Frames((offset, descriptor(len(stored.record), 0, Encoding.IMAGES)), stored.places(), feature.shape)
         if leaf.encoding == "none":
-            return stored.numbers().astype(feature.dtype).reshape(length, *feature.shape)
+            numbers = stored.numbers()
+            if feature.dtype == "uint64" and numbers.dtype == np.int64:  # TensorFlow stores its bits.
+                numbers = numbers.view(np.uint64)
+            return as_declared(leaf.path, numbers, feature).reshape(length, *feature.shape)
         size = math.prod(feature.shape) * np.dtype(feature.dtype).itemsize
         strings = stored.strings()
         if leaf.encoding == "zlib":
@@ -109,15 +112,18 @@ class Rlds(Episodes):
         return np.frombuffer(b"".join(strings), feature.dtype).reshape(length, *feature.shape)
 
 
-def _steps_of(leaf: _Leaf, lists: dict[str, StoredList]) -> float:
-    """A fraction if it does not fit its declaration."""
+def _steps_of(leaf: _Leaf, lists: dict[str, StoredList]) -> int | None:
+    """None if it does not fit its declaration."""
     stored = lists.get(leaf.path)
     if stored is None or not len(stored.content):
         return 0
     is_flat = leaf.feature.form == Form.NUMBERS and leaf.encoding == "none"
     if is_flat == stored.has_strings:
-        return 0.5
-    return len(stored.numbers()) / math.prod(leaf.feature.shape) if is_flat else len(stored.places())
+        return None
+    if not is_flat:
+        return len(stored.places())
+    steps, rest = divmod(len(stored.numbers()), math.prod(leaf.feature.shape))
+    return None if rest else steps
 
 
 def _columns_of(lists: dict[str, StoredList]) -> dict[str, Any]:
