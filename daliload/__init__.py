@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from daliload.sources.source import Source
     from daliload.tools.precomputing import precompute
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Crops",
     "DALIClassificationIterator",

@@ -23,9 +23,9 @@ def blocks(page, language):
 def furnish(folder, demos, page=""):
     shutil.copytree(make_demo("fourm7", demos, 128, 0).path, folder / "cc12m")
     shutil.copytree(make_demo("layoutlmv3", demos, 4, 0).path, folder / "documents")
-    if page == "docs/video.md":
+    if "video" in page:
         put(folder / "videos", {f"{name}/{n}.mp4": video(seed=n) for name in ("cat", "dog") for n in range(2)})
-    if page == "docs/detection.md":
+    if "detection" in page or "boxes" in page:
         put(folder / "coco", instances(3))
         put(
             folder / "scenes",
@@ -36,7 +36,7 @@ def furnish(folder, demos, page=""):
             },
         )
     shutil.copytree(FIXTURES / "lerobot3", folder / "robot")
-    if page == "docs/vlm.md":
+    if "vlm" in page:
         make_demo("vlm", folder / "demo", 64, 0)
     shutil.copytree(FIXTURES / "tfrecord", folder / "wiki")
     shutil.copy(demos / "tokenizer.json", folder)
@@ -61,7 +61,7 @@ def furnish(folder, demos, page=""):
         "texts.jsonl": '{"text": "a red circle"}\n',
         "train.csv": "sentence,label\nfine,yes\npoor,no\n",
         "my_models.py": MODEL,
-        "my_recipes.py": blocks("docs/writing-a-recipe.md", "python")[0].partition("\nbatch = ")[0],
+        "my_recipes.py": blocks("docs/3-write-a-recipe/README.md", "python")[0].partition("\nbatch = ")[0],
     }
     for number in range(8):
         files |= {

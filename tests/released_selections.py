@@ -1,4 +1,4 @@
-"""The loaders whose selections and states release 0.3.0 has saved in fixtures/selection1."""
+"""The loaders whose selections and states releases have saved in fixtures/selection1 and fixtures/release4."""
 
 import numpy as np
 
@@ -48,6 +48,12 @@ def loader_of(name, path):
     recipe, settings = CASES[name]
     source = daliload.Source(path, samples_per_shard=SAMPLES_PER_SHARD, **settings)
     return daliload.Loader(source, recipe(), batch_size=2, seed=3, num_workers=0, device="cpu", with_info=True)
+
+
+def of_packed_frames(path):
+    recipe = daliload.preset("video_classification", frames=2, stride=1, size=8, dtype="uint8")
+    source = daliload.Source(path, where=WHERE)
+    return daliload.Loader(source, recipe, batch_size=2, seed=3, num_workers=0, device="cpu", with_info=True)
 
 
 def two_epochs(loader):

@@ -50,7 +50,8 @@ def interface():
     return found
 
 
-def test_no_public_signature_config_key_or_command_is_removed():
+def test_no_public_signature_config_key_or_command_is_removed_by_accident():
+    """To remove one on purpose, put its upgrade step into the changelog, and delete its lines from the file."""
     assert set(fixture("interface.json")) - interface() == set()
 
 

@@ -1,4 +1,4 @@
-"""What release 0.3.0 has stored with buckets and weights opens, and goes on with the same samples."""
+"""What releases have stored with filters, buckets and weights opens, and goes on with the same samples."""
 
 import shutil
 
@@ -49,3 +49,17 @@ def test_a_saved_selection_of_version_1_gives_the_same_rows_as_a_scan(tmp_path, 
         remote = released_selections.loader_of(name, f"{server.url}/{{0..2}}.tar")
         remote.load_state_dict(stored["state"])
         assert two_epochs(remote) == stored["following"]
+
+
+def test_a_packed_table_of_frames_opens_with_its_saved_selection_of_version_2(monkeypatch):
+    stored = fixture("release4/state.json")
+    monkeypatch.setattr(Scanner, "scan", lambda *_: pytest.fail("It was scanned."))
+    with web_server(FIXTURES / "release4") as server:
+        loader = released_selections.of_packed_frames(f"{server.url}/train")
+        loader.load_state_dict(stored["state"])
+        assert two_epochs(loader) == stored["following"]
+        batch = next(iter(loader))
+    assert loader.classes == ("even", "odd")
+    for key, label, clip in zip(batch["__key__"], batch["label"].tolist(), batch["video"], strict=True):
+        assert label == int(key) % 2
+        assert clip.flatten(1).unique(dim=1).flatten().tolist() == [10 * int(key), 10 * int(key) + 1]

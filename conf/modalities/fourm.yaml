@@ -1,4 +1,4 @@
-# The modalities of pre-training and transfer. `kind` says how one is stored and read; docs/fourm.md lists the kinds.
+# The modalities of pre-training and transfer. `kind` says how one is stored and read; docs/2-use-a-preset/presets/fourm.md lists the kinds.
 # An image's size is the N of its name's @N.
 rgb@224: &rgb {kind: rgb, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
 rgb@448: *rgb

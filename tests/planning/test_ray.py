@@ -75,4 +75,4 @@ def test_pack_writes_the_same_bytes_and_names_a_failing_input(tmp_path):
 
 def test_the_docs_examples_run(cli, tmp_path, tmp_path_factory):
     furnish(tmp_path, tmp_path_factory.getbasetemp() / "docs")
-    assert run_examples("docs/ray.md", cli) == 2
+    assert run_examples("docs/2-use-a-preset/training/ray.md", cli) == 2

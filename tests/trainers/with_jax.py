@@ -43,7 +43,7 @@ assert np.array_equal(next(iter(wide))["draw"], next(iter(load(shards, Numbers()
 
 # The page's example runs here and not with the other pages', after which every fork of the test process would warn.
 os.chdir(FIXTURES / "version1")
-(example,) = blocks("docs/jax.md", "py")
+(example,) = blocks("docs/2-use-a-preset/training/jax.md", "py")
 exec(example, {})
 
 for name, key, axis in (("dino", "collated_masks", 0), ("ijepa", "targets", 1)):

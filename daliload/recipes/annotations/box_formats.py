@@ -91,7 +91,8 @@ class BoxFormats:
             first = evidence
         if first.areas_fit_sizes:
             return True
-        return first.are_no_corners and (are_cocos or not fit_only_as_corners)
+        may_differ_from_the_first = fit_only_as_corners and not are_cocos and not evidence.are_no_corners
+        return first.are_no_corners and not may_differ_from_the_first
 
 
 def _are_inverted(boxes: Array) -> Array:
