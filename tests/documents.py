@@ -27,6 +27,8 @@ def furnish(folder, demos, page=""):
         put(folder / "videos", {f"{name}/{n}.mp4": video(seed=n) for name in ("cat", "dog") for n in range(2)})
     if "detection" in page or "boxes" in page:
         put(folder / "coco", instances(3))
+        if "detection" in page:
+            put(folder / "coco", {name.replace("train", "val"): content for name, content in instances(3).items()})
         put(
             folder / "scenes",
             {

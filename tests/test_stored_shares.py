@@ -59,7 +59,7 @@ def test_a_packed_table_of_frames_opens_with_its_saved_selection_of_version_2(mo
         loader.load_state_dict(stored["state"])
         assert two_epochs(loader) == stored["following"]
         batch = next(iter(loader))
-    assert loader.classes == ("even", "odd")
+    assert loader.classes == ["even", "odd"]
     for key, label, clip in zip(batch["__key__"], batch["label"].tolist(), batch["video"], strict=True):
         assert label == int(key) % 2
         assert clip.flatten(1).unique(dim=1).flatten().tolist() == [10 * int(key), 10 * int(key) + 1]

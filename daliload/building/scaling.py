@@ -113,6 +113,8 @@ def _scaled(value: Any, resizing: Resizing) -> Any:
         resizing = resizing.frame(stated)
         if stated == resizing.old == _stated_size(value):
             sides = dict(zip(("width", "height"), resizing.new, strict=True))
+            if resizing.new != resizing.old and "original_width" not in value:  # as img2dataset names them
+                sides |= dict(zip(("original_width", "original_height"), resizing.old, strict=True))
     if value.get("box_format") == "yolo":
         return value | sides
     return {key: _scaled(item, resizing) for key, item in value.items()} | sides

@@ -20,6 +20,6 @@ def as_override(value: Any, escaped: Callable[[str], str] = uninterpolated) -> s
     if not isinstance(value, str | os.PathLike):
         return "null" if value is None else "..." if value is ... else str(value).lower()
     text = escaped(os.fspath(value))
-    if re.fullmatch(r"(?i)(?!(true|false|null|inf|nan)$)\.?[a-z_][\w.]*", text, re.ASCII):
+    if re.fullmatch(r"(?i)(?!(true|false|null|inf|nan)$)\.?[a-z_][\w.]*|\d+[kmgt]i?b", text, re.ASCII):
         return text
     return "'" + re.sub(r"(\\*)('|\Z)", lambda match: 2 * match[1] + "\\'" * len(match[2]), text) + "'"

@@ -10,17 +10,18 @@ from daliload.base.draws import Random
 from daliload.base.errors import listed
 from daliload.pixels.own_graph import DRAWS, GRAPH, Feed, OwnGraph
 from daliload.pixels.views import Crops, View
-from daliload.recipes.abilities import Graphed
+from daliload.recipes.abilities import Graphed, Labelled
 from daliload.recipes.base import Recipe
 from daliload.recipes.crops import whole_image
 from daliload.recipes.fields import LABEL, Field
 from daliload.recipes.samples import Samples
 from daliload.sources import kinds
+from daliload.sources.wanted import Labelling
 
 _ANY_NUMBER = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
-class Graph(Graphed):
+class Graph(Graphed, Labelled):
     """A recipe whose work is a DALI graph, in place of a `@pipeline_def` with a reader.
 
     DALI's random operators draw from the step's position. So a resume with the same batch size and ranks gives the
@@ -60,6 +61,10 @@ class Graph(Graphed):
             else:
                 inputs[name] = samples.bytes(name)
         return {GRAPH: inputs}
+
+    def labelling(self) -> Labelling:
+        """DALI's reader would give folders that are named by numbers other labels, so the loader asks."""
+        return Labelling(doubts_numbered_folders=True)
 
     def for_evaluation(self) -> Recipe:
         """The graph as it is. Give an evaluation a graph of its own."""

@@ -107,7 +107,7 @@ class Caching(ABC):
         if needed <= self._limit or _MARGIN * needed - self._limit > room_on_disk(self._folder):
             return None
         size = f"{math.ceil(_MARGIN * needed / 10**9)}GB"
-        return f"decode each image once, with the decoder's {spelt('cache_bytes', size)}"
+        return f"decode each image once, with a Decoder that has {spelt('cache_bytes', size)}"
 
 
 class PartsCaching(Caching):

@@ -42,7 +42,6 @@ class Labelled(Recipe):
     def labelling(self) -> Labelling:
         """What it expects of them."""
 
-    @abstractmethod
     def take_labels(self, labels: Labels) -> None:
         """Called when the classes have been found."""
 

@@ -66,6 +66,7 @@ class Labelling:
     several: bool | str = False  # whether a sample has a list of them; a text is their separator
     score: bool | None = False  # whether a label is any number; None if that depends on the data
     settings: tuple[str, ...] = ()  # which it has of `multi_label` and `regression`, for advice
+    doubts_numbered_folders: bool = False  # whether its user may expect them to be numbered in sorted order
     earlier: tuple[str, ...] = ()  # the classes as it has had them numbered for another loader
 
 

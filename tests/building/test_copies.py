@@ -203,7 +203,7 @@ def test_max_side_scales_boxes_and_masks(tmp_path, name):
     )
     for before, after in zip(large, shrunk, strict=True):
         (before,), (after,) = before["targets"], after["targets"]
-        assert (after["orig_size"], after["labels"]) == ([30, 40], before["labels"])
+        assert (after["orig_size"], after["labels"]) == ([90, 120], before["labels"])
         assert np.allclose(np.multiply(after["boxes"], 3), before["boxes"], atol=1e-3)
         assert np.allclose(np.multiply(after["area"], 9), before["area"], rtol=1e-3)
         for mask, smaller in zip(before.get("masks", ()), after.get("masks", ()), strict=True):
@@ -298,3 +298,16 @@ def test_variants_of_a_split_stay_apart_and_its_shards_together(tmp_path, names,
         write_samples(tmp_path / f"in/{name}.tar", [{"jpg": picture(), "cls": 0}])
     manifests = pack(tmp_path / "in", tmp_path / "out")
     assert {name: manifest["samples"] for name, manifest in manifests.items()} == {"train": 1} | expected
+
+
+def test_a_shrunk_detection_set_keeps_the_sizes_that_its_annotations_were_of(tmp_path):
+    def sizes_and_boxes(source):
+        labels = read(source, daliload.preset("detr"), evaluation=True, shuffle=None, batch_size=1)["labels"]
+        return [one["orig_size"].tolist() for one in labels], np.concatenate([one["boxes"] for one in labels])
+
+    source = put(tmp_path / "coco", instances(3))
+    daliload.pack(source, out=tmp_path / "copy", max_side=40, shuffle=False, num_workers=0)
+    sizes, boxes = sizes_and_boxes(source)
+    copied_sizes, copied_boxes = sizes_and_boxes(tmp_path / "copy/train")
+    assert copied_sizes == sizes and max(sizes[0]) > 40
+    assert np.allclose(copied_boxes, boxes, atol=1e-3)

@@ -13,7 +13,7 @@ from PIL import Image
 
 import daliload
 from daliload import DALIClassificationIterator, DALIGenericIterator, Field, Graph
-from tests.builders import encoded, labelled, load, photo, read, small, write_shards, write_tar
+from tests.builders import encoded, labelled, load, photo, put, read, small, write_shards, write_tar
 from tests.drop_in.sets import DEVICES
 from tests.drop_in.test_data_loader import undecodable
 
@@ -155,3 +155,19 @@ def test_a_graph_serves_a_mixture_and_need_not_use_every_field(ten):
 def test_a_graph_that_cannot_be_served_is_refused_with_the_cause(ten, function, message):
     with pytest.raises(ValueError, match=message):
         read(ten, Graph(function, FIELDS, ["label"]))
+
+
+def test_folders_that_dali_would_number_otherwise_need_a_choice(tmp_path):
+    root = put(tmp_path, ["1/a.jpg", "10/a.jpg", "2/a.jpg"])
+    recipe = daliload.Graph(
+        lambda image, label: label, {"image": daliload.Field.image(), "label": daliload.Field.label()}, ["label"]
+    )
+
+    def by_folder(**options):
+        batch = read(daliload.Source(root, **options), recipe)
+        return dict(zip(batch["__key__"], batch["label"].flatten().tolist(), strict=True))
+
+    with pytest.raises(daliload.DataError, match="named by numbers"):
+        by_folder()
+    assert by_folder(classes=["1", "10", "2"]) == {"1/a": 0, "10/a": 1, "2/a": 2}
+    assert by_folder(label_offset=0) == {"1/a": 1, "10/a": 10, "2/a": 2}

@@ -270,3 +270,17 @@ def test_a_stored_state_of_version_1_gives_its_stream():
     loader.load_state_dict(stored["state"])
     draws, indices = next(iter(loader))
     assert (indices.tolist(), draws.tolist()) == (stored["indices"], stored["draws"])
+
+
+@pytest.mark.parametrize("stop", range(1, 7))
+def test_the_usual_loop_with_the_samplers_set_epoch_resumes_at_any_step(stop):
+    def run(state=None):
+        loader = ours(range(12), batch_size=4, sampler=theirs.DistributedSampler(range(12), 1, 0))
+        if state:
+            loader.load_state_dict(state)
+        for epoch in range(state["epoch"] if state else 0, 3):
+            loader.sampler.set_epoch(epoch)
+            yield from ((batch.tolist(), loader.state_dict()) for batch in loader)
+
+    batches, states = zip(*run(), strict=True)
+    assert tuple(batch for batch, _ in run(states[stop - 1])) == batches[stop:]

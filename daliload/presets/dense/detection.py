@@ -95,7 +95,8 @@ class Detection(ImagePreset, Labelled):
         rows = []
         for row, objects in enumerate(of_rows):
             image_id = ids[row] if objects.image_id is None else objects.image_id
-            of_image = {"image_id": np.array([image_id]), "orig_size": sizes[row], "size": transform.sizes[row]}
+            original_size = np.array(objects.original_size or sizes[row])
+            of_image = {"image_id": np.array([image_id]), "orig_size": original_size, "size": transform.sizes[row]}
             rows.append(self._moved(objects, transform, row) | of_image)
         return {"pixel_values": crops, "labels": rows}
 

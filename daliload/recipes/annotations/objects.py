@@ -28,6 +28,7 @@ class Objects(NamedTuple):
     masks: list[Runs] | None  # if they were asked for, and are stored
     image_id: int | None
     box_format: str | None = None  # as they were stored
+    original_size: tuple[int, int] | None = None  # the height and width, if the record says that it has been shrunk
 
 
 def read_objects(
@@ -55,7 +56,12 @@ def read_objects(
         except (TypeError, OverflowError) as error:
             raise ValueError(f"an object has a value of the wrong kind ({error})") from None
 
-    return samples.map(field, read, range(len(samples)), records, sizes.tolist())
+    of_rows = samples.map(field, read, range(len(samples)), records, sizes.tolist())
+    originals = samples.stated(("original_height", "original_width"), records).tolist()
+    return [
+        objects._replace(original_size=tuple(size)) if all(size) else objects
+        for objects, size in zip(of_rows, originals, strict=True)
+    ]
 
 
 def _objects(

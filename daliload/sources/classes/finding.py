@@ -144,7 +144,19 @@ class _Finder:
         names = names_of_all_splits(self._dataset, stored, self._reopen, separator)
         if in_folders and len(names) < 2 and not self._dataset.is_loose:
             return known  # A tar of one folder has no labels.
+        if in_folders and self._labelling.doubts_numbered_folders and self._dataset.source.label_offset is None:
+            self._refuse_numbered_folders(names)
         return numbered(replace(known, depth=stored.depth), names, self._dataset, stored.names)
+
+    def _refuse_numbered_folders(self, names: Collection[str]) -> None:
+        if not all(map(str.isdecimal, names)):
+            return
+        if list(map(int, sorted(names))) != list(range(len(names))):
+            raise DataError(
+                f"The class folders of {self._where} are named by numbers. DALI's reader ignores those, and numbers "
+                "the folders in their order as texts. For its labels, list them so in "
+                f"{spelt('storage.classes', [...])}. To take the folders' own numbers, pass {spelt('storage.label_offset', 0)}."
+            )
 
     def _notes_for(self, known: Labels) -> Sequence[Notes]:
         return self._seen if known.classes else self._dataset.all_notes()

@@ -246,3 +246,7 @@ def test_a_holdout_folders_other_spelling_is_the_same_class(tmp_path):
 def test_a_runs_own_file_and_a_nass_folders_change_nothing(tmp_path, stray):
     put(tmp_path, {"pets/cat/1.jpg": None, "pets/dog/2.jpg": None, stray: {"epochs": 3} if "json" in stray else None})
     assert labels(tmp_path / "pets") == [0, 1]
+
+
+def test_one_box_beyond_its_image_raises_no_doubt_if_its_neighbours_cannot_be_corners():
+    assert len(boxes(hub([[14, 6, 4, 18], [60, 50, 110, 80]]))[0]) == 2

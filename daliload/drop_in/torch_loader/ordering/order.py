@@ -57,6 +57,10 @@ class Batch:
         return self._following is None and self.order.has_ended
 
 
+class _Restored(int):
+    """An epoch that a state has set, and not the user."""
+
+
 class Sampling:
     """A loader's samplers. `batch_sampler` is None where each index is a batch by itself."""
 
@@ -118,6 +122,14 @@ class Sampling:
         for layer in self.layers:
             if hasattr(layer, "set_epoch"):
                 layer.set_epoch(epoch)
+
+    def restore_epoch(self, epoch: int) -> None:
+        """As `set_epoch`, but `has_restored_epoch` then tells whether anyone has set it since."""
+        self.set_epoch(_Restored(epoch))
+
+    @property
+    def has_restored_epoch(self) -> bool:
+        return any(isinstance(getattr(layer, "epoch", None), _Restored) for layer in self.layers)
 
     def __str__(self) -> str:
         if (sampler := self.distributed) is not None:

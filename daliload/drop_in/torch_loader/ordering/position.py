@@ -62,6 +62,7 @@ class Position:
         self._sampler_epoch = None if sampling.epoch is None else 0  # as it was when the loader's epoch began
         self._checksum = 0
         self._checks_order = False
+        self._watches_sampler = False  # from loading a state until the next epoch begins
         self._latest: Batch | None = None  # that was handed out
         # Those begun since the last state was loaded. No earlier one may move the position.
         self._orders: weakref.WeakSet[EpochOrder] = weakref.WeakSet()
@@ -89,7 +90,10 @@ class Position:
 
     def begin(self, *, spares: bool) -> Batch | None:
         """The first batch of the next epoch, or of the rest of a loaded one."""
-        if self._sampler_has_moved_on:
+        # A script that goes on with `sampler.set_epoch(saved)` wants that epoch's rest, even if nothing is left.
+        asks_for_the_loaded_epoch = self._watches_sampler and not self.sampling.has_restored_epoch
+        self._watches_sampler = False
+        if self._sampler_has_moved_on or asks_for_the_loaded_epoch:
             self._progress.pick(self.sampling.epoch or 0)
         self._sampler_epoch = self.sampling.epoch
         start = self._progress.upcoming()
@@ -147,7 +151,8 @@ class Position:
                 *(rank, state.rank),
             )
         if state.sampler_epoch != _NONE:
-            self.sampling.set_epoch(state.sampler_epoch)
+            self.sampling.restore_epoch(state.sampler_epoch)
+        self._watches_sampler = self.sampling.has_restored_epoch and state.sampler_epoch == state.epoch
         self._sampler_epoch = self.sampling.epoch
         self._progress = Progress(_FINISHED, Step(state.epoch, state.offset))
         self._checksum = state.checksum
