@@ -203,7 +203,9 @@ def test_max_side_scales_boxes_and_masks(tmp_path, name):
     )
     for before, after in zip(large, shrunk, strict=True):
         (before,), (after,) = before["targets"], after["targets"]
-        assert (after["orig_size"], after["labels"]) == ([90, 120], before["labels"])
+        states_its_size = name in ("cocos_instances", "vocs_boxes")
+        assert after["orig_size"] == ([90, 120] if states_its_size else [30, 40])
+        assert after["labels"] == before["labels"]
         assert np.allclose(np.multiply(after["boxes"], 3), before["boxes"], atol=1e-3)
         assert np.allclose(np.multiply(after["area"], 9), before["area"], rtol=1e-3)
         for mask, smaller in zip(before.get("masks", ()), after.get("masks", ()), strict=True):

@@ -155,7 +155,8 @@ class _Finder:
             raise DataError(
                 f"The class folders of {self._where} are named by numbers. DALI's reader ignores those, and numbers "
                 "the folders in their order as texts. For its labels, list them so in "
-                f"{spelt('storage.classes', [...])}. To take the folders' own numbers, pass {spelt('storage.label_offset', 0)}."
+                f"{spelt('storage.classes', [...])}. To take the folders' own numbers, pass "
+                f"{spelt('storage.label_offset', 0)}."
             )
 
     def _notes_for(self, known: Labels) -> Sequence[Notes]:
