@@ -5,9 +5,9 @@ from concurrent.futures import Future, wait
 from functools import partial
 
 from daliload.loader.stats import Waits
-from daliload.loader.supply import Supply, Work
+from daliload.loader.supply import NeedsAForkError, Supply, Work
 from daliload.order.schedule import Step
-from daliload.planning.workers.base import Result, Ticket, Workers
+from daliload.planning.workers.base import Result, Workers
 
 AHEAD = 1  # plans that have been taken from the workers, and not yet handed on
 
@@ -19,7 +19,7 @@ class ReadAhead:
         self._workers = workers
         self._supply = supply
         self._waits = waits
-        self._reading: tuple[Ticket, Future[Work]] | None = None
+        self._reading: tuple[Result, Future[Work]] | None = None
 
     def seek(self, step: Step, *, cross_epochs: bool) -> None:
         self._workers.tickets.seek(step, cross_epochs=cross_epochs)
@@ -32,11 +32,13 @@ class ReadAhead:
     def next(self) -> Work:
         if not self._supply.setup.columns.views:
             return self._work_for(self._next_result())
-        ticket, reading = self._reading or self._start_reading()
+        result, reading = self._reading or self._start_reading()
         self._reading = self._start_reading()
         started = time.perf_counter()
-        self._workers.wait("Reading the images", ticket, lambda seconds: wait([reading], seconds).done)
+        self._workers.wait("Reading the images", result.ticket, lambda seconds: wait([reading], seconds).done)
         work = reading.result()
+        if isinstance(work.error, NeedsAForkError):
+            work = self._work_for(result)
         spent = {"reading": work.tally.reading_seconds, "decoding": work.tally.decoding_seconds}
         self._waits.add(time.perf_counter() - started, spent)
         return work
@@ -46,9 +48,9 @@ class ReadAhead:
         self._workers.close()
         self._reading = None
 
-    def _start_reading(self) -> tuple[Ticket, Future[Work]]:
+    def _start_reading(self) -> tuple[Result, Future[Work]]:
         result = self._next_result()
-        return result.ticket, self._supply.in_background(partial(self._work_for, result))
+        return result, self._supply.in_background(partial(self._work_for, result))
 
     def _next_result(self) -> Result:
         started = time.perf_counter()

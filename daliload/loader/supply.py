@@ -11,7 +11,7 @@ import torch
 
 from daliload.base.arrays import Array
 from daliload.base.errors import DataError
-from daliload.base.parallel.threads import Threads
+from daliload.base.parallel.threads import Threads, is_in_background
 from daliload.loader.caching import Caching
 from daliload.order.schedule import Schedule, Step
 from daliload.pipeline.culprits import Culprits
@@ -28,6 +28,13 @@ from daliload.planning.workers.base import Succession, Ticket
 from daliload.sources.content.soundness import is_jpeg
 
 _LAST_READ = 3.0  # seconds for which closing waits. A read that takes longer hangs, or waits for a download.
+
+
+class NeedsAForkError(Exception):
+    """This work is left to the training thread.
+
+    A fork from another thread destroys the training thread's local objects in the child, and can hang in one of them.
+    """
 
 
 @dataclass
@@ -173,4 +180,6 @@ class IndexedSupply(Supply):
         return self.planner.describe(self.schedule, step)
 
     def _planned_again(self, step: Step, plan: Plan, banned: Banned) -> Plan:
+        if self.planner.apart and is_in_background():
+            raise NeedsAForkError
         return self.planner.plan_again(self.schedule, step, banned)

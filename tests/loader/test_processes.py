@@ -225,7 +225,10 @@ def decoder():
 
 
 @pytest.mark.parametrize("capacity", [None, 1])
-def test_a_recipe_may_start_threads_since_it_never_runs_before_a_fork(tmp_path, capacity):
+def test_a_recipe_may_start_threads_since_it_never_runs_before_a_fork(tmp_path, monkeypatch, capacity):
+    forking = set()
+    fork = os.fork
+    monkeypatch.setattr(os, "fork", lambda: forking.add(threading.current_thread()) or fork())
     sound = encoded(photo(0))
     table = sound.index(b"\xff\xc4") + 5
     write_tar(tmp_path / "0.tar", labelled(range(8)) | {"0003.jpg": sound[:table] + b"\xff" * 16 + sound[table + 16 :]})
@@ -236,6 +239,7 @@ def test_a_recipe_may_start_threads_since_it_never_runs_before_a_fork(tmp_path, 
         loader.close()
         assert len(list(loader)) == 8
     assert decoder.cache_info().currsize == 0
+    assert forking == {threading.current_thread()}  # A fork from another thread can hang.
 
 
 class Slow:

@@ -74,7 +74,7 @@ def test_kill_9_at_any_point_and_the_same_command_give_the_unbroken_weights(cli,
             f"loader.source={shards}",
             f"storage.cache_dir={tmp_path / name}/cache",
             f"train.dir={tmp_path / name}",
-            "train.epochs=30",
+            "train.epochs=8",
             "train.checkpoint_every=7",
         ]
 

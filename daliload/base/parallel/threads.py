@@ -80,3 +80,8 @@ def check_wanted() -> None:
     threads = getattr(_here, "threads", None)
     if threads and threads.is_abandoned:
         raise CancelledError
+
+
+def is_in_background() -> bool:
+    """Whether this thread is one of any `Threads`."""
+    return hasattr(_here, "threads")
