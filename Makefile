@@ -15,6 +15,7 @@ test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # And with the lowest version of each dependency that pyproject.toml allows. `hf` comes last, since it raises some of them.
+# The tests compare with `datasets`, whose lowest version cannot read a metadata.csv with pandas 3.
 test-lowest:
 	@set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
 	$(PYTHON) -m venv "$$folder"; \
@@ -23,7 +24,7 @@ test-lowest:
 	export NUMBA_CACHE_DIR="$$folder/kernels"; \
 	$$lowest $(addprefix --extra ,video masks s3 gcs jax ray); \
 	"$$folder/bin/pytest" -q $(QUICK) $(LOWEST); \
-	$$lowest --extra hf; \
+	$$lowest --extra hf 'pandas<3'; \
 	"$$folder/bin/pytest" -q tests/sources/formats/test_tables.py
 
 # A quick part of the tests on each newer Python that is installed. Its environment takes several GB, and is not kept.
