@@ -14,6 +14,8 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 # Tiny models on busy cores spend their time waiting for one another's threads.
 torch.set_num_threads(1)
+# The processes that tests start keep their threads, as users' do, but those sleep while they wait.
+os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 def pytest_runtest_setup(item):
