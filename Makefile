@@ -24,7 +24,7 @@ test-lowest:
 	export NUMBA_CACHE_DIR="$$folder/kernels"; \
 	$$lowest $(addprefix --extra ,video masks s3 gcs jax ray); \
 	"$$folder/bin/pytest" -q $(QUICK) $(LOWEST); \
-	$$lowest --extra hf 'pandas<3'; \
+	$$lowest --extra hf pandas==2.3.3; \
 	"$$folder/bin/pytest" -q tests/sources/formats/test_tables.py
 
 # A quick part of the tests on each newer Python that is installed. Its environment takes several GB, and is not kept.
