@@ -11,7 +11,9 @@ LOWEST := tests/sources/storage/test_deadlines.py tests/sources/storage/test_out
 demo: .venv/.installed
 	$(BIN)/daliload demo
 
+# The tests start many processes, and with PYTHONDONTWRITEBYTECODE each would compile the package anew.
 test: .venv/.installed-dev
+	$(BIN)/python -m compileall -q daliload benchmarks
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # And with the lowest version of each dependency that pyproject.toml allows. `hf` comes last, since it raises some of them.

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 
 import hypothesis
@@ -16,6 +17,12 @@ hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
 # The processes that tests start keep their threads, as users' do, but those sleep while they wait.
 os.environ["OMP_WAIT_POLICY"] = "passive"
+
+
+def pytest_collection_finish():
+    """Each garbage collection would otherwise walk through all the libraries that the tests import."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
