@@ -123,22 +123,29 @@ def _fitting(tree: Tree, folder: Folder, needed: list[int], *, may_lack_images: 
         if piece is None:
             continue
         chosen = names.columns(piece.names)
+        needed_columns = [chosen[number] for number in needed]
         names_images = bool(chosen[names.leading[0]]) or may_lack_images
-        if names_images and (request.copies or all(chosen[number] for number in needed)):
+        if names_images and (request.copies or all(needed_columns)):
             fitting.append(table)
-        elif request.copies and not any(chosen[number] for number in needed):
             continue
-        elif request.reads(kinds.LABEL) and (any(chosen) or _METADATA.fullmatch(base_name(table))):
-            doubtful.append((table, piece.names, chosen))
+        if request.copies and not any(needed_columns):
+            continue
+        is_about_samples = any(chosen) or _METADATA.fullmatch(base_name(table))
+        if is_about_samples and request.reads(kinds.LABEL):
+            doubtful.append((table, piece.names))
     if doubtful and not fitting and folder.folders:
-        table, columns, chosen = doubtful[0]
-        lacking = next(field.spellings[0] for field, column in zip(names.fields, chosen, strict=True) if not column)
-        raise DataError(
-            f"{shown(table)} may hold the labels, and has the columns {listed(columns)}. Name the one to read: "
-            f"{spelt('storage.modality_name_map', {'COLUMN': lacking})}. To take the folders' names in its place, pass "
-            'format="folders".'
-        )
+        raise _which_column_error(request, *doubtful[0])
     return fitting
+
+
+def _which_column_error(request: Request, table: str, columns: Sequence[str]) -> DataError:
+    chosen = request.names.columns(columns)
+    lacking = [field for field, column in zip(request.names.fields, chosen, strict=True) if not column]
+    naming = spelt("storage.modality_name_map", {"COLUMN": lacking[0].spellings[0]})
+    return DataError(
+        f"{shown(table)} may hold the labels, and has the columns {listed(columns)}. Name the one to read: {naming}. "
+        'To take the folders\' names in its place, pass format="folders".'
+    )
 
 
 def _candidates(tree: Tree, folder: Folder, *, lists: bool) -> list[str]:

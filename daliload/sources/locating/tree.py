@@ -166,17 +166,28 @@ class Tree:
 
     def _all_modalities(self, folder: Folder) -> list[str]:
         """Without a recipe to name them, modalities show by their files: each folder has one for the same key."""
-        firsts = {name: self._first_file(path) for name, path in folder.folders.items()}
-        filled = {name: first for name, first in firsts.items() if first and name not in self.request.classes}
-        if not filled:
+        first_files = {}
+        for name, path in folder.folders.items():
+            first = self._first_file(path)
+            if first and name not in self.request.classes:
+                first_files[name] = first
+        if not first_files:
             return []
-        photos = [name for name in filled if self.request.names.matches(name, aliases=True)]
-        lead = next((name for name in photos if self.request.is_medium(filled[name])), None)
-        lead = lead or next((name for name in filled if self.request.is_medium(filled[name])), [*photos, *filled][0])
+        lead = self._leading_modality(first_files)
+        others = [name for name in first_files if name != lead]
         is_told = self.request.copies and self.request.copies.by_modality
-        if is_told or any(self._accompanies(folder, name, lead) for name in filled if name != lead):
-            return [lead, *(name for name in filled if name != lead)]
+        if is_told or any(self._accompanies(folder, name, lead) for name in others):
+            return [lead, *others]
         return []
+
+    def _leading_modality(self, first_files: dict[str, str]) -> str:
+        """A folder of media leads if there is one. Among equals, one with a name that a field reads comes first."""
+        named = [name for name in first_files if self.request.names.matches(name, aliases=True)]
+        candidates = [*named, *first_files]
+        for name in candidates:
+            if self.request.is_medium(first_files[name]):
+                return name
+        return candidates[0]
 
     def _accompanies(self, folder: Folder, name: str, lead: str) -> bool:
         """Whether a folder holds another modality of the samples in `lead`. Classes may share their files' names."""

@@ -210,32 +210,36 @@ def _shards_of(
     request: Request, root: str, meta: Meta, episodes: list[Listed], left_out: LeftOut
 ) -> tuple[tuple[Shard, ...], dict[str, list[Listed]]]:
     """A shard has the videos of only those cameras that are read, so that no others are downloaded."""
-    names = [name for episode in episodes[:1] for name in episode.videos]
-    cameras = [name for name in names if request.copies or request.names.matches(name)]
+    stored_cameras = list(episodes[0].videos) if episodes else []
+    cameras = [name for name in stored_cameras if request.copies or request.names.matches(name)]
 
     def paths_of(episode: Listed) -> list[str]:
-        return [episode.data, *(episode.videos[name][0] for name in cameras)]
+        videos = [episode.videos[name][0] for name in cameras]
+        return [episode.data, *videos]
 
     paths = list(dict.fromkeys(path for episode in episodes for path in paths_of(episode)))
     files = dict(zip(paths, request.storage.stat_all([f"{root}/{path}" for path in paths]), strict=True))
     missing = [path for path, file in files.items() if file is None]
-    episodes = [episode for episode in episodes if not missing or all(map(files.get, paths_of(episode)))]
-    if not episodes or (missing and not request.source.skip_missing):
+    if missing:
+        episodes = [episode for episode in episodes if all(map(files.get, paths_of(episode)))]
+    lacks_files = missing and not request.source.skip_missing
+    if lacks_files or not episodes:
         raise DataError(
             f"{shown(root)} has no episodes, or lacks their files: {listed(missing)}. Restore them, or go on without "
             f"those episodes with {spelt('storage.skip_missing', True)}."
         )
     for path in missing:
         left_out.add(path, "missing, which skip_missing allows")
+
     shards = []
-    of_shards = {}
-    of_tasks = digest(meta.tasks)
+    episodes_by_part = {}
+    tasks_digest = digest(meta.tasks)
     for group in _groups(episodes, meta.shares_files):
-        of_group = dict.fromkeys(files[path] for episode in group for path in paths_of(episode))
-        part = f"{group[0].number} {digest(group, of_tasks)}"
-        shards.append(Shard(tuple(filter(None, of_group)), samples=len(group), part=part))
-        of_shards[part] = group
-    return tuple(shards), of_shards
+        group_files = dict.fromkeys(files[path] for episode in group for path in paths_of(episode))
+        part = f"{group[0].number} {digest(group, tasks_digest)}"
+        shards.append(Shard(tuple(filter(None, group_files)), samples=len(group), part=part))
+        episodes_by_part[part] = group
+    return tuple(shards), episodes_by_part
 
 
 def _groups(episodes: list[Listed], share_files: bool) -> Iterator[list[Listed]]:
